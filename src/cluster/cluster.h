@@ -1,0 +1,115 @@
+/*
+ * cluster.h
+ *	  The members and the shard map, as this node last heard them from etcd.
+ *
+ * Each database that has the extension, on a server with tippy.etcd set, is a
+ * member of the cluster of the databases with its name.  These functions speak
+ * of the caller's database.  Unless they say so, they never wait for etcd.
+ */
+#ifndef TIPPY_CLUSTER_H
+#define TIPPY_CLUSTER_H
+
+#include "common/key.h"
+
+#define TIPPY_MAX_NODES 64
+#define TIPPY_ADDRESS_LEN 272
+
+/* Given at joining, the same on all nodes, and below TIPPY_MAX_NODES. */
+typedef int TippyNodeId;
+#define TIPPY_NO_NODE (-1)
+
+typedef uint64 TippyNodeSet;
+#define TIPPY_NODE_BIT(id) (UINT64CONST(1) << (id))
+#define foreach_node_id(id, set) \
+	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++) \
+		if ((set) & TIPPY_NODE_BIT(id))
+
+typedef enum TippyNodeState
+{
+	TIPPY_NODE_JOINING,
+	TIPPY_NODE_UP,
+	TIPPY_NODE_DOWN,
+	TIPPY_NODE_DRAINING
+} TippyNodeState;
+
+typedef struct TippyNode
+{
+	NameData name;
+	NameData region;
+	char address[TIPPY_ADDRESS_LEN];
+	TippyNodeState state;
+
+	/* Its outgoing log. */
+	uint64 epoch;
+	TippyNodeSet followers;
+	TippyNodeSet synchronous; /* the followers that a commit is to wait for */
+	TippyNodeSet caught_up;	  /* the followers that hold a whole copy */
+} TippyNode;
+
+typedef struct TippyMap
+{
+	int64 revision; /* etcd's */
+	TippyNodeId self;
+	TippyNodeId leader;
+	TippyNodeSet members;
+	TippyNodeSet primaries; /* members that may hold primary rows, up or down */
+	TippyNode nodes[TIPPY_MAX_NODES];
+} TippyMap;
+
+extern void tippy_cluster_init(void);
+
+/* Is this database a member, or on its way to be one?  Cheap. */
+extern bool tippy_in_cluster(void);
+
+/*
+ * This backend's copy of the map, brought up to date from shared memory.
+ * Cheap.  The next call may overwrite it.  Empty until the node has registered.
+ */
+extern const TippyMap *tippy_map(void);
+
+/* Wait, with a deadline, until this node has joined and may read and write. */
+extern void tippy_cluster_wait_open(void);
+
+/* Wait, with a deadline, until the map is at least as new as etcd is now. */
+extern void tippy_map_sync(void);
+
+/* The primary of a key's shard, or TIPPY_NO_NODE if the key names no shard. */
+extern TippyNodeId tippy_key_primary(const TippyKey *key);
+
+/* The primary of a stored row, by its shard key.  Neither waits nor raises. */
+extern TippyNodeId tippy_row_primary(const TippyKey *key);
+
+/* Ask for a follower of this node's log to be recorded as whole, or not. */
+extern void tippy_cluster_report_copy(TippyNodeId follower, bool caught_up);
+
+/* Has this node's probe of a peer gone unanswered for tippy.failure_timeout? */
+extern bool tippy_node_is_silent(Oid database, TippyNodeId node);
+
+/*
+ * Start connecting to a member's database without blocking, as PQconnectStart()
+ * does, with tippy.peer_conninfo and the server's encoding.  Needs no
+ * connection to a database.
+ */
+extern struct pg_conn *tippy_connect_start(const char *address, const char *dbname, const char *purpose);
+
+/*
+ * Have a background worker run "function", with the database's OID as its
+ * argument, for as long as that database is a member.  Call while the library
+ * is preloaded.  The worker connects by itself, and is restarted if it exits.
+ */
+extern void tippy_cluster_register_worker(const char *type, const char *function);
+
+/*
+ * Joining.  A registered node is "joining" and owns no rows.  The layer that
+ * knows about schemas holds off schema changes, copies the schema and calls
+ * this, which makes the node a primary by compare-and-swap and waits until
+ * every other primary knows it; only then is the node open.  It returns false,
+ * having done nothing, if the primaries are no longer those given.
+ *
+ * If there are tables already, keys that the node's origin issued before now
+ * name no shard, for rows that hold them may be anywhere.
+ */
+extern bool tippy_cluster_admit(TippyNodeSet primaries, bool has_tables);
+extern bool tippy_cluster_is_open(void);
+
+#endif /* TIPPY_CLUSTER_H */

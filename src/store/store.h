@@ -1,0 +1,112 @@
+/*
+ * store.h
+ *	  Immutable values, kept in LevelDB behind a shared write buffer and cache.
+ *
+ * Everything rests on one rule: a key never comes back with other bytes.
+ * Callers keep it by putting a fresh reading of the clock in every key.
+ *
+ * These functions raise errors, and wait only cancellably and with a deadline.
+ */
+#ifndef TIPPY_STORE_H
+#define TIPPY_STORE_H
+
+#include "access/xlogdefs.h"
+#include "lib/stringinfo.h"
+
+#include "common/key.h"
+
+/* The largest value; callers cut larger things into parts. */
+#define TIPPY_VALUE_MAX (128 * 1024)
+
+/* The values of one physical relation. */
+typedef struct TippySpace
+{
+	Oid database;
+	uint64 storage;
+} TippySpace;
+
+/* Values sort by these fields, in this order. */
+typedef struct TippyValueKey
+{
+	TippySpace space;
+	uint8 kind; /* the access method's to choose */
+	TippyRowId row;
+	uint64 clock;
+	uint32 part;
+} TippyValueKey;
+
+typedef struct TippyValue
+{
+	TippyValueKey key;
+	const char *data;
+	uint32 length;
+} TippyValue;
+
+extern void tippy_store_init(void);
+
+/*
+ * The node's clock: above every earlier reading, whatever crashed or was
+ * restored, and never below the wall clock in microseconds since 1970.  It
+ * supplies both the counters of keys and the clocks of row versions.
+ */
+extern uint64 tippy_clock_next(void);
+extern void tippy_clock_advance(uint64 past);
+
+/*
+ * Writing takes two steps.  "put" makes values readable by every backend.
+ * "log", afterwards, writes them to the WAL as one record, so that they are
+ * durable once that is flushed.  Values of temporary and unlogged relations
+ * are only put.  The note travels in the record for logical decoding.
+ */
+extern void tippy_store_put(const TippyValue *values, int count);
+extern XLogRecPtr tippy_store_log(const TippyValue *values, int count, const char *note, uint32 note_length);
+
+/* Called by logical decoding for each record that tippy_store_log() wrote. */
+struct LogicalDecodingContext;
+struct XLogRecordBuffer;
+typedef void (*TippyDecodeHook)(struct LogicalDecodingContext *context, struct XLogRecordBuffer *record,
+								const TippyValue *values, int count, const char *note, uint32 note_length);
+extern TippyDecodeHook tippy_store_decode_hook;
+
+/* Append a value to "out".  Returns false if there is none; raises on damage. */
+extern bool tippy_store_get(const TippyValueKey *key, StringInfo out);
+
+/*
+ * Fetch several values in at most a few trips to the worker.  The caller sets
+ * the keys; the data is allocated in the current context, or NULL if missing.
+ */
+extern void tippy_store_get_many(TippyValue *values, int count);
+
+/*
+ * Walk the keys from "first" to "last", both included, in order.  The walk
+ * finds all that was put before it began, and lives in the current context.
+ * A result is valid until the next call; NULL is the end.
+ */
+typedef struct TippyStoreScan TippyStoreScan;
+extern TippyStoreScan *tippy_store_scan_begin(const TippyValueKey *first, const TippyValueKey *last, bool with_data);
+extern const TippyValue *tippy_store_scan_next(TippyStoreScan *scan);
+extern void tippy_store_scan_end(TippyStoreScan *scan);
+
+/*
+ * Remove values that nothing refers to any more.  The removal reaches LevelDB
+ * only after all WAL written before the call is flushed, so a crash cannot
+ * bring back a reference to them.  If "logged", standbys follow.
+ */
+extern void tippy_store_delete(const TippyValueKey *keys, int count, bool logged);
+
+/* The same for all of a space's values whose clock is below "before". */
+extern void tippy_store_delete_space(TippySpace space, uint64 before);
+
+/* Every space that holds a value, in order; palloc'd. */
+extern TippySpace *tippy_store_spaces(int *count);
+
+/* Bytes that a space takes, estimated from LevelDB's files. */
+extern uint64 tippy_store_space_size(TippySpace space);
+
+/* Wait until LevelDB durably holds all that was put before the call. */
+extern void tippy_store_flush(void);
+
+/* Compact one database's values, so that deleted ones give back their space. */
+extern void tippy_store_compact(Oid database);
+
+#endif /* TIPPY_STORE_H */

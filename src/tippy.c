@@ -1,0 +1,47 @@
+/*
+ * tippy.c
+ *	  Load the extension: each layer registers its settings, shared memory,
+ *	  workers and hooks, lowest layer first.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "utils/guc.h"
+
+#include "common/identity.h"
+#include "common/shared.h"
+
+PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init(void);
+
+void
+_PG_init(void)
+{
+	if (!process_shared_preload_libraries_in_progress)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("tippy is not in shared_preload_libraries"),
+				 errhint("Add tippy to shared_preload_libraries in postgresql.conf and restart the server.")));
+
+	/* common */
+	tippy_shared_init();
+	tippy_identity_init();
+
+	/* store */
+
+	/* am */
+
+	/* cluster */
+
+	/* peer */
+
+	/* repl */
+
+	/* route */
+
+	/* ddl */
+
+	MarkGUCPrefixReserved("tippy");
+}
