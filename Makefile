@@ -17,7 +17,8 @@ SHLIB_LINK = -lpq -lleveldb -llz4 -lcurl -ljansson -lstdc++ -pthread
 PG_CONFIG ?= pg_config
 override with_llvm = no
 override autodepend = yes
-include $(shell $(PG_CONFIG) --pgxs)
+PGXS := $(shell $(PG_CONFIG) --pgxs)
+include $(PGXS)
 
 $(DATA_built): $(SQL_PARTS)
 	cat $^ > $@
