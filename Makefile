@@ -10,15 +10,34 @@ OBJS = $(C_SOURCES:.c=.o) $(CXX_SOURCES:.cpp=.o)
 SQL_PARTS = $(sort $(wildcard sql/[0-9]*.sql))
 DATA_built = tippy--$(EXTVERSION).sql
 
-PG_CPPFLAGS = -Isrc -I$(includedir)
+PG_CPPFLAGS = -Isrc -I$(includedir) -MMD -MP
 PG_CXXFLAGS = -std=c++17
 SHLIB_LINK = -lpq -lleveldb -llz4 -lcurl -ljansson -lstdc++ -pthread
+EXTRA_CLEAN = $(OBJS:.o=.d) build
 
 PG_CONFIG ?= pg_config
+PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
+
+ifdef PGXS
 override with_llvm = no
-override autodepend = yes
-PGXS := $(shell $(PG_CONFIG) --pgxs)
+# PGXS names its dependency files without their directories, so they would collide.
+override autodepend =
 include $(PGXS)
+-include $(OBJS:.o=.d)
+else
+all install:
+	$(error PGXS was not found through "$(PG_CONFIG)": install PostgreSQL's server headers, or set PG_CONFIG)
+endif
 
 $(DATA_built): $(SQL_PARTS)
 	cat $^ > $@
+
+# Objects that were built for another server, or with other flags, are stale.
+BUILD_FLAGS = $(includedir_server) $(CC) $(CFLAGS) $(CXXFLAGS)
+$(OBJS): build/flags
+build/flags: FORCE
+	@mkdir -p build
+	@echo '$(BUILD_FLAGS)' | cmp -s - $@ || echo '$(BUILD_FLAGS)' > $@
+FORCE:
+
+include test/targets.mk

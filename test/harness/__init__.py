@@ -1,0 +1,22 @@
+"""Private PostgreSQL servers, etcd and clusters for the tests and the demo."""
+
+from .cluster import TWO_REGIONS, Cluster
+from .database import Connection, Database
+from .etcd import Etcd
+from .server import Server, ServerError
+from .waiting import wait_until
+from .workspace import REPOSITORY, free_port, workspace
+
+__all__ = [
+    "REPOSITORY",
+    "TWO_REGIONS",
+    "Cluster",
+    "Connection",
+    "Database",
+    "Etcd",
+    "Server",
+    "ServerError",
+    "free_port",
+    "wait_until",
+    "workspace",
+]

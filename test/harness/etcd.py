@@ -1,0 +1,52 @@
+"""A private etcd of one member."""
+
+import json
+import signal
+import urllib.request
+from typing import Any, Self
+
+from .daemon import Daemon
+from .waiting import wait_until
+from .workspace import free_port, workspace
+
+
+class Etcd(Daemon):
+    def __init__(self, *arguments: str, name: str = "etcd") -> None:
+        super().__init__(name)
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.peer_url = f"http://127.0.0.1:{free_port()}"
+        self.arguments = list(arguments)
+
+    def start(self, wait: bool = True) -> Self:
+        command = [
+            "etcd",
+            f"--name={self.name}",
+            f"--data-dir={self.directory}",
+            f"--listen-client-urls={self.url}",
+            f"--advertise-client-urls={self.url}",
+            f"--listen-peer-urls={self.peer_url}",
+            f"--initial-advertise-peer-urls={self.peer_url}",
+            f"--initial-cluster={self.name}={self.peer_url}",
+            "--heartbeat-interval=50",
+            "--election-timeout=250",
+        ]
+        self._launch(command + self.arguments, {})
+        if wait:
+            wait_until(self._healthy, "etcd to answer", ignore=OSError)
+        return self
+
+    def _healthy(self) -> bool:
+        if not self.running:
+            raise RuntimeError(f"etcd exited:\n{self.log()}")
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"{self.url}/health", timeout=5) as response:
+            health: dict[str, Any] = json.load(response)
+        return bool(health["health"] == "true")
+
+    def stop(self) -> None:
+        self._shut_down(signal.SIGTERM, timeout=60)
+
+    def ctl(self, *arguments: str) -> str:
+        """What etcdctl prints."""
+        return workspace().run("etcdctl", f"--endpoints={self.url}", *arguments).stdout

@@ -1,0 +1,166 @@
+"""A temporary directory with a private PostgreSQL that has this checkout's build installed.
+
+PostgreSQL finds its files relative to its programs, so a copy of the
+installation under another root works as it is.  Nothing outside the directory
+is written, and the janitor removes it when this process ends.
+"""
+
+import atexit
+import functools
+import os
+import pwd
+import random
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import processes
+
+if TYPE_CHECKING:
+    from .daemon import Daemon
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+_port_claims: list[socket.socket] = []
+
+
+def free_port() -> int:
+    """A port that stays ours even while nothing listens on it.
+
+    It lies below the range that the kernel gives to outgoing connections, and
+    an abstract socket named after it keeps other runs of the harness away.
+    """
+    for port in random.SystemRandom().sample(range(10000, 30000), 1000):
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0tippy-port-{port}")
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+            continue
+        _port_claims.append(claim)
+        return port
+    raise RuntimeError("found no free port")
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self.directory = Path(tempfile.mkdtemp(prefix="tippy-"))
+        self.daemons: list[Daemon] = []
+        self._janitor = subprocess.Popen(
+            [sys.executable, processes.__file__, self.directory],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            text=True,
+            start_new_session=True,
+        )
+        atexit.register(self._janitor.communicate)
+
+        # PostgreSQL refuses to run as root.
+        self._owner = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
+        self.give(self.directory)
+
+        self._pg_config = os.environ.get("PG_CONFIG", "pg_config")
+        self.major_version = int(self.pg_config("version").split()[1].split(".")[0])
+        self._root = self.directory / "install"
+        self.bindir = self._relocated("bindir")
+        self.pkglibdir = self._relocated("pkglibdir")
+        self.sharedir = self._relocated("sharedir")
+        self._install()
+
+    def pg_config(self, option: str) -> str:
+        """Ask about the original installation."""
+        return subprocess.check_output([self._pg_config, f"--{option}"], text=True).strip()
+
+    def _relocated(self, option: str) -> Path:
+        return self._root / self.pg_config(option).lstrip("/")
+
+    def _install(self) -> None:
+        for option in ("bindir", "pkglibdir", "sharedir"):
+            shutil.copytree(
+                self.pg_config(option),
+                self._relocated(option),
+                symlinks=True,
+                ignore=shutil.ignore_patterns("tippy*", "bitcode", "man", "doc"),
+                copy_function=_link_or_copy,
+                dirs_exist_ok=True,
+            )
+
+        # pgTAP is plain SQL, so Debian's package serves any server.
+        if not (self.sharedir / "extension/pgtap.control").exists():
+            for file in Path("/usr/share/postgresql").glob("*/extension/pgtap*"):
+                shutil.copy(file, self.sharedir / "extension")
+
+        jobs = f"-j{os.cpu_count()}"
+        make = ["make", "-s", jobs, "install", f"DESTDIR={self._root}", f"PG_CONFIG={self._pg_config}"]
+        subprocess.run(make, cwd=REPOSITORY, check=True)
+        for directory, _, _ in os.walk(self._root):
+            os.chmod(directory, 0o755)
+
+    def give(self, path: Path) -> None:
+        """Make a file or a tree the property of the user that the servers run as."""
+        if self._owner:
+            for file in (path, *path.rglob("*")):
+                os.chown(file, self._owner.pw_uid, self._owner.pw_gid, follow_symlinks=False)
+
+    def new_directory(self, name: str) -> Path:
+        """An empty directory that the servers may write to."""
+        path = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.directory))
+        self.give(path)
+        return path
+
+    def environment(self) -> dict[str, str]:
+        """The caller's environment, less whatever would point a program at another server."""
+        kept = {name: value for name, value in os.environ.items() if not name.startswith(("PG", "ETCD"))}
+        return kept | {"PATH": f"{self.bindir}:{kept['PATH']}", "HOME": str(self.directory), "LC_ALL": "C.UTF-8"}
+
+    def spawn(self, command: Sequence[str | Path], **options: Any) -> "subprocess.Popen[str]":
+        """Start a program as the servers' user, with the private PostgreSQL first on its path."""
+        if self._owner:
+            options |= {"user": self._owner.pw_uid, "group": self._owner.pw_gid, "extra_groups": []}
+        options["env"] = self.environment() | options.get("env", {})
+        options.setdefault("cwd", self.directory)
+        options.setdefault("stdin", subprocess.DEVNULL)
+        process = subprocess.Popen(command, text=True, start_new_session=True, **options)
+        print(process.pid, file=self._janitor.stdin, flush=True)
+        return process
+
+    def run(
+        self, *command: str | Path, stdin: str = "", check: bool = True, **options: Any
+    ) -> "subprocess.CompletedProcess[str]":
+        """Run a program to its end, as spawn() starts it, and capture its output."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with self.spawn(command, **(pipes | options)) as process:
+            try:
+                output, errors = process.communicate(stdin)
+            finally:
+                process.kill()
+        if check and process.returncode != 0:
+            raise RuntimeError(f"{command[0]} exited with status {process.returncode}:\n{output}{errors or ''}")
+        return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+    @functools.cached_property
+    def template(self) -> Path:
+        """A new data directory, for servers to copy."""
+        path = self.new_directory("template")
+        self.run("initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", path)
+        return path
+
+
+@functools.cache
+def workspace() -> Workspace:
+    """This process's workspace, made on first use."""
+    return Workspace()
