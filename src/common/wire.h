@@ -19,6 +19,7 @@ typedef struct TippyWireType
 	int16 length;
 	bool byval;
 	bool as_text;
+	bool uses_settings;
 	Oid ioparam;
 	FmgrInfo output;
 	FmgrInfo input;
@@ -46,5 +47,8 @@ extern Oid tippy_wire_get_relation(StringInfo in, int lockmode);
  */
 extern int tippy_wire_begin_text(void);
 extern void tippy_wire_end_text(int level);
+
+/* Take on a setting until the current GUC nesting level ends. */
+extern void tippy_wire_apply_setting(const char *name, const char *value);
 
 #endif /* TIPPY_WIRE_H */
