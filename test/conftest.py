@@ -73,10 +73,10 @@ def make_server(cleanup):
 
 @pytest.fixture
 def make_cluster(cleanup):
-    """Make a cluster for this test alone.  The options are those of Cluster.start()."""
+    """Make a cluster for this test alone.  The further options are those of Cluster.start()."""
 
-    def make(regions=TWO_REGIONS, settings=None, **options):
-        cluster = Cluster(regions, settings)
+    def make(regions=TWO_REGIONS, settings=None, round_trip_ms=None, **options):
+        cluster = Cluster(regions, settings, round_trip_ms)
         cleanup.callback(cluster.close)
         return cluster.start(**options)
 

@@ -6,6 +6,7 @@ from typing import Self
 from .etcd import Etcd
 from .server import Server, Settings
 from .waiting import wait_until
+from .wan import Wan
 
 Regions = Mapping[str, Sequence[str]]
 
@@ -25,10 +26,21 @@ class Cluster:
     """The members are the databases "postgres".  cluster["sg1"] is a Server; iterating gives them all.
 
     As a context manager, it is started on entry and closed on exit.
+
+    With "round_trip_ms", all traffic between regions crosses self.wan, and etcd
+    is in the first region.  Each region then has a loopback address at which its
+    nodes seek every peer: near ones listen there, and far ones are relayed.
     """
 
-    def __init__(self, regions: Regions = TWO_REGIONS, settings: Settings | None = None) -> None:
+    def __init__(
+        self, regions: Regions = TWO_REGIONS, settings: Settings | None = None, round_trip_ms: float | None = None
+    ) -> None:
         self.etcd = Etcd()
+        self.wan = None if round_trip_ms is None else Wan(round_trip_ms)
+        self._addresses = {region: f"127.0.{number}.1" for number, region in enumerate(regions, 1)}
+        if self.wan:
+            for address in list(self._addresses.values())[1:]:
+                self.wan.relay(address, self.etcd.port)
         self.settings = {**NODE_SETTINGS, "tippy.etcd": self.etcd.url, **(settings or {})}
         self.nodes: dict[str, Server] = {}
         for region, names in regions.items():
@@ -56,7 +68,19 @@ class Cluster:
         node = self.nodes[name] = Server(name=name)
         node.settings |= {"tippy.region": region, "tippy.node": name, "tippy.advertise": f"{node.host}:{node.port}"}
         node.settings |= {**self.settings, **(settings or {})}
+        if self.wan:
+            self._place(node, self._addresses[region], self.wan)
         return node
+
+    def _place(self, node: Server, home: str, wan: Wan) -> None:
+        addresses = list(self._addresses.values())
+        node.settings["listen_addresses"] = f"{node.host},{home}"
+        node.settings["tippy.peer_conninfo"] = f"{node.settings['tippy.peer_conninfo']} hostaddr={home}"
+        if home != addresses[0]:
+            node.settings["tippy.etcd"] = f"http://{home}:{self.etcd.port}"
+        for address in addresses:
+            if address != home:
+                wan.relay(address, node.port)
 
     def add_node(self, region: str, name: str, settings: Settings | None = None, wait: bool = True) -> Server:
         """Have one more node join the running cluster."""
@@ -100,3 +124,5 @@ class Cluster:
         for node in self:
             node.close()
         self.etcd.close()
+        if self.wan:
+            self.wan.close()

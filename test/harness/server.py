@@ -41,7 +41,7 @@ class Server(Daemon, Database):
     """A server, which also stands for its database "postgres".  The extension is not created in it.
 
     "directory" is the data directory: a copy of "data", such as a base backup,
-    or else a new one.  "env" is added to the server's environment.
+    or else a new one.  self.env is added to the server's environment.
     """
 
     def __init__(self, settings: Settings | None = None, name: str = "server", data: Path | None = None) -> None:

@@ -152,6 +152,14 @@ class Workspace:
             raise RuntimeError(f"{command[0]} exited with status {process.returncode}:\n{output}{errors or ''}")
         return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
+    def build_module(self, source: Path) -> str:
+        """Compile a test's C file against tippy's headers, and return the path by which a server can load it."""
+        library = self.directory / f"{source.stem}.so"
+        includes = [f"-I{REPOSITORY / 'src'}", f"-I{self.pg_config('includedir-server')}"]
+        subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-Werror", *includes, source, "-o", library], check=True)
+        library.chmod(0o755)
+        return str(library)
+
     @functools.cached_property
     def template(self) -> Path:
         """A new data directory, for servers to copy."""

@@ -1,0 +1,94 @@
+"""A slow link between regions, made of TCP relays on loopback, so that it needs no root."""
+
+import asyncio
+import contextlib
+import socket
+import threading
+from collections.abc import Coroutine
+from typing import Any
+
+CHUNK_SIZE = 64 * 1024
+CHUNKS_IN_FLIGHT = 64
+
+
+class Wan:
+    """Whatever passes through a relay takes half the round trip each way, and connecting takes a whole one."""
+
+    def __init__(self, round_trip_ms: float) -> None:
+        self.round_trip_ms = round_trip_ms
+        self._loop = asyncio.new_event_loop()
+        self._intact = asyncio.Event()
+        self._intact.set()
+        self._listeners: list[asyncio.AbstractServer] = []
+        self._connections: set[asyncio.Task[Any] | None] = set()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def _call(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    def relay(self, address: str, port: int) -> None:
+        """Make the port of 127.0.0.1 reachable, slowly, as the same port of another loopback address."""
+        listen = asyncio.start_server(lambda *near: self._serve(*near, port), address, port, family=socket.AF_INET)
+        self._listeners.append(self._call(listen))
+
+    def cut(self) -> None:
+        """Let nothing through, as when a cable is pulled: connections stay open, and go on after restore()."""
+        self._loop.call_soon_threadsafe(self._intact.clear)
+
+    def restore(self) -> None:
+        self._loop.call_soon_threadsafe(self._intact.set)
+
+    def close(self) -> None:
+        async def shut_down() -> None:
+            for listener in self._listeners:
+                listener.close()
+            while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+
+        if not self._loop.is_closed():
+            self._call(shut_down())
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    async def _serve(self, near_in: asyncio.StreamReader, near_out: asyncio.StreamWriter, port: int) -> None:
+        # The loop keeps only weak references to its tasks.
+        self._connections.add(asyncio.current_task())
+        with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(near_out):
+            await asyncio.sleep(self.round_trip_ms / 1000)
+            await self._intact.wait()
+            far_in, far_out = await asyncio.open_connection("127.0.0.1", port)
+            with contextlib.closing(far_out):
+                await asyncio.gather(self._carry(near_in, far_out), self._carry(far_in, near_out))
+        self._connections.discard(asyncio.current_task())
+
+    async def _carry(self, source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:
+        """Carry one direction until it ends.  The queue is the window: when it is full, the sender waits."""
+        in_flight: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(CHUNKS_IN_FLIGHT)
+
+        async def take() -> None:
+            chunk = None
+            while chunk != b"":
+                try:
+                    chunk = await source.read(CHUNK_SIZE)
+                except OSError:
+                    chunk = b""
+                await in_flight.put((self._loop.time() + self.round_trip_ms / 2000, chunk))
+
+        with contextlib.suppress(OSError):
+            taking = asyncio.create_task(take())
+            try:
+                while True:
+                    due, chunk = await in_flight.get()
+                    await asyncio.sleep(due - self._loop.time())
+                    await self._intact.wait()
+                    if not chunk:
+                        target.write_eof()
+                        return
+                    target.write(chunk)
+                    await target.drain()
+            finally:
+                taking.cancel()
