@@ -15,7 +15,14 @@ PG_CXXFLAGS = -std=c++17
 SHLIB_LINK = -lpq -lleveldb -llz4 -lcurl -ljansson -lstdc++ -pthread
 EXTRA_CLEAN = $(OBJS:.o=.d) build
 
-PG_CONFIG ?= pg_config
+ifdef SANITIZE
+PG_CFLAGS += -fsanitize=$(SANITIZE)
+PG_CXXFLAGS += -fsanitize=$(SANITIZE)
+endif
+
+# SERVER names one of the servers that the development targets can fetch.
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tippy
+PG_CONFIG ?= $(if $(SERVER),$(CACHE)/server-$(SERVER)/bin/)pg_config
 PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
 
 ifdef PGXS
@@ -24,6 +31,16 @@ override with_llvm = no
 override autodepend =
 include $(PGXS)
 -include $(OBJS:.o=.d)
+
+# A server from conda-forge names a compiler that it does not bring, with flags that are newer than Debian's.
+ifneq ($(findstring -conda-,$(CC)),)
+ifeq ($(shell command -v $(CC)),)
+CC = gcc
+CXX = g++
+override CFLAGS := $(filter-out -Wmissing-variable-declarations,$(CFLAGS))
+override CXXFLAGS := $(filter-out -fexcess-precision=standard,$(CXXFLAGS))
+endif
+endif
 else
 all install:
 	$(error PGXS was not found through "$(PG_CONFIG)": install PostgreSQL's server headers, or set PG_CONFIG)

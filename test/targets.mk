@@ -1,17 +1,91 @@
 # Targets for development; docs/development.md describes them.
+#
+# They work before PostgreSQL is installed: each installs what is missing, and
+# leaves what needs PGXS to another run of make.
+
+.PHONY: test test-long test-sanitize demo conformance lint lint-c format server
 
 TEST_PYTHON ?= /usr/bin/python3
-PYTEST = PG_CONFIG='$(PG_CONFIG)' $(TEST_PYTHON) -m pytest -c test/pytest.ini
-FORMATTED = $(wildcard src/*.c src/*/*.c src/*/*.cpp src/*/*.h test/*/*.c test/*/*.cpp)
+HARNESS = PG_CONFIG='$(PG_CONFIG)' PYTHONPATH=test $(TEST_PYTHON)
+PYTEST = $(HARNESS) -m pytest -c test/pytest.ini
+PACKAGES = test/tools/packages.sh
 T ?= test
 
-.PHONY: test test-long format
+test: server
+	@$(PACKAGES) test
+	@$(PYTEST) -m 'not slow' $(T)
 
-test:
-	$(PYTEST) -m 'not slow' $(T)
+test-long: server
+	@$(PACKAGES) test
+	@$(PYTEST) -m slow $(T)
 
-test-long:
-	$(PYTEST) -m slow $(T)
+test-sanitize:
+	@$(MAKE) --no-print-directory test SANITIZE=address,undefined
 
-format:
+demo: server
+	@$(PACKAGES) demo
+	@$(HARNESS) -m demo $(if $(KEEP),--keep)
+
+PG_SOURCE ?= $(CACHE)/source-$(or $(MAJORVERSION),15)
+
+conformance: server | $(PG_SOURCE)
+	@$(PACKAGES) source
+	@$(HARNESS) -m conformance --source='$(PG_SOURCE)' $(SUITES)
+
+$(CACHE)/source-%:
+	@$(PACKAGES) source
+	test/tools/source.sh $* $@
+
+server: $(if $(SERVER),$(CACHE)/server-$(SERVER)/installed)
+
+$(CACHE)/server-assert/installed: | $(PG_SOURCE)
+	@$(PACKAGES) source
+	test/tools/server.sh $(@D) assert '$(PG_SOURCE)'
+
+$(CACHE)/server-%/installed:
+	test/tools/server.sh $(@D) $*
+
+RUFF_VERSION = 0.14.0
+RUFF = $(CACHE)/ruff-$(RUFF_VERSION)/bin/ruff
+FORMATTED = $(wildcard src/*.c src/*/*.c src/*/*.cpp src/*/*.h test/*/*.c test/*/*.cpp)
+SCRIPTS_CHECKED = .ci/run $(wildcard test/*/*.sh)
+TYPED = test/harness test/demo test/conformance
+
+$(RUFF):
+	@$(PACKAGES) lint
+	$(TEST_PYTHON) -m venv $(CACHE)/ruff-$(RUFF_VERSION)
+	$(@D)/pip install --quiet ruff==$(RUFF_VERSION)
+
+format: $(RUFF)
 	clang-format -i $(FORMATTED)
+	$(RUFF) check --quiet --fix-only --select I .
+	$(RUFF) format --quiet .
+
+lint: $(RUFF)
+	@$(PACKAGES) lint
+	@clang-format --dry-run --Werror $(FORMATTED)
+	$(RUFF) check --quiet .
+	$(RUFF) format --quiet --diff .
+	shellcheck $(SCRIPTS_CHECKED)
+	$(TEST_PYTHON) -m mypy --strict --ignore-missing-imports $(TYPED)
+	@$(MAKE) --no-print-directory --keep-going --output-sync -j$$(nproc) lint-c
+
+# An object under build/lint stands for a source that passed.
+LINTED = $(addprefix build/lint/,$(OBJS))
+TIDY = clang-tidy --quiet $< -- $(patsubst -I/%,-isystem /%,$(filter-out -MMD -MP,$(CPPFLAGS))) -Wall
+
+lint-c: $(LINTED)
+
+build/lint/%.o: %.c .clang-tidy
+	@mkdir -p $(@D)
+	@echo lint $<
+	@$(TIDY)
+	@$(CC) $(CFLAGS) $(CPPFLAGS) -Werror -c -o $@ $<
+
+build/lint/%.o: %.cpp .clang-tidy
+	@mkdir -p $(@D)
+	@echo lint $<
+	@$(TIDY) -std=c++17
+	@$(CXX) $(CXXFLAGS) $(CPPFLAGS) -Werror -c -o $@ $<
+
+-include $(LINTED:.o=.d)

@@ -9,4 +9,11 @@
 #error "tippy needs PostgreSQL 15 or later"
 #endif
 
+/* A wait set that lasts until it is freed. */
+#if PG_VERSION_NUM >= 170000
+#define tippy_create_wait_set(nevents) CreateWaitEventSet(NULL, nevents)
+#else
+#define tippy_create_wait_set(nevents) CreateWaitEventSet(TopMemoryContext, nevents)
+#endif
+
 #endif /* TIPPY_COMPAT_H */

@@ -41,7 +41,7 @@ class Cluster:
         if self.wan:
             for address in list(self._addresses.values())[1:]:
                 self.wan.relay(address, self.etcd.port)
-        self.settings = {**NODE_SETTINGS, "tippy.etcd": self.etcd.url, **(settings or {})}
+        self.settings = dict(NODE_SETTINGS) | {"tippy.etcd": self.etcd.url} | dict(settings or {})
         self.nodes: dict[str, Server] = {}
         for region, names in regions.items():
             for name in names:
@@ -66,8 +66,8 @@ class Cluster:
     def new_node(self, region: str, name: str, settings: Settings | None = None) -> Server:
         """A server with a node's settings, not yet started."""
         node = self.nodes[name] = Server(name=name)
-        node.settings |= {"tippy.region": region, "tippy.node": name, "tippy.advertise": f"{node.host}:{node.port}"}
-        node.settings |= {**self.settings, **(settings or {})}
+        names = {"tippy.region": region, "tippy.node": name, "tippy.advertise": f"{node.host}:{node.port}"}
+        node.settings = {**node.settings, **names, **self.settings, **(settings or {})}
         if self.wan:
             self._place(node, self._addresses[region], self.wan)
         return node

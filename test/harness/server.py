@@ -47,15 +47,15 @@ class Server(Daemon, Database):
     def __init__(self, settings: Settings | None = None, name: str = "server", data: Path | None = None) -> None:
         Daemon.__init__(self, name)
         Database.__init__(self, free_port(), "postgres")
-        self.settings = {**DEFAULT_SETTINGS, **(settings or {})}
-        self.env: dict[str, str] = {}
+        self.settings = dict(DEFAULT_SETTINGS) | dict(settings or {})
+        self.env = dict(workspace().sanitizer_environment)
         shutil.copytree(data or workspace().template, self.directory, symlinks=True, dirs_exist_ok=True)
         self.directory.chmod(0o700)
         workspace().give(self.directory)
 
     def _write_settings(self) -> None:
         with (self.directory / "postgresql.conf").open("w") as file:
-            for name, value in {"port": self.port, **self.settings}.items():
+            for name, value in [("port", self.port), *self.settings.items()]:
                 if value is not None:
                     text = str(value).replace("\\", "\\\\").replace("'", "''")
                     print(f"{name} = '{text}'", file=file)
@@ -94,7 +94,7 @@ class Server(Daemon, Database):
         self.settings.update(settings or {})
         self._write_settings()
         self.sql("SELECT pg_reload_conf()")
-        wait_until(lambda: self.value("SELECT pg_conf_load_time()") > loaded, f"{self.name} to reload")
+        wait_until(lambda: self.column("SELECT 1 WHERE pg_conf_load_time() > %s", [loaded]), f"{self.name} to reload")
 
     def kill_process(self, pid: int) -> None:
         """kill -9 one of the server's processes, and wait until the server has recovered."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import socket
+import functools
 import threading
 from collections.abc import Coroutine
 from typing import Any
@@ -29,7 +29,7 @@ class Wan:
 
     def relay(self, address: str, port: int) -> None:
         """Make the port of 127.0.0.1 reachable, slowly, as the same port of another loopback address."""
-        listen = asyncio.start_server(lambda *near: self._serve(*near, port), address, port, family=socket.AF_INET)
+        listen = asyncio.start_server(functools.partial(self._serve, port), address, port)
         self._listeners.append(self._call(listen))
 
     def cut(self) -> None:
@@ -54,7 +54,7 @@ class Wan:
             self._thread.join()
             self._loop.close()
 
-    async def _serve(self, near_in: asyncio.StreamReader, near_out: asyncio.StreamWriter, port: int) -> None:
+    async def _serve(self, port: int, near_in: asyncio.StreamReader, near_out: asyncio.StreamWriter) -> None:
         # The loop keeps only weak references to its tasks.
         self._connections.add(asyncio.current_task())
         with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(near_out):

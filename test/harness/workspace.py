@@ -161,6 +161,25 @@ class Workspace:
         return str(library)
 
     @functools.cached_property
+    def sanitizer_environment(self) -> dict[str, str]:
+        """What a server that was built without sanitizers needs to load a tippy that was built with them."""
+        if "address" not in os.environ.get("SANITIZE", ""):
+            return {}
+
+        # AddressSanitizer finds the C++ runtime only if that is loaded from the start.
+        runtimes = [
+            subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
+            for name in ("libasan.so", "libstdc++.so")
+        ]
+
+        # PostgreSQL leaves its memory to the kernel at exit, and measures its own stack.
+        return {
+            "LD_PRELOAD": " ".join(runtimes),
+            "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1",
+            "UBSAN_OPTIONS": "print_stacktrace=1",
+        }
+
+    @functools.cached_property
     def template(self) -> Path:
         """A new data directory, for servers to copy."""
         path = self.new_directory("template")

@@ -1,0 +1,32 @@
+#!/bin/bash
+# Usage: server.sh DIRECTORY MAJOR | server.sh DIRECTORY assert SOURCE
+#
+# Install another PostgreSQL in DIRECTORY: a major version from conda-forge, or
+# a build of SOURCE with assertions.
+set -euo pipefail
+
+prefix=$1
+server=$2
+
+if [[ $server == assert ]]; then
+	source=$(realpath "$3")
+	work=$(mktemp -d)
+	trap 'rm -rf "$work"' EXIT
+	cd "$work"
+
+	# The calling make's flags and level would confuse PostgreSQL's makefiles.
+	unset MAKEFLAGS MAKELEVEL MFLAGS
+	"$source/configure" --quiet --prefix="$prefix" --enable-cassert --enable-debug --with-lz4 --with-libxml \
+		--without-readline --without-icu CFLAGS=-O1
+	make -s -j"$(nproc)" world-bin
+	make -s install-world-bin
+elif command -v micromamba >/dev/null; then
+	micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "postgresql=$server"
+
+	# The server was built against a glibc that still had this header.
+	echo '#include <locale.h>' >"$prefix/include/xlocale.h"
+else
+	echo "Fetching PostgreSQL $server takes micromamba.  Install it, or set PG_CONFIG to a server that you have." >&2
+	exit 1
+fi
+touch "$prefix/installed"
