@@ -55,6 +55,6 @@ $(OBJS): build/flags
 build/flags: FORCE
 	@mkdir -p build
 	@echo '$(BUILD_FLAGS)' | cmp -s - $@ || echo '$(BUILD_FLAGS)' > $@
-FORCE:
+.PHONY: FORCE
 
 include test/targets.mk

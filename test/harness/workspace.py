@@ -88,7 +88,14 @@ class Workspace:
     def _relocated(self, option: str) -> Path:
         return self._root / self.pg_config(option).lstrip("/")
 
-    def _install(self) -> None:
+    def _copy_installation(self) -> None:
+        # conda's builds have their paths patched in, and only conda can move them.
+        prefix = Path(self.pg_config("bindir")).parent
+        if (prefix / "conda-meta").exists():
+            clone = ["micromamba", "create", "--quiet", "--yes", "--offline", f"--clone={prefix}"]
+            subprocess.run([*clone, f"--prefix={self.bindir.parent}"], check=True)
+            return
+
         for option in ("bindir", "pkglibdir", "sharedir"):
             shutil.copytree(
                 self.pg_config(option),
@@ -98,6 +105,9 @@ class Workspace:
                 copy_function=_link_or_copy,
                 dirs_exist_ok=True,
             )
+
+    def _install(self) -> None:
+        self._copy_installation()
 
         # pgTAP is plain SQL, so Debian's package serves any server.
         if not (self.sharedir / "extension/pgtap.control").exists():
