@@ -9,6 +9,7 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
+#include "cluster/cluster.h"
 #include "common/identity.h"
 #include "common/shared.h"
 
@@ -34,6 +35,7 @@ _PG_init(void)
 	/* am */
 
 	/* cluster */
+	tippy_cluster_init();
 
 	/* peer */
 

@@ -22,7 +22,7 @@ typedef uint64 TippyNodeSet;
 #define TIPPY_NODE_BIT(id) (UINT64CONST(1) << (id))
 #define foreach_node_id(id, set) \
 	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++) \
-		if ((set) & TIPPY_NODE_BIT(id))
+		if ((set) &TIPPY_NODE_BIT(id))
 
 typedef enum TippyNodeState
 {
@@ -58,7 +58,11 @@ typedef struct TippyMap
 
 extern void tippy_cluster_init(void);
 
-/* Is this database a member, or on its way to be one?  Cheap. */
+/*
+ * Is this database a member, or on its way to be one?  Cheap.  It is false in
+ * the transaction that creates the extension, and true for a member that must
+ * not serve, such as a standby.
+ */
 extern bool tippy_in_cluster(void);
 
 /*
@@ -67,7 +71,10 @@ extern bool tippy_in_cluster(void);
  */
 extern const TippyMap *tippy_map(void);
 
-/* Wait, with a deadline, until this node has joined and may read and write. */
+/*
+ * Wait, with a deadline, until this node has joined and may read and write, or
+ * raise the reason why it must not.  Cheap once it is open.
+ */
 extern void tippy_cluster_wait_open(void);
 
 /* Wait, with a deadline, until the map is at least as new as etcd is now. */
@@ -100,6 +107,12 @@ extern struct pg_conn *tippy_connect_start(const char *address, const char *dbna
 extern void tippy_cluster_register_worker(const char *type, const char *function);
 
 /*
+ * Have the launcher, which is connected to no database, call this after a
+ * member was dropped and its workers have exited.  Call while preloaded.
+ */
+extern void tippy_cluster_on_leave(void (*callback)(Oid database));
+
+/*
  * Joining.  A registered node is "joining" and owns no rows.  The layer that
  * knows about schemas holds off schema changes, copies the schema and calls
  * this, which makes the node a primary by compare-and-swap and waits until
@@ -111,5 +124,8 @@ extern void tippy_cluster_register_worker(const char *type, const char *function
  */
 extern bool tippy_cluster_admit(TippyNodeSet primaries, bool has_tables);
 extern bool tippy_cluster_is_open(void);
+
+/* Say what keeps this node from joining, for those who wait for it to open.  NULL clears it. */
+extern void tippy_cluster_set_join_problem(const char *why);
 
 #endif /* TIPPY_CLUSTER_H */

@@ -16,4 +16,10 @@
 #define tippy_create_wait_set(nevents) CreateWaitEventSet(TopMemoryContext, nevents)
 #endif
 
+#if PG_VERSION_NUM >= 170000
+#define TIPPY_ANUM_DATABASE_LOCALE Anum_pg_database_datlocale
+#else
+#define TIPPY_ANUM_DATABASE_LOCALE Anum_pg_database_daticulocale
+#endif
+
 #endif /* TIPPY_COMPAT_H */

@@ -1,0 +1,35 @@
+-- The columns are laid out as TippyMembership.
+CREATE TABLE tippy.membership (
+    cluster name NOT NULL,
+    database name NOT NULL,
+    region name NOT NULL,
+    node name NOT NULL,
+    cluster_id name NOT NULL,
+    token name NOT NULL,
+    database_oid oid NOT NULL
+) USING heap;
+COMMENT ON TABLE tippy.membership IS 'the names under which this database joined its cluster; empty on a single server';
+
+CREATE FUNCTION tippy.prepare_to_join() RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_prepare_to_join';
+SELECT tippy.prepare_to_join();
+DROP FUNCTION tippy.prepare_to_join();
+
+CREATE FUNCTION tippy.answer_probe(token text) RETURNS boolean
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'tippy_answer_probe';
+REVOKE ALL ON FUNCTION tippy.answer_probe(text) FROM PUBLIC;
+COMMENT ON FUNCTION tippy.answer_probe(text) IS 'internal: is this database the member with that token?';
+
+CREATE FUNCTION tippy.set_policy(name text, value text, rel regclass DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_set_policy';
+REVOKE ALL ON FUNCTION tippy.set_policy(text, text, regclass) FROM PUBLIC;
+COMMENT ON FUNCTION tippy.set_policy(text, text, regclass) IS 'set a policy of the cluster';
+
+CREATE FUNCTION tippy.list_policies(OUT name text, OUT value text, OUT rel regclass) RETURNS SETOF record
+    LANGUAGE c ROWS 2 AS 'MODULE_PATHNAME', 'tippy_list_policies';
+COMMENT ON FUNCTION tippy.list_policies() IS 'the rows of tippy.policies';
+
+CREATE VIEW tippy.policies AS SELECT * FROM tippy.list_policies();
+GRANT SELECT ON tippy.policies TO PUBLIC;
+COMMENT ON VIEW tippy.policies IS 'the policies in force';
+

@@ -1,0 +1,30 @@
+CREATE FUNCTION tippy.origin(key uuid, OUT region text, OUT node text)
+    LANGUAGE c STRICT STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_origin';
+COMMENT ON FUNCTION tippy.origin(uuid) IS 'the region and node that issued a key; nulls if they are unknown';
+
+CREATE FUNCTION tippy.list_nodes(
+    OUT node text, OUT region text, OUT address text, OUT state text, OUT is_leader boolean, OUT rtt_ms float8
+) RETURNS SETOF record
+    LANGUAGE c ROWS 4 AS 'MODULE_PATHNAME', 'tippy_list_nodes';
+COMMENT ON FUNCTION tippy.list_nodes() IS 'the rows of tippy.nodes';
+
+CREATE VIEW tippy.nodes AS SELECT * FROM tippy.list_nodes();
+GRANT SELECT ON tippy.nodes TO PUBLIC;
+COMMENT ON VIEW tippy.nodes IS 'the members of the cluster, and the round trip from this node to each';
+
+CREATE FUNCTION tippy.describe_shards() RETURNS bytea
+    LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_describe_shards';
+REVOKE ALL ON FUNCTION tippy.describe_shards() FROM PUBLIC;
+COMMENT ON FUNCTION tippy.describe_shards() IS 'internal: this node''s shards, for tippy.shards on another';
+
+CREATE FUNCTION tippy.list_shards(
+    OUT shard uuid, OUT origin_region text, OUT origin_node text, OUT primary_node text, OUT secondaries text[],
+    OUT epoch bigint, OUT bytes bigint
+) RETURNS SETOF record
+    LANGUAGE c ROWS 100 AS 'MODULE_PATHNAME', 'tippy_list_shards';
+COMMENT ON FUNCTION tippy.list_shards() IS 'the rows of tippy.shards';
+
+CREATE VIEW tippy.shards AS SELECT * FROM tippy.list_shards();
+GRANT SELECT ON tippy.shards TO PUBLIC;
+COMMENT ON VIEW tippy.shards IS 'every node''s shards, each named by its lowest key, and the copies that have caught up';
+

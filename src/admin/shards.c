@@ -1,0 +1,186 @@
+/*
+ * shards.c
+ *	  The functions behind tippy.shards.
+ *
+ * The map holds only runs of shards.  Where the shards of a run begin, and what
+ * they weigh, is known to its primary, so the view asks all primaries at once.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "funcapi.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "admin/admin.h"
+#include "cluster/membership.h"
+#include "common/identity.h"
+#include "peer/link.h"
+#include "store/shard.h"
+
+/* Time for a new connection and a query across an ocean. */
+#define ANSWER_TIMEOUT_MS 3000
+
+PG_FUNCTION_INFO_V1(tippy_describe_shards);
+PG_FUNCTION_INFO_V1(tippy_list_shards);
+
+/* For each local shard in order: its origin, its first counter and its bytes, 8 bytes each. */
+static void
+describe_shards(StringInfo out)
+{
+	int count;
+	TippyShard *shards = tippy_local_shards(MyDatabaseId, &count);
+
+	for (int i = 0; i < count; i++)
+	{
+		pq_sendint64(out, shards[i].origin);
+		pq_sendint64(out, shards[i].number == 1 ? 0 : shards[i].first);
+		pq_sendint64(out, shards[i].bytes);
+	}
+}
+
+Datum
+tippy_describe_shards(PG_FUNCTION_ARGS)
+{
+	StringInfoData out;
+
+	tippy_cluster_wait_registered();
+	pq_begintypsend(&out);
+	describe_shards(&out);
+	PG_RETURN_BYTEA_P(pq_endtypsend(&out));
+}
+
+/* Take what has arrived on a link.  Returns true when nothing more will. */
+static bool
+take_replies(TippyLink *link, StringInfo description)
+{
+	TippyReply reply;
+
+	while (tippy_link_poll(link, &reply))
+	{
+		if (reply.kind == TIPPY_REPLY_ROW)
+			*description = reply.data;
+		else if (reply.kind == TIPPY_REPLY_END || reply.kind == TIPPY_REPLY_BROKEN)
+			return true;
+	}
+	return false;
+}
+
+/* Set the description of each node that answers in time. */
+static void
+ask_nodes(TippyNodeSet nodes, StringInfoData *descriptions)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ANSWER_TIMEOUT_MS);
+	TippyLink **links = palloc0(TIPPY_MAX_NODES * sizeof(TippyLink *));
+
+	PG_TRY();
+	{
+		TippyNodeSet awaited = nodes;
+
+		foreach_node_id (id, nodes)
+		{
+			links[id] = tippy_link_acquire(id);
+			tippy_link_add(links[id], "SELECT tippy.describe_shards()", NULL);
+			tippy_link_send(links[id]);
+		}
+		do
+		{
+			foreach_node_id (id, awaited)
+				if (take_replies(links[id], &descriptions[id]))
+					awaited &= ~TIPPY_NODE_BIT(id);
+		} while (awaited != 0 && tippy_link_wait(deadline));
+	}
+	PG_FINALLY();
+	{
+		foreach_node_id (id, nodes)
+			if (links[id] != NULL)
+				tippy_link_release(links[id]);
+	}
+	PG_END_TRY();
+}
+
+/* The map is NULL on a single server, and "bytes" is negative if unknown. */
+static void
+add_shard(ReturnSetInfo *result, const TippyMap *map, const TippyRun *shard, int64 bytes)
+{
+	const TippyNode *primary = map != NULL ? &map->nodes[shard->primary] : NULL;
+	TippyKey first = tippy_key_make(shard->origin, shard->first);
+	Datum secondaries[TIPPY_MAX_NODES];
+	int nsecondaries = 0;
+	Datum values[7];
+	bool nulls[7] = {false};
+
+	foreach_node_id (id, primary != NULL ? primary->caught_up : 0)
+		secondaries[nsecondaries++] = CStringGetTextDatum(NameStr(map->nodes[id].name));
+
+	values[0] = PointerGetDatum(&first);
+	nulls[1] = nulls[2] = !tippy_origin_names(shard->origin, &values[1], &values[2]);
+	values[3] = CStringGetTextDatum(primary != NULL ? NameStr(primary->name) : tippy_node);
+	values[4] = PointerGetDatum(construct_array(secondaries, nsecondaries, TEXTOID, -1, false, TYPALIGN_INT));
+	values[5] = Int64GetDatum(primary != NULL ? (int64) primary->epoch : 1);
+	values[6] = Int64GetDatum(bytes);
+	nulls[6] = bytes < 0;
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+}
+
+/* Add the described shards that lie in a run, or all if it is NULL.  Returns how many. */
+static int
+add_described(ReturnSetInfo *result, const TippyRecords *records, const TippyRun *run, StringInfo description)
+{
+	int count = 0;
+
+	for (description->cursor = 0; description->cursor < description->len;)
+	{
+		TippyRun shard = {.primary = run != NULL ? run->primary : TIPPY_NO_NODE};
+		int64 bytes;
+
+		shard.origin = pq_getmsgint64(description);
+		shard.first = pq_getmsgint64(description);
+		bytes = pq_getmsgint64(description);
+		if (run == NULL || tippy_records_find_run(records, shard.origin, shard.first) == run)
+		{
+			add_shard(result, run != NULL ? &records->map : NULL, &shard, bytes);
+			count++;
+		}
+	}
+	return count;
+}
+
+Datum
+tippy_list_shards(PG_FUNCTION_ARGS)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	StringInfoData *descriptions = palloc0(TIPPY_MAX_NODES * sizeof(StringInfoData));
+	StringInfoData local;
+	TippyRecords *records;
+	TippyNodeSet peers = 0;
+
+	InitMaterializedSRF(fcinfo, 0);
+	initStringInfo(&local);
+	describe_shards(&local);
+	if (!tippy_in_cluster())
+	{
+		add_described(result, NULL, NULL, &local);
+		return (Datum) 0;
+	}
+
+	tippy_cluster_wait_registered();
+	records = palloc(sizeof(*records));
+	*records = *tippy_records();
+	foreach_node_id (id, records->map.primaries)
+	{
+		if (id == records->map.self)
+			descriptions[id] = local;
+		else if (!tippy_node_is_silent(MyDatabaseId, id))
+			peers |= TIPPY_NODE_BIT(id);
+	}
+	ask_nodes(peers, descriptions);
+
+	for (const TippyRun *run = records->runs; run < records->runs + records->nruns; run++)
+		if (add_described(result, records, run, &descriptions[run->primary]) == 0)
+			add_shard(result, &records->map, run, -1);
+	return (Datum) 0;
+}

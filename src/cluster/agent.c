@@ -1,0 +1,438 @@
+/*
+ * agent.c
+ *	  The worker that speaks for a member database in etcd.
+ *
+ * It works in rounds.  A round reads the records if they may have changed,
+ * checks that they are still this node's, stores them on disk and then in
+ * shared memory, and makes at most one write.  No round relies on the outcome
+ * of an earlier write, so an error needs no more than another round.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "cluster/join.h"
+#include "cluster/launcher.h"
+#include "cluster/leader.h"
+#include "cluster/mapfile.h"
+#include "cluster/monotonic.h"
+#include "cluster/placement.h"
+#include "cluster/settings.h"
+#include "common/identity.h"
+
+#define LEAST_LEASE_SECONDS 2
+#define RENEWALS_PER_LEASE 3
+
+/* A watch can fall silent without ending. */
+#define REREAD_INTERVAL_MS 30000
+
+#define FIRST_RETRY_MS 50
+#define LAST_RETRY_MS 1000
+
+PGDLLEXPORT void tippy_agent_main(Datum argument);
+
+static TippyMembership membership;
+static bool registered;
+static bool started;
+
+/* As last read from etcd, but for our edits since; then next_read is 0. */
+static TippyRecords records;
+static int64 next_read;
+
+static int64 lease;
+static int lease_seconds;
+static int64 next_renewal;
+
+static void
+revoke_lease(int code, Datum argument)
+{
+	if (lease != 0)
+		tippy_etcd_revoke(lease);
+}
+
+static void
+keep_lease(void)
+{
+	int seconds = Max(LEAST_LEASE_SECONDS, (tippy_failure_timeout + 999) / 1000);
+	int64 now = tippy_now_ms();
+
+	if (lease != 0 && now < next_renewal)
+		return;
+	if (lease == 0 || seconds != lease_seconds || !tippy_etcd_renew(lease))
+	{
+		lease = tippy_etcd_grant(seconds);
+		lease_seconds = seconds;
+		next_read = 0;
+	}
+	next_renewal = now + seconds * 1000 / RENEWALS_PER_LEASE;
+}
+
+/* Learn who we are, registering if need be.  Returns false if that must be tried again. */
+static bool
+find_membership(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	bool found;
+
+	StartTransactionCommand();
+	if (!OidIsValid(tippy_membership_table()))
+	{
+		/* A backend that had not yet seen DROP EXTENSION claimed the entry. */
+		tippy_database_set_phase(tippy_my_database, TIPPY_PHASE_LEAVING);
+		proc_exit(0);
+	}
+
+	found = tippy_membership_read(&membership);
+	if (found)
+		tippy_membership_verify(&membership, NameStr(tippy_my_database->name));
+	tippy_settings_check();
+	if (!found)
+	{
+		keep_lease();
+		found = tippy_join_register(lease, &membership);
+		if (found)
+			tippy_membership_write(&membership);
+	}
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
+	return found;
+}
+
+/* Are these the records of the cluster that we joined, and do they list us?  Sets map.self. */
+static bool
+recognize(TippyRecords *found)
+{
+	TippyNodeId self = found->map.self = tippy_records_find_node(found, tippy_node);
+
+	return strcmp(found->cluster_id, NameStr(membership.cluster_id)) == 0 && self != TIPPY_NO_NODE &&
+		   strcmp(found->members[self].token, NameStr(membership.token)) == 0 && !found->members[self].dropped;
+}
+
+static bool
+has_moved(const TippyRecords *found)
+{
+	return strcmp(found->map.nodes[found->map.self].address, tippy_advertise) != 0 ||
+		   found->members[found->map.self].timeline != GetWALInsertionTimeLine();
+}
+
+static void
+verify(TippyRecords *found)
+{
+	bool recognized = recognize(found);
+
+	if (strcmp(found->cluster_id, NameStr(membership.cluster_id)) != 0 || found->roster < records.roster ||
+		found->map.revision < records.map.revision)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("etcd has lost the records of this database's cluster"),
+						errdetail("What it holds under \"%s\" is missing, older than this node has seen, or from "
+								  "another cluster.",
+								  found->prefix),
+						errhint("Check that tippy.etcd names the etcd that the cluster was formed with, and that it "
+								"runs on its own data directory.")));
+	if (!recognized)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("this database is no longer the cluster's node \"%s\"", tippy_node),
+						errhint("Drop it, and join with a new database under another tippy.node.")));
+
+	if (found->members[found->map.self].timeline != GetWALInsertionTimeLine() &&
+		(found->map.primaries & ~TIPPY_NODE_BIT(found->map.self)) != 0)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("this server is a promoted standby or a restored backup of node \"%s\"", tippy_node),
+						errdetail("It may lack commits that the cluster has acknowledged."),
+						errhint("Start the node from its own data directory.")));
+}
+
+/* Record our new address or timeline, unless we are a copy of a server that is running. */
+static void
+move_in(TippyRecords *found)
+{
+	TippyNodeId self = found->map.self;
+	TippyEtcdTxn *txn;
+
+	if (found->members[self].lease != 0)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_IN_USE),
+						errmsg("node \"%s\" is running at %s", tippy_node, found->map.nodes[self].address),
+						errhint("Stop one of the two servers.")));
+
+	keep_lease();
+	txn = tippy_records_begin(found);
+	strlcpy(found->map.nodes[self].address, tippy_advertise, TIPPY_ADDRESS_LEN);
+	found->members[self].timeline = GetWALInsertionTimeLine();
+	tippy_records_put_node(txn, found, self);
+	tippy_records_put_alive(txn, found, self, lease);
+	tippy_etcd_commit(txn);
+}
+
+static void
+load_from_disk(const char *prefix)
+{
+	TippyRecords *found;
+
+	/* An agent before us may have left newer records, or a refusal. */
+	if (tippy_my_database->loaded)
+	{
+		records = tippy_my_database->records;
+		return;
+	}
+
+	found = tippy_mapfile_read(MyDatabaseId, prefix);
+	if (found == NULL || !recognize(found))
+		return;
+	records = *found;
+	if (!has_moved(found))
+		tippy_database_publish(tippy_my_database, found);
+}
+
+/* Returns false if the records must be read again before they can be used. */
+static bool
+read_records(const char *prefix, uint64 syncs)
+{
+	int64 revision;
+	List *pairs = tippy_etcd_read(prefix, &revision);
+	TippyRecords *found = tippy_records_decode(prefix, pairs, revision);
+
+	verify(found);
+	if (has_moved(found))
+	{
+		move_in(found);
+		return false;
+	}
+
+	tippy_mapfile_write(MyDatabaseId, pairs);
+	if (tippy_my_database->problem.code != 0)
+		ereport(LOG, (errmsg("node \"%s\" has the records of \"%s\" from etcd again", tippy_node, prefix)));
+	tippy_database_publish(tippy_my_database, found);
+	memcpy(&records, found, sizeof(records));
+
+	LWLockAcquire(tippy_cluster_lock, LW_EXCLUSIVE);
+	tippy_my_database->syncs_done = syncs;
+	LWLockRelease(tippy_cluster_lock);
+	ConditionVariableBroadcast(&tippy_my_database->changed);
+	return true;
+}
+
+/*
+ * The duties.  Each returns true if it tried to write.
+ *
+ * Say that we are alive, and which roster we would remember after a crash.
+ */
+static bool
+announce(void)
+{
+	TippyMember *me = &records.members[records.map.self];
+	TippyEtcdTxn *txn;
+
+	if (me->lease == lease && me->roster == records.roster)
+		return false;
+	txn = tippy_records_begin(&records);
+	me->roster = records.roster;
+	tippy_records_put_alive(txn, &records, records.map.self, lease);
+	tippy_etcd_commit(txn);
+	return true;
+}
+
+/* Record what replication has reported of our followers' copies. */
+static bool
+record_copies(void)
+{
+	TippyDatabase *database = tippy_my_database;
+	TippyNode *me = &records.map.nodes[records.map.self];
+	TippyNodeSet whole;
+	TippyNodeSet broken;
+	TippyEtcdTxn *txn;
+
+	/* A report is done with when the record agrees, or when its node follows us no longer. */
+	LWLockAcquire(tippy_cluster_lock, LW_EXCLUSIVE);
+	whole = database->reported_whole &= me->followers & ~me->caught_up;
+	broken = database->reported_broken &= me->caught_up;
+	LWLockRelease(tippy_cluster_lock);
+	if ((whole | broken) == 0)
+		return false;
+
+	txn = tippy_records_begin(&records);
+	me->caught_up = (me->caught_up | whole) & ~broken;
+	tippy_place_synchronous(&records, records.map.self);
+	tippy_records_put_log(txn, &records, records.map.self);
+	if (tippy_etcd_commit(txn))
+		tippy_placement_log(&records, records.map.self,
+							broken != 0 ? "a copy must be rebuilt" : "a copy has caught up");
+	return true;
+}
+
+/* Publish the prober's measurements when one is new or has moved enough to matter. */
+static bool
+publish_distances(void)
+{
+	int32 *published = records.members[records.map.self].distances;
+	bool changed = false;
+	TippyEtcdTxn *txn;
+
+	foreach_node_id (id, records.map.members)
+	{
+		int32 measured = tippy_my_database->distances[id];
+
+		if (measured != TIPPY_NO_DISTANCE &&
+			(published[id] == TIPPY_NO_DISTANCE ||
+			 abs(measured - published[id]) > TIPPY_DISTANCE_NOISE_US / 2 + published[id] / 8))
+		{
+			published[id] = measured;
+			changed = true;
+		}
+	}
+	if (!changed)
+		return false;
+
+	txn = tippy_records_begin(&records);
+	tippy_records_put_distances(txn, &records, records.map.self);
+	tippy_etcd_commit(txn);
+	return true;
+}
+
+/* Returns when the next round is due. */
+static int64
+run_round(void)
+{
+	char *prefix = tippy_records_prefix(NameStr(tippy_my_database->name));
+	uint64 syncs;
+
+	if (!registered && !(registered = find_membership()))
+		return 0;
+	if (!started)
+		load_from_disk(prefix);
+	started = true;
+
+	LWLockAcquire(tippy_cluster_lock, LW_SHARED);
+	syncs = tippy_my_database->syncs_wanted;
+	LWLockRelease(tippy_cluster_lock);
+
+	if (tippy_etcd_watch_fired() || syncs != tippy_my_database->syncs_done || tippy_now_ms() >= next_read)
+	{
+		next_read = 0;
+		if (!read_records(prefix, syncs))
+			return 0;
+		next_read = tippy_now_ms() + REREAD_INTERVAL_MS;
+	}
+
+	/* A node that is refused never gets here, so its lease ends. */
+	keep_lease();
+	tippy_etcd_watch(prefix);
+
+	if (next_read != 0 && (announce() || record_copies() || publish_distances() ||
+						   tippy_lead(&records, lease, pg_atomic_read_u64(&tippy_my_database->silent))))
+		next_read = 0;
+	return Min(next_read, next_renewal);
+}
+
+/* Does this error say that the database must not serve, rather than that etcd is out of reach? */
+static bool
+is_refusal(const ErrorData *error)
+{
+	switch (error->sqlerrcode)
+	{
+		case ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE:
+		case ERRCODE_DUPLICATE_OBJECT:
+		case ERRCODE_INVALID_PARAMETER_VALUE:
+		case ERRCODE_CONFIGURATION_LIMIT_EXCEEDED:
+			return true;
+		case ERRCODE_OBJECT_IN_USE:
+			/* At a start, the other server may be our own last run, whose lease is about to end. */
+			return tippy_my_database->loaded;
+		default:
+			return false;
+	}
+}
+
+static void
+note_error(MemoryContext context)
+{
+	ErrorData *error;
+
+	MemoryContextSwitchTo(context);
+	error = CopyErrorData();
+	FlushErrorState();
+	HOLD_INTERRUPTS();
+	AbortOutOfAnyTransaction();
+	LWLockReleaseAll();
+	RESUME_INTERRUPTS();
+	MemoryContextSwitchTo(context);
+
+	if (tippy_database_set_problem(tippy_my_database, error, is_refusal(error)))
+	{
+		error->elevel = WARNING;
+		ThrowErrorData(error);
+	}
+	next_read = next_renewal = 0;
+}
+
+/* STAND-IN until the schema layer's worker admits the node. */
+PGDLLEXPORT void tippy_stand_in_admit_main(Datum argument);
+void
+tippy_stand_in_admit_main(Datum argument)
+{
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(argument), InvalidOid, 0);
+	while (!tippy_cluster_is_open())
+		tippy_cluster_admit(tippy_map()->primaries, false);
+	for (;;)
+	{
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH, -1, 0);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+void
+tippy_agent_main(Datum argument)
+{
+	static int64 retry_ms = FIRST_RETRY_MS;
+	static int64 retry_at;
+	static int64 due;
+	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "tippy agent", ALLOCSET_DEFAULT_SIZES);
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(argument), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
+	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption("synchronous_commit", "local", PGC_SUSET, PGC_S_OVERRIDE);
+	before_shmem_exit(revoke_lease, 0);
+
+	for (;;)
+	{
+		MemoryContextSwitchTo(context);
+		MemoryContextReset(context);
+		if (ConfigReloadPending)
+		{
+			ConfigReloadPending = false;
+			ProcessConfigFile(PGC_SIGHUP);
+		}
+
+		PG_TRY();
+		{
+			if (tippy_now_ms() >= retry_at)
+			{
+				due = run_round();
+				retry_ms = FIRST_RETRY_MS;
+			}
+			tippy_etcd_sleep(tippy_ms_until(due));
+		}
+		PG_CATCH();
+		{
+			note_error(context);
+			due = retry_at = tippy_now_ms() + retry_ms;
+			retry_ms = Min(retry_ms * 2, LAST_RETRY_MS);
+		}
+		PG_END_TRY();
+	}
+}

@@ -1,0 +1,343 @@
+/*
+ * etcd.c
+ *	  Speak etcd's version 3 protocol through its JSON gateway.
+ *
+ * The gateway writes keys and values in base64 and 64-bit integers as strings,
+ * and omits every field that has its default value.  It ignores fields that it
+ * does not know, so a misspelled condition would silently hold.
+ */
+#include "postgres.h"
+
+#include "common/base64.h"
+#include "lib/stringinfo.h"
+
+#include "cluster/etcd.h"
+#include "cluster/http.h"
+#include "cluster/monotonic.h"
+#include "cluster/settings.h"
+
+#define MAX_ENDPOINTS 16
+#define CALL_TIMEOUT_MS 3000
+#define REVOKE_TIMEOUT_MS 300
+#define REWATCH_INTERVAL_MS 250
+
+/* The endpoint that answered last, as an index into endpoints(). */
+static int preferred;
+static int64 next_watch;
+
+static void
+release_json(void *value)
+{
+	json_decref(value);
+}
+
+json_t *
+tippy_json(json_t *value)
+{
+	MemoryContextCallback *callback;
+
+	if (value == NULL)
+		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("could not build a JSON value")));
+	callback = palloc(sizeof(*callback));
+	callback->func = release_json;
+	callback->arg = value;
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, callback);
+	return value;
+}
+
+char *
+tippy_json_text(const json_t *value)
+{
+	size_t flags = JSON_COMPACT | JSON_SORT_KEYS | JSON_ENCODE_ANY;
+	size_t length = json_dumpb(value, NULL, 0, flags);
+	char *text = palloc0(length + 1);
+
+	if (length == 0 || json_dumpb(value, text, length, flags) != length)
+		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("could not write a JSON value")));
+	return text;
+}
+
+static char *
+encode(const char *text)
+{
+	int length = (int) strlen(text);
+	int room = pg_b64_enc_len(length);
+	char *encoded = palloc0(room + 1);
+
+	pg_b64_encode((const void *) text, length, encoded, room);
+	return encoded;
+}
+
+static char *
+decode(const json_t *field)
+{
+	int length = (int) json_string_length(field);
+	int room = pg_b64_dec_len(length);
+	char *text = palloc0(room + 1);
+
+	if (length > 0 && pg_b64_decode(json_string_value(field), length, (void *) text, room) < 0)
+		ereport(ERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("etcd sent invalid base64")));
+	return text;
+}
+
+static int64
+get_integer(const json_t *object, const char *name)
+{
+	const char *text = json_string_value(json_object_get(object, name));
+
+	return text != NULL ? strtoll(text, NULL, 10) : 0;
+}
+
+static char *
+integer_text(int64 value)
+{
+	return psprintf(INT64_FORMAT, value);
+}
+
+static json_t *
+prefix_range(const char *prefix)
+{
+	char *end = pstrdup(prefix);
+
+	end[strlen(end) - 1]++;
+	return tippy_json(json_pack("{ss ss}", "key", encode(prefix), "range_end", encode(end)));
+}
+
+/* The URLs in tippy.etcd, without final slashes. */
+static List *
+endpoints(void)
+{
+	List *urls = NIL;
+	char *rest;
+
+	for (char *url = strtok_r(pstrdup(tippy_etcd), ", \t", &rest); url; url = strtok_r(NULL, ", \t", &rest))
+	{
+		if (strstr(url, "://") == NULL)
+			url = psprintf("http://%s", url);
+		if (strncmp(url, "http://", strlen("http://")) != 0 && strncmp(url, "https://", strlen("https://")) != 0)
+		{
+			urls = NIL;
+			break;
+		}
+		if (url[strlen(url) - 1] == '/')
+			url[strlen(url) - 1] = '\0';
+		urls = lappend(urls, url);
+	}
+
+	if (urls == NIL || list_length(urls) > MAX_ENDPOINTS)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("invalid value for parameter \"%s\": \"%s\"", "tippy.etcd", tippy_etcd),
+				 errhint("List 1 to %d URLs, such as 'http://10.0.0.1:2379,http://10.0.0.2:2379'.", MAX_ENDPOINTS)));
+	return urls;
+}
+
+static char *
+preferred_url(const char *method)
+{
+	return psprintf("%s/v3/%s", (char *) list_nth(endpoints(), preferred), method);
+}
+
+/* Every good answer has a header; a streaming method wraps it in "result". */
+static json_t *
+parse_answer(const char *text, char **failure)
+{
+	json_t *answer = json_loads(text, JSON_DISABLE_EOF_CHECK, NULL);
+	const char *message;
+
+	if (answer != NULL)
+		tippy_json(answer);
+	if (json_object_get(answer, "result") != NULL)
+		answer = json_object_get(answer, "result");
+	if (json_is_object(json_object_get(answer, "header")))
+		return answer;
+
+	if (json_is_object(json_object_get(answer, "error")))
+		answer = json_object_get(answer, "error");
+	message = json_string_value(json_object_get(answer, "message"));
+	*failure = pstrdup(message != NULL ? message : "the answer is not from etcd's JSON gateway");
+	return NULL;
+}
+
+static json_t *
+call(const char *method, const json_t *request)
+{
+	List *urls = endpoints();
+	char *body = tippy_json_text(request);
+	StringInfoData failures;
+
+	initStringInfo(&failures);
+	for (int attempt = 0; attempt < list_length(urls); attempt++)
+	{
+		char *failure = NULL;
+		char *text = tippy_http_post(preferred_url(method), body, CALL_TIMEOUT_MS, &failure);
+		json_t *answer = text != NULL ? parse_answer(text, &failure) : NULL;
+
+		if (answer != NULL)
+			return answer;
+		appendStringInfo(&failures, "%s%s: %s.", attempt > 0 ? "\n" : "", (char *) list_nth(urls, preferred), failure);
+		preferred = (preferred + 1) % list_length(urls);
+		tippy_http_stream_close();
+	}
+
+	ereport(ERROR,
+			(errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION), errmsg("could not reach etcd"),
+			 errdetail_internal("%s", failures.data),
+			 errhint("Check that etcd is running and has a quorum, and that tippy.etcd lists its client URLs.")));
+}
+
+List *
+tippy_etcd_read(const char *prefix, int64 *revision)
+{
+	json_t *answer = call("kv/range", prefix_range(prefix));
+	json_t *found = json_object_get(answer, "kvs");
+	List *pairs = NIL;
+
+	for (size_t i = 0; i < json_array_size(found); i++)
+	{
+		json_t *item = json_array_get(found, i);
+		TippyEtcdPair *pair = palloc(sizeof(*pair));
+		char *key = decode(json_object_get(item, "key"));
+
+		if (strncmp(key, prefix, strlen(prefix)) != 0)
+			ereport(ERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("etcd sent a key that was not asked for")));
+		pair->key = key + strlen(prefix);
+		pair->value = decode(json_object_get(item, "value"));
+		pair->created = get_integer(item, "create_revision");
+		pair->modified = get_integer(item, "mod_revision");
+		pair->lease = get_integer(item, "lease");
+		pairs = lappend(pairs, pair);
+	}
+	*revision = get_integer(json_object_get(answer, "header"), "revision");
+	return pairs;
+}
+
+TippyEtcdTxn *
+tippy_etcd_begin(const char *prefix)
+{
+	TippyEtcdTxn *txn = palloc(sizeof(*txn));
+
+	txn->prefix = prefix;
+	txn->conditions = tippy_json(json_array());
+	txn->writes = tippy_json(json_array());
+	return txn;
+}
+
+static char *
+encode_key(const TippyEtcdTxn *txn, const char *key)
+{
+	return encode(psprintf("%s%s", txn->prefix, key));
+}
+
+/* Takes over the item.  A transaction that lacks a part must never be sent. */
+static void
+append(json_t *array, json_t *item)
+{
+	if (json_array_append_new(array, item) != 0)
+		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("could not build a JSON value")));
+}
+
+static void
+add_condition(TippyEtcdTxn *txn, const char *key, const char *target, const char *field, const char *value)
+{
+	append(txn->conditions,
+		   json_pack("{ss ss ss ss}", "key", encode_key(txn, key), "result", "EQUAL", "target", target, field, value));
+}
+
+void
+tippy_etcd_if_value(TippyEtcdTxn *txn, const char *key, const char *value)
+{
+	add_condition(txn, key, "VALUE", "value", encode(value));
+}
+
+void
+tippy_etcd_if_created(TippyEtcdTxn *txn, const char *key, int64 revision)
+{
+	add_condition(txn, key, "CREATE", "create_revision", integer_text(revision));
+}
+
+void
+tippy_etcd_if_modified(TippyEtcdTxn *txn, const char *key, int64 revision)
+{
+	add_condition(txn, key, "MOD", "mod_revision", integer_text(revision));
+}
+
+void
+tippy_etcd_put(TippyEtcdTxn *txn, const char *key, const json_t *value, int64 lease)
+{
+	append(txn->writes, json_pack("{s{ss ss ss}}", "request_put", "key", encode_key(txn, key), "value",
+								  encode(tippy_json_text(value)), "lease", integer_text(lease)));
+}
+
+void
+tippy_etcd_delete(TippyEtcdTxn *txn, const char *key)
+{
+	append(txn->writes, json_pack("{s{ss}}", "request_delete_range", "key", encode_key(txn, key)));
+}
+
+void
+tippy_etcd_delete_all(TippyEtcdTxn *txn)
+{
+	append(txn->writes, json_pack("{sO}", "request_delete_range", prefix_range(txn->prefix)));
+}
+
+bool
+tippy_etcd_commit(TippyEtcdTxn *txn)
+{
+	json_t *request = tippy_json(json_pack("{sO sO}", "compare", txn->conditions, "success", txn->writes));
+	json_t *answer = call("kv/txn", request);
+
+	return json_is_true(json_object_get(answer, "succeeded"));
+}
+
+int64
+tippy_etcd_grant(int seconds)
+{
+	int64 lease = get_integer(call("lease/grant", tippy_json(json_pack("{ss}", "TTL", integer_text(seconds)))), "ID");
+
+	if (lease == 0)
+		ereport(ERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("etcd granted no lease")));
+	return lease;
+}
+
+static json_t *
+lease_request(int64 lease)
+{
+	return tippy_json(json_pack("{ss}", "ID", integer_text(lease)));
+}
+
+bool
+tippy_etcd_renew(int64 lease)
+{
+	return get_integer(call("lease/keepalive", lease_request(lease)), "TTL") > 0;
+}
+
+void
+tippy_etcd_revoke(int64 lease)
+{
+	char *failure;
+
+	tippy_http_post(preferred_url("lease/revoke"), tippy_json_text(lease_request(lease)), REVOKE_TIMEOUT_MS, &failure);
+}
+
+void
+tippy_etcd_watch(const char *prefix)
+{
+	if (tippy_http_stream_is_open() || tippy_now_ms() < next_watch)
+		return;
+	next_watch = tippy_now_ms() + REWATCH_INTERVAL_MS;
+	tippy_http_stream_open(preferred_url("watch"),
+						   tippy_json_text(tippy_json(json_pack("{sO}", "create_request", prefix_range(prefix)))));
+}
+
+bool
+tippy_etcd_watch_fired(void)
+{
+	return tippy_http_stream_take_news();
+}
+
+void
+tippy_etcd_sleep(long timeout_ms)
+{
+	tippy_http_wait(timeout_ms);
+}

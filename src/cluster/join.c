@@ -1,0 +1,439 @@
+/*
+ * join.c
+ *	  Register a node, admit it, and take it out of the records again.
+ *
+ * Registering reserves a name, an id and origins, and nothing depends on the
+ * node yet.  Admission makes it a primary, and cannot be undone.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xlog.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_database.h"
+#include "commands/dbcommands.h"
+#include "commands/defrem.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "port/pg_bitutils.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "cluster/join.h"
+#include "cluster/monotonic.h"
+#include "cluster/settings.h"
+#include "common/compat.h"
+#include "common/identity.h"
+#include "store/shard.h"
+#include "store/store.h"
+
+/* Admission writes two keys for each, and etcd allows a transaction 128. */
+#define MAX_ORIGINS_OF_NODE 32
+
+#define PEER_TIMEOUT_MS 10000
+#define MAX_ATTEMPTS 100
+
+#ifdef WORDS_BIGENDIAN
+#define BYTE_ORDER_NAME "big-endian"
+#else
+#define BYTE_ORDER_NAME "little-endian"
+#endif
+
+/* The database's LC_COLLATE, LC_CTYPE and provider. */
+static char *
+describe_locale(void)
+{
+	HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
+	const AttrNumber columns[] = {Anum_pg_database_datcollate, Anum_pg_database_datctype, TIPPY_ANUM_DATABASE_LOCALE};
+	StringInfoData locale;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for database %u", MyDatabaseId);
+	initStringInfo(&locale);
+	appendStringInfoChar(&locale, ((Form_pg_database) GETSTRUCT(tuple))->datlocprovider);
+	for (size_t i = 0; i < lengthof(columns); i++)
+	{
+		bool isnull;
+		Datum name = SysCacheGetAttr(DATABASEOID, tuple, columns[i], &isnull);
+
+		if (isnull)
+			continue;
+
+		/* "en_US.UTF-8" and "en_US.utf8" are one locale. */
+		appendStringInfoChar(&locale, '/');
+		for (const char *c = tippy_escape(TextDatumGetCString(name)); *c != '\0'; c++)
+			if (*c != '-')
+				appendStringInfoChar(&locale, (char) pg_ascii_tolower(*c));
+	}
+	ReleaseSysCache(tuple);
+	return locale.data;
+}
+
+/* Values travel as they are stored, and every node must compare them alike. */
+static json_t *
+my_traits(void)
+{
+	char *architecture = psprintf("%d-bit " BYTE_ORDER_NAME ", aligned to %d", SIZEOF_VOID_P * 8, MAXIMUM_ALIGNOF);
+
+	return tippy_json(json_pack("{ss ss ss}", "encoding", GetDatabaseEncodingName(), "locale", describe_locale(),
+								"architecture", architecture));
+}
+
+static void
+check_trait(const TippyRecords *records, const char *name, const char *hint)
+{
+	const char *mine = json_string_value(json_object_get(my_traits(), name));
+	const char *theirs = tippy_records_trait(records, name);
+
+	if (theirs != NULL && strcmp(mine, theirs) != 0)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("this database's %s is \"%s\", but that of the cluster's members is \"%s\"", name, mine,
+							   theirs),
+						errhint("%s", hint)));
+}
+
+static bool
+has_tippy_tables(void)
+{
+	Oid method = get_table_am_oid("tippy", true);
+	Relation classes;
+	ScanKeyData key;
+	SysScanDesc scan;
+	bool found;
+
+	if (!OidIsValid(method))
+		return false;
+	classes = table_open(RelationRelationId, AccessShareLock);
+	ScanKeyInit(&key, Anum_pg_class_relam, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(method));
+	scan = systable_beginscan(classes, InvalidOid, false, NULL, 1, &key);
+	found = systable_getnext(scan) != NULL;
+	systable_endscan(scan);
+	table_close(classes, AccessShareLock);
+	return found;
+}
+
+/*
+ * The origins that this database brings: the server's present one, and its old
+ * ones if there can be rows of them.  Many servers were once "local"/"node1".
+ */
+static TippyOriginRecord *
+my_origins(int *count)
+{
+	int nlocal = 0;
+	TippyLocalOrigin *local = has_tippy_tables() ? tippy_local_origins(&nlocal) : NULL;
+	TippyOriginRecord *origins = palloc0((nlocal + 1) * sizeof(*origins));
+
+	origins[0].origin = tippy_my_origin;
+	namestrcpy(&origins[0].region, tippy_region);
+	namestrcpy(&origins[0].node, tippy_node);
+	*count = 1;
+	for (int i = 0; i < nlocal; i++)
+		if (local[i].origin != tippy_my_origin)
+			origins[(*count)++] = (TippyOriginRecord){local[i].origin, local[i].region, local[i].node};
+	return origins;
+}
+
+/*
+ * Can the node that has our name be forgotten?  It can if it was never admitted
+ * and is not running elsewhere.  So can an only member that was on this very
+ * server: its database was dropped while etcd could not be told.
+ */
+static bool
+is_leftover(const TippyRecords *records, TippyNodeId id)
+{
+	const TippyMember *member = &records->members[id];
+	bool here = member->system == GetSystemIdentifier() && strcmp(records->map.nodes[id].address, tippy_advertise) == 0;
+
+	if (records->map.primaries & TIPPY_NODE_BIT(id))
+		return here && tippy_records_others(records, id) == 0;
+	return here || member->lease == 0;
+}
+
+static void
+check_origins(const TippyRecords *records, TippyNodeId leftover)
+{
+	int count;
+	TippyOriginRecord *origins = my_origins(&count);
+
+	if (count > MAX_ORIGINS_OF_NODE || records->norigins + count > TIPPY_MAX_ORIGINS)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("this server has run under too many names to join"),
+						errdetail("A node can bring %d origins, and a cluster can have %d.", MAX_ORIGINS_OF_NODE,
+								  TIPPY_MAX_ORIGINS),
+						errhint("Join with a new server, and move the tables with pg_dump.")));
+
+	for (int i = 0; i < count; i++)
+	{
+		const TippyOriginRecord *taken = tippy_records_find_origin(records, origins[i].origin);
+
+		if (taken != NULL && taken->owner != leftover)
+			ereport(ERROR,
+					(errcode(ERRCODE_DUPLICATE_OBJECT),
+					 errmsg("the origin id of node \"%s\" in region \"%s\" is taken by member \"%s\"",
+							NameStr(origins[i].node), NameStr(origins[i].region),
+							NameStr(records->map.nodes[taken->owner].name)),
+					 errdetail("That member has the keys of node \"%s\" in region \"%s\", which have the same id.",
+							   NameStr(taken->node), NameStr(taken->region)),
+					 i == 0 ? errhint("Choose another tippy.node and restart the server.") :
+							  errhint("Join with an empty database, and move these tables with pg_dump.")));
+	}
+}
+
+/* Raises if we cannot register.  Returns a node that must be forgotten first, if any. */
+static TippyNodeId
+check_records(const TippyRecords *records)
+{
+	TippyNodeId namesake = tippy_records_find_node(records, tippy_node);
+
+	if (namesake != TIPPY_NO_NODE && !is_leftover(records, namesake))
+		ereport(ERROR,
+				(errcode(ERRCODE_DUPLICATE_OBJECT),
+				 errmsg("node name \"%s\" is already taken in the cluster", tippy_node),
+				 errdetail("It belongs to a database that joined at %s, and this one does not have its data.",
+						   records->map.nodes[namesake].address),
+				 errhint("Choose another tippy.node and restart the server.  If the whole cluster is gone, delete the "
+						 "keys under \"%s\" in etcd.",
+						 records->prefix)));
+	if (namesake != TIPPY_NO_NODE && tippy_records_others(records, namesake) == 0)
+		return namesake;
+
+	foreach_node_id (id, tippy_records_others(records, namesake))
+		if (strcmp(records->map.nodes[id].address, tippy_advertise) == 0 && !is_leftover(records, id))
+			ereport(ERROR, (errcode(ERRCODE_DUPLICATE_OBJECT),
+							errmsg("address %s is already taken by node \"%s\"", tippy_advertise,
+								   NameStr(records->map.nodes[id].name)),
+							errhint("Set tippy.advertise to the host:port at which peers reach this server.")));
+
+	check_trait(records, "encoding", "Create the database with the members' ENCODING.");
+	check_trait(records, "locale", "Create the database with the members' LOCALE_PROVIDER, LC_COLLATE and LC_CTYPE.");
+	check_trait(records, "architecture", "Use a server with the members' word size and byte order.");
+	check_origins(records, namesake);
+
+	if (namesake == TIPPY_NO_NODE && records->map.members == ~UINT64CONST(0))
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("a cluster can have at most %d nodes", TIPPY_MAX_NODES)));
+	return namesake;
+}
+
+void
+tippy_join_check(void)
+{
+	check_records(tippy_records_read(tippy_records_prefix(get_database_name(MyDatabaseId))));
+}
+
+static bool
+remove_node(TippyRecords *records, TippyNodeId id)
+{
+	TippyEtcdTxn *txn = tippy_records_begin(records);
+
+	if (tippy_records_others(records, id) == 0)
+		tippy_etcd_delete_all(txn);
+	else if (!(records->map.primaries & TIPPY_NODE_BIT(id)))
+		tippy_records_forget_node(txn, records, id);
+	else
+	{
+		/* It stays a primary, so that statements that need its rows fail instead of missing them. */
+		records->members[id].dropped = true;
+		tippy_records_put_node(txn, records, id);
+		tippy_records_next_roster(txn, records);
+	}
+	return tippy_etcd_commit(txn);
+}
+
+void
+tippy_join_leave(const char *prefix, const char *token)
+{
+	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++)
+	{
+		TippyRecords *records = tippy_records_read(prefix);
+		TippyNodeId id = tippy_records_find_node(records, tippy_node);
+
+		if (id == TIPPY_NO_NODE || strcmp(records->members[id].token, token) != 0 || remove_node(records, id))
+			return;
+	}
+	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg("the cluster's records keep changing")));
+}
+
+bool
+tippy_join_register(int64 lease, TippyMembership *membership)
+{
+	const char *dbname = get_database_name(MyDatabaseId);
+	TippyRecords *records = tippy_records_read(tippy_records_prefix(dbname));
+	TippyNodeId id = check_records(records);
+	TippyOriginRecord *origins;
+	TippyEtcdTxn *txn;
+	TippyMember *member;
+	TippyNode *node;
+	int norigins;
+
+	if (id != TIPPY_NO_NODE)
+	{
+		remove_node(records, id);
+		return false;
+	}
+
+	txn = tippy_records_begin(records);
+	if (records->charter[0] == '\0')
+		tippy_records_found(txn, records, my_traits());
+	else
+		tippy_records_next_roster(txn, records);
+
+	id = pg_rightmost_one_pos64(~records->map.members);
+	node = &records->map.nodes[id];
+	namestrcpy(&node->name, tippy_node);
+	namestrcpy(&node->region, tippy_region);
+	strlcpy(node->address, tippy_advertise, TIPPY_ADDRESS_LEN);
+	node->state = TIPPY_NODE_JOINING;
+	member = &records->members[id];
+	strlcpy(member->token, tippy_new_token(), TIPPY_TOKEN_LEN);
+	member->system = GetSystemIdentifier();
+	member->timeline = GetWALInsertionTimeLine();
+	tippy_records_put_node(txn, records, id);
+	tippy_records_put_alive(txn, records, id, lease);
+
+	origins = my_origins(&norigins);
+	for (int i = 0; i < norigins; i++)
+	{
+		origins[i].owner = id;
+		tippy_records_put_origin(txn, records, &origins[i]);
+	}
+
+	namestrcpy(&membership->cluster, tippy_cluster);
+	namestrcpy(&membership->database, dbname);
+	membership->region = node->region;
+	membership->node = node->name;
+	namestrcpy(&membership->cluster_id, records->cluster_id);
+	namestrcpy(&membership->token, member->token);
+	membership->database_oid = MyDatabaseId;
+	return tippy_etcd_commit(txn);
+}
+
+/* Tests for wait_for_primaries(). */
+typedef bool (*PeerTest)(const TippyRecords *records, TippyNodeId peer, int64 roster);
+
+static bool
+has_reached_us(const TippyRecords *records, TippyNodeId peer, int64 roster)
+{
+	return records->members[peer].distances[records->map.self] != TIPPY_NO_DISTANCE;
+}
+
+static bool
+has_roster(const TippyRecords *records, TippyNodeId peer, int64 roster)
+{
+	return records->members[peer].roster >= roster;
+}
+
+/* Wait until every other primary passes a test.  Returns those that did not in time. */
+static TippyNodeSet
+wait_for_primaries(TippyDatabase *database, PeerTest passes, int64 roster)
+{
+	int64 deadline = tippy_now_ms() + PEER_TIMEOUT_MS;
+	TippyNodeSet missing;
+
+	do
+	{
+		const TippyRecords *records = tippy_records();
+
+		missing = 0;
+		foreach_node_id (id, records->map.primaries)
+			if (id != records->map.self && !passes(records, id, roster))
+				missing |= TIPPY_NODE_BIT(id);
+	} while (missing != 0 && tippy_database_wait(database, deadline));
+	ConditionVariableCancelSleep();
+	return missing;
+}
+
+/* Try to become a primary.  The roster in the transaction's condition vouches for the set of primaries. */
+static void
+propose_admission(TippyRecords *records, uint64 floor)
+{
+	TippyEtcdTxn *txn = tippy_records_begin(records);
+	TippyNodeId self = records->map.self;
+
+	records->map.nodes[self].epoch = 1;
+	tippy_records_put_log(txn, records, self);
+	for (int i = 0; i < records->norigins; i++)
+	{
+		TippyOriginRecord *origin = &records->origins[i];
+
+		if (origin->owner != self)
+			continue;
+		if (records->nruns++ == TIPPY_MAX_RUNS)
+			ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+							errmsg("a cluster can have at most %d runs of shards", TIPPY_MAX_RUNS)));
+		origin->floor = floor;
+		tippy_records_put_origin(txn, records, origin);
+		tippy_records_put_run(txn, records, &(TippyRun){origin->origin, 0, self});
+	}
+	tippy_records_next_roster(txn, records);
+	tippy_etcd_commit(txn);
+}
+
+/* Fill a copy of the records that is as new as etcd, for the caller to edit. */
+static TippyNodeId
+fetch_records(TippyRecords *records)
+{
+	tippy_map_sync();
+	*records = *tippy_records();
+	if (records->map.self == TIPPY_NO_NODE)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg("this database is not in a cluster")));
+	return records->map.self;
+}
+
+/*
+ * Each step looks at what etcd holds, not at what the last one returned, so it
+ * does not matter where an earlier call ended.
+ */
+bool
+tippy_cluster_admit(TippyNodeSet primaries, bool has_tables)
+{
+	TippyRecords *records = palloc(sizeof(*records));
+	TippyNodeId self = fetch_records(records);
+	TippyDatabase *database = tippy_membership_entry();
+	TippyNodeSet missing;
+
+	while (!(records->map.primaries & TIPPY_NODE_BIT(self)))
+	{
+		if (records->map.primaries != primaries)
+			return false;
+
+		/* A primary that the others cannot reach would fail every statement that needs all rows. */
+		missing = wait_for_primaries(database, has_reached_us, 0);
+		if (missing != 0)
+			ereport(ERROR, (errcode(ERRCODE_CONNECTION_FAILURE),
+							errmsg("node \"%s\" at %s has not been reached by %s", tippy_node, tippy_advertise,
+								   tippy_node_names(tippy_map(), missing)),
+							errhint("Check that they are running, and check tippy.advertise and pg_hba.conf here and "
+									"tippy.peer_conninfo there.")));
+
+		/* A founder's keys can be in no rows but its own, and those are where their keys say. */
+		propose_admission(records, has_tables && primaries != 0 ? tippy_clock_next() : 0);
+		fetch_records(records);
+	}
+
+	while (records->map.nodes[self].state == TIPPY_NODE_JOINING)
+	{
+		TippyEtcdTxn *txn;
+
+		missing = wait_for_primaries(database, has_roster, records->roster);
+		if (missing != 0)
+			ereport(ERROR,
+					(errcode(ERRCODE_CONNECTION_FAILURE),
+					 errmsg("node \"%s\" is not yet known to %s", tippy_node, tippy_node_names(tippy_map(), missing)),
+					 errhint("Check that they are running and can reach etcd.")));
+
+		txn = tippy_records_begin(records);
+		records->map.nodes[self].state = TIPPY_NODE_UP;
+		tippy_records_put_node(txn, records, self);
+		if (tippy_etcd_commit(txn))
+			ereport(LOG, (errmsg("node \"%s\" goes from joining to up: every primary knows it", tippy_node)));
+		fetch_records(records);
+	}
+	pfree(records);
+	return true;
+}

@@ -1,0 +1,132 @@
+/*
+ * placement.c
+ *	  Choose followers by measured distance, and keep the choice steady.
+ *
+ * Moving a copy is expensive and measurements are noisy.  So distance only
+ * rules out a candidate that is clearly farther than the nearest; among the
+ * rest, one of the same region wins, then one that has the job already.
+ */
+#include "postgres.h"
+
+#include "port/pg_bitutils.h"
+
+#include "cluster/placement.h"
+
+/* A busy machine must not make a neighbour look farther than another region. */
+#define NEIGHBOUR_ALLOWANCE_US 20000
+
+static int64
+distance(const TippyRecords *records, TippyNodeId from, TippyNodeId to)
+{
+	int32 measured = records->members[from].distances[to];
+
+	return measured != TIPPY_NO_DISTANCE ? measured : records->members[to].distances[from];
+}
+
+static TippyNodeSet
+same_region(const TippyMap *map, TippyNodeId node)
+{
+	TippyNodeSet set = 0;
+
+	foreach_node_id (id, map->members)
+		if (strcmp(NameStr(map->nodes[id].region), NameStr(map->nodes[node].region)) == 0)
+			set |= TIPPY_NODE_BIT(id);
+	return set;
+}
+
+static TippyNodeSet
+prefer(TippyNodeSet candidates, TippyNodeSet preferred)
+{
+	return (candidates & preferred) != 0 ? candidates & preferred : candidates;
+}
+
+/* The nearest of the candidates, as a set of one; empty if they are. */
+static TippyNodeSet
+nearest(const TippyRecords *records, TippyNodeId primary, TippyNodeSet candidates, TippyNodeSet incumbents)
+{
+	TippyNodeSet neighbours = same_region(&records->map, primary);
+	int64 least = PG_INT32_MAX;
+
+	foreach_node_id (id, candidates)
+		if (distance(records, primary, id) != TIPPY_NO_DISTANCE)
+			least = Min(least, distance(records, primary, id));
+
+	foreach_node_id (id, candidates)
+	{
+		int64 allowance = neighbours & TIPPY_NODE_BIT(id) ? NEIGHBOUR_ALLOWANCE_US : 0;
+
+		if (distance(records, primary, id) > least + least / 4 + TIPPY_DISTANCE_NOISE_US + allowance)
+			candidates &= ~TIPPY_NODE_BIT(id);
+	}
+	candidates = prefer(prefer(candidates, neighbours), incumbents);
+
+	/* Taking the next id in a circle spreads the copies. */
+	candidates = prefer(candidates, ~(TIPPY_NODE_BIT(primary) - 1));
+	return candidates != 0 ? TIPPY_NODE_BIT(pg_rightmost_one_pos64(candidates)) : 0;
+}
+
+/* Add the nearest candidates to a set until it has "count" nodes or they run out. */
+static TippyNodeSet
+fill(const TippyRecords *records, TippyNodeId primary, TippyNodeSet set, int count, TippyNodeSet candidates,
+	 TippyNodeSet incumbents)
+{
+	while (pg_popcount64(set) < count && (candidates & ~set) != 0)
+		set |= nearest(records, primary, candidates & ~set, incumbents);
+	return set;
+}
+
+static int
+synchronous_count(const TippyRecords *records)
+{
+	return Min(records->policies[TIPPY_POLICY_TOLERATE], records->policies[TIPPY_POLICY_COPIES] - 1);
+}
+
+bool
+tippy_place_synchronous(TippyRecords *records, TippyNodeId primary)
+{
+	TippyNode *node = &records->map.nodes[primary];
+	TippyNodeSet before = node->synchronous;
+	TippyNodeSet candidates = node->caught_up & ~tippy_nodes_in_state(&records->map, TIPPY_NODE_DOWN);
+
+	node->synchronous = fill(records, primary, 0, synchronous_count(records), candidates, before);
+	return node->synchronous != before;
+}
+
+bool
+tippy_place_followers(TippyRecords *records, TippyNodeId primary, TippyNodeSet absent)
+{
+	TippyNode *node = &records->map.nodes[primary];
+	TippyNodeSet before = node->followers;
+	TippyNodeSet up = tippy_nodes_in_state(&records->map, TIPPY_NODE_UP) & ~TIPPY_NODE_BIT(primary);
+	TippyNodeSet abroad = ~same_region(&records->map, primary);
+	int count = records->policies[TIPPY_POLICY_COPIES] - 1;
+
+	/* A follower that is down for a moment keeps its place. */
+	TippyNodeSet candidates = up | (before & ~absent);
+	TippyNodeSet wanted = fill(records, primary, 0, Min(count, 1), candidates, before);
+
+	if (count >= 2 && (wanted & abroad) == 0)
+		wanted |= nearest(records, primary, candidates & abroad, before);
+	wanted = fill(records, primary, wanted, count, candidates, before);
+
+	/* But commits need enough that are up, and a stale copy is better than none. */
+	wanted |= fill(records, primary, wanted & up, synchronous_count(records), up, before);
+	wanted = fill(records, primary, wanted, count, before, before);
+
+	/* A whole copy is given up only when the new ones are whole. */
+	node->followers = (wanted & up & ~node->caught_up) != 0 ? wanted | node->caught_up : wanted;
+	node->caught_up &= node->followers;
+
+	return tippy_place_synchronous(records, primary) || node->followers != before;
+}
+
+void
+tippy_placement_log(const TippyRecords *records, TippyNodeId primary, const char *reason)
+{
+	const TippyMap *map = &records->map;
+	const TippyNode *node = &map->nodes[primary];
+
+	ereport(LOG, (errmsg("followers of node \"%s\" changed: %s", NameStr(node->name), reason),
+				  errdetail("Followers: %s.  Caught up: %s.  Synchronous: %s.", tippy_node_names(map, node->followers),
+							tippy_node_names(map, node->caught_up), tippy_node_names(map, node->synchronous))));
+}

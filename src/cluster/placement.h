@@ -1,0 +1,23 @@
+/*
+ * placement.h
+ *	  Choose the followers of a node's log.
+ */
+#ifndef TIPPY_PLACEMENT_H
+#define TIPPY_PLACEMENT_H
+
+#include "cluster/records.h"
+
+/* Differences between round trips below this many microseconds, or below a quarter, are noise. */
+#define TIPPY_DISTANCE_NOISE_US 5000
+
+/*
+ * These edit the primary's sets in the records, and return whether they changed
+ * anything.  "absent" are the nodes that have been down long enough to replace.
+ */
+extern bool tippy_place_followers(TippyRecords *records, TippyNodeId primary, TippyNodeSet absent);
+extern bool tippy_place_synchronous(TippyRecords *records, TippyNodeId primary);
+
+/* Log the primary's sets, and why they are as they are. */
+extern void tippy_placement_log(const TippyRecords *records, TippyNodeId primary, const char *reason);
+
+#endif /* TIPPY_PLACEMENT_H */

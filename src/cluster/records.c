@@ -1,0 +1,566 @@
+/*
+ * records.c
+ *	  Read and write a cluster's records in etcd.
+ *
+ * They lie under /<tippy.cluster>/<database>/, and their values are JSON.
+ * HEX is 16 hexadecimal digits, so that keys sort as the numbers do.
+ *
+ *	cluster			{format, id, roster, traits: {encoding, locale, architecture}}
+ *	nodes/NAME		{id, region, address, state, token, system, timeline, dropped}
+ *	logs/NAME		{epoch, followers, synchronous, caught_up}
+ *	origins/HEX		{region, node, owner, floor}
+ *	runs/HEX/HEX	{primary}, by origin and first counter
+ *	policies/NAME	a number
+ *	distances/NAME	{token of a peer: microseconds, ...}
+ *	alive/NAME		{roster}, under the node's lease
+ *	leader			a name, under that node's lease
+ *
+ * "cluster" is the charter.  Its roster counts the nodes that have registered,
+ * been admitted or left, and every transaction is conditional on its text.  A
+ * node has a log, and is a primary, from its admission on.  Records name nodes
+ * by name.  Readers ignore keys and fields that they do not know; a change that
+ * they must not ignore takes a new format.
+ */
+#include "postgres.h"
+
+#include "lib/stringinfo.h"
+#include "utils/builtins.h"
+
+#include "cluster/records.h"
+#include "cluster/settings.h"
+
+#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
+#define HEX_DIGITS 16
+
+const char *const tippy_state_names[] = {
+	[TIPPY_NODE_JOINING] = "joining",
+	[TIPPY_NODE_UP] = "up",
+	[TIPPY_NODE_DOWN] = "down",
+	[TIPPY_NODE_DRAINING] = "draining",
+};
+
+const TippyPolicyInfo tippy_policies[TIPPY_POLICY_COUNT] = {
+	[TIPPY_POLICY_COPIES] = {"copies", 3, 1, TIPPY_MAX_NODES},
+	[TIPPY_POLICY_TOLERATE] = {"tolerate", 1, 0, TIPPY_MAX_NODES - 1},
+};
+
+char *
+tippy_escape(const char *text)
+{
+	StringInfoData escaped;
+
+	initStringInfo(&escaped);
+	for (; *text != '\0'; text++)
+		appendStringInfo(&escaped, strchr(PLAIN_CHARACTERS, *text) ? "%c" : "%%%02X", (unsigned char) *text);
+	return escaped.data;
+}
+
+char *
+tippy_records_prefix(const char *dbname)
+{
+	return psprintf("/%s/%s/", tippy_cluster, tippy_escape(dbname));
+}
+
+char *
+tippy_new_token(void)
+{
+	char random[TIPPY_TOKEN_LEN / 2];
+	char *token = palloc0(TIPPY_TOKEN_LEN);
+
+	if (!pg_strong_random(random, sizeof(random)))
+		ereport(ERROR, (errcode(ERRCODE_INTERNAL_ERROR), errmsg("could not generate a random token")));
+	hex_encode(random, sizeof(random), token);
+	return token;
+}
+
+static char *
+hex(uint64 number)
+{
+	return psprintf("%016llx", (unsigned long long) number);
+}
+
+static bool
+parse_hex(const char *text, char terminator, uint64 *number)
+{
+	*number = strtoull(text, NULL, 16);
+	return strspn(text, "0123456789abcdef") == HEX_DIGITS && text[HEX_DIGITS] == terminator;
+}
+
+static bool
+copy_text(char *target, const char *text, size_t size)
+{
+	return strlcpy(target, text, size) < size;
+}
+
+TippyNodeId
+tippy_records_find_node(const TippyRecords *records, const char *name)
+{
+	foreach_node_id (id, records->map.members)
+		if (name != NULL && strcmp(NameStr(records->map.nodes[id].name), name) == 0)
+			return id;
+	return TIPPY_NO_NODE;
+}
+
+const TippyOriginRecord *
+tippy_records_find_origin(const TippyRecords *records, TippyOrigin origin)
+{
+	for (int i = 0; i < records->norigins; i++)
+		if (records->origins[i].origin == origin)
+			return &records->origins[i];
+	return NULL;
+}
+
+const TippyRun *
+tippy_records_find_run(const TippyRecords *records, TippyOrigin origin, uint64 counter)
+{
+	int low = 0;
+	int high = records->nruns;
+
+	/* Find the first run that starts past the key. */
+	while (low < high)
+	{
+		int middle = (low + high) / 2;
+		const TippyRun *run = &records->runs[middle];
+
+		if (run->origin < origin || (run->origin == origin && run->first <= counter))
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low > 0 && records->runs[low - 1].origin == origin ? &records->runs[low - 1] : NULL;
+}
+
+TippyNodeSet
+tippy_records_others(const TippyRecords *records, TippyNodeId node)
+{
+	TippyNodeSet others = 0;
+
+	foreach_node_id (id, records->map.members)
+		if (id != node && !records->members[id].dropped)
+			others |= TIPPY_NODE_BIT(id);
+	return others;
+}
+
+TippyNodeSet
+tippy_nodes_in_state(const TippyMap *map, TippyNodeState state)
+{
+	TippyNodeSet set = 0;
+
+	foreach_node_id (id, map->members)
+		if (map->nodes[id].state == state)
+			set |= TIPPY_NODE_BIT(id);
+	return set;
+}
+
+char *
+tippy_node_names(const TippyMap *map, TippyNodeSet set)
+{
+	StringInfoData names;
+
+	initStringInfo(&names);
+	foreach_node_id (id, set)
+		appendStringInfo(&names, "%s\"%s\"", names.len > 0 ? ", " : "", NameStr(map->nodes[id].name));
+	return set != 0 ? names.data : pstrdup("none");
+}
+
+static json_t *
+parse_charter(const TippyRecords *records)
+{
+	return tippy_json(json_loads(records->charter, 0, NULL));
+}
+
+const char *
+tippy_records_trait(const TippyRecords *records, const char *name)
+{
+	if (records->charter[0] == '\0')
+		return NULL;
+	return json_string_value(json_object_get(json_object_get(parse_charter(records), "traits"), name));
+}
+
+/*
+ * Decoders.  Each gets what follows its kind's prefix in the key, and returns
+ * false if the record is damaged.
+ */
+typedef bool (*Decoder)(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair);
+
+static bool
+decode_charter(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
+{
+	int format;
+	const char *id;
+	json_int_t roster;
+
+	if (json_unpack(value, "{si}", "format", &format) != 0)
+		return false;
+	if (format != TIPPY_RECORDS_FORMAT)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("the records under \"%s\" in etcd have format %d, but this tippy reads format %d",
+							   records->prefix, format, TIPPY_RECORDS_FORMAT),
+						errhint("Install the version of tippy that the other members run.")));
+	if (json_unpack(value, "{ss sI s{}}", "id", &id, "roster", &roster, "traits") != 0)
+		return false;
+	records->roster = roster;
+	return copy_text(records->cluster_id, id, TIPPY_TOKEN_LEN) &&
+		   copy_text(records->charter, pair->value, TIPPY_CHARTER_LEN);
+}
+
+static bool
+decode_node(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
+{
+	const char *region;
+	const char *address;
+	const char *state;
+	const char *token;
+	const char *system;
+	json_int_t timeline;
+	int id;
+	int dropped;
+	TippyNode *node;
+	TippyMember *member;
+
+	if (json_unpack(value, "{si ss ss ss ss ss sI sb}", "id", &id, "region", &region, "address", &address, "state",
+					&state, "token", &token, "system", &system, "timeline", &timeline, "dropped", &dropped) != 0 ||
+		id < 0 || id >= TIPPY_MAX_NODES || (records->map.members & TIPPY_NODE_BIT(id)))
+		return false;
+
+	records->map.members |= TIPPY_NODE_BIT(id);
+	node = &records->map.nodes[id];
+	member = &records->members[id];
+	member->timeline = (uint32) timeline;
+	member->dropped = dropped;
+	member->node_revision = pair->modified;
+
+	for (node->state = 0; strcmp(tippy_state_names[node->state], state) != 0; node->state++)
+		if (node->state == lengthof(tippy_state_names) - 1)
+			return false;
+	return copy_text(NameStr(node->name), name, NAMEDATALEN) && copy_text(NameStr(node->region), region, NAMEDATALEN) &&
+		   copy_text(node->address, address, TIPPY_ADDRESS_LEN) && copy_text(member->token, token, TIPPY_TOKEN_LEN) &&
+		   parse_hex(system, '\0', &member->system);
+}
+
+static bool
+decode_set(const TippyRecords *records, const json_t *names, TippyNodeSet *set)
+{
+	for (size_t i = 0; i < json_array_size(names); i++)
+	{
+		TippyNodeId id = tippy_records_find_node(records, json_string_value(json_array_get(names, i)));
+
+		if (id == TIPPY_NO_NODE)
+			return false;
+		*set |= TIPPY_NODE_BIT(id);
+	}
+	return json_is_array(names);
+}
+
+static bool
+decode_log(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
+{
+	TippyNodeId id = tippy_records_find_node(records, name);
+	json_int_t epoch;
+	TippyNode *node;
+
+	if (id == TIPPY_NO_NODE || json_unpack(value, "{sI}", "epoch", &epoch) != 0)
+		return false;
+	records->map.primaries |= TIPPY_NODE_BIT(id);
+	records->members[id].log_revision = pair->modified;
+	node = &records->map.nodes[id];
+	node->epoch = epoch;
+	return decode_set(records, json_object_get(value, "followers"), &node->followers) &&
+		   decode_set(records, json_object_get(value, "synchronous"), &node->synchronous) &&
+		   decode_set(records, json_object_get(value, "caught_up"), &node->caught_up);
+}
+
+static bool
+decode_origin(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
+{
+	const char *region;
+	const char *node;
+	const char *owner;
+	const char *floor;
+	TippyOriginRecord *origin;
+
+	if (records->norigins == TIPPY_MAX_ORIGINS ||
+		json_unpack(value, "{ss ss ss ss}", "region", &region, "node", &node, "owner", &owner, "floor", &floor) != 0)
+		return false;
+	origin = &records->origins[records->norigins++];
+	origin->owner = tippy_records_find_node(records, owner);
+	return origin->owner != TIPPY_NO_NODE && parse_hex(name, '\0', &origin->origin) &&
+		   parse_hex(floor, '\0', &origin->floor) && copy_text(NameStr(origin->region), region, NAMEDATALEN) &&
+		   copy_text(NameStr(origin->node), node, NAMEDATALEN);
+}
+
+static bool
+decode_run(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
+{
+	TippyRun *run;
+
+	if (records->nruns == TIPPY_MAX_RUNS)
+		return false;
+	run = &records->runs[records->nruns++];
+	run->primary = tippy_records_find_node(records, json_string_value(json_object_get(value, "primary")));
+	return run->primary != TIPPY_NO_NODE && parse_hex(name, '/', &run->origin) &&
+		   parse_hex(name + HEX_DIGITS + 1, '\0', &run->first) &&
+		   tippy_records_find_origin(records, run->origin) != NULL;
+}
+
+static bool
+decode_policy(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
+{
+	json_int_t number = json_integer_value(value);
+
+	for (int i = 0; i < TIPPY_POLICY_COUNT; i++)
+	{
+		if (strcmp(tippy_policies[i].name, name) != 0)
+			continue;
+		if (!json_is_integer(value) || number < tippy_policies[i].least || number > tippy_policies[i].most)
+			return false;
+		records->policies[i] = (int) number;
+	}
+	return true;
+}
+
+static bool
+decode_distances(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
+{
+	TippyNodeId id = tippy_records_find_node(records, name);
+
+	if (id == TIPPY_NO_NODE)
+		return true;
+	foreach_node_id (peer, records->map.members)
+	{
+		json_t *distance = json_object_get(value, records->members[peer].token);
+
+		if (json_is_integer(distance))
+			records->members[id].distances[peer] = (int32) Min(json_integer_value(distance), PG_INT32_MAX);
+	}
+	return true;
+}
+
+static bool
+decode_alive(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
+{
+	TippyNodeId id = tippy_records_find_node(records, name);
+
+	if (id != TIPPY_NO_NODE)
+	{
+		records->members[id].lease = pair->lease;
+		records->members[id].roster = json_integer_value(json_object_get(value, "roster"));
+	}
+	return true;
+}
+
+static bool
+decode_leader(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
+{
+	records->map.leader = tippy_records_find_node(records, json_string_value(value));
+	records->leader_revision = pair->created;
+	records->leader_lease = pair->lease;
+	return true;
+}
+
+typedef struct RecordKind
+{
+	const char *key; /* a prefix if it ends in a slash */
+	Decoder decode;
+	bool durable;
+} RecordKind;
+
+/* A kind may refer to those before it. */
+static const RecordKind kinds[] = {
+	{"cluster", decode_charter, true},		 {"nodes/", decode_node, true},	  {"logs/", decode_log, true},
+	{"origins/", decode_origin, true},		 {"runs/", decode_run, true},	  {"policies/", decode_policy, true},
+	{"distances/", decode_distances, false}, {"alive/", decode_alive, false}, {"leader", decode_leader, false},
+};
+
+static bool
+is_of_kind(const char *key, const RecordKind *kind)
+{
+	size_t length = strlen(kind->key);
+
+	return strncmp(key, kind->key, length) == 0 && (kind->key[length - 1] == '/' || key[length] == '\0');
+}
+
+bool
+tippy_record_is_durable(const char *key)
+{
+	for (size_t i = 0; i < lengthof(kinds); i++)
+		if (is_of_kind(key, &kinds[i]))
+			return kinds[i].durable;
+	return false;
+}
+
+TippyRecords *
+tippy_records_decode(const char *prefix, List *pairs, int64 revision)
+{
+	TippyRecords *records = palloc0(sizeof(*records));
+	ListCell *cell;
+
+	strlcpy(records->prefix, prefix, TIPPY_PREFIX_LEN);
+	records->map.revision = revision;
+	records->map.self = records->map.leader = TIPPY_NO_NODE;
+	for (int i = 0; i < TIPPY_POLICY_COUNT; i++)
+		records->policies[i] = tippy_policies[i].initial;
+	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
+		for (TippyNodeId peer = 0; peer < TIPPY_MAX_NODES; peer++)
+			records->members[id].distances[peer] = TIPPY_NO_DISTANCE;
+
+	for (const RecordKind *kind = kinds; kind < kinds + lengthof(kinds); kind++)
+		foreach (cell, pairs)
+		{
+			const TippyEtcdPair *pair = lfirst(cell);
+			json_t *value;
+
+			if (!is_of_kind(pair->key, kind))
+				continue;
+			value = json_loads(pair->value, JSON_DECODE_ANY, NULL);
+			if (value == NULL || !kind->decode(records, pair->key + strlen(kind->key), tippy_json(value), pair))
+				ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
+								errmsg("the record \"%s%s\" in etcd is damaged", prefix, pair->key),
+								errhint("Put its last value back; etcd keeps earlier revisions.")));
+		}
+	return records;
+}
+
+TippyRecords *
+tippy_records_read(const char *prefix)
+{
+	int64 revision;
+	List *pairs = tippy_etcd_read(prefix, &revision);
+
+	return tippy_records_decode(prefix, pairs, revision);
+}
+
+TippyEtcdTxn *
+tippy_records_begin(const TippyRecords *records)
+{
+	TippyEtcdTxn *txn = tippy_etcd_begin(records->prefix);
+
+	if (records->charter[0] != '\0')
+		tippy_etcd_if_value(txn, "cluster", records->charter);
+	else
+		tippy_etcd_if_created(txn, "cluster", 0);
+	return txn;
+}
+
+static void
+put_charter(TippyEtcdTxn *txn, const TippyRecords *records, json_t *traits)
+{
+	json_t *charter = tippy_json(json_pack("{si ss sI sO}", "format", TIPPY_RECORDS_FORMAT, "id", records->cluster_id,
+										   "roster", (json_int_t) records->roster, "traits", traits));
+
+	if (strlen(tippy_json_text(charter)) >= TIPPY_CHARTER_LEN - MAXINT8LEN)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("the name of the database's locale is too long for a cluster")));
+	tippy_etcd_put(txn, "cluster", charter, 0);
+}
+
+void
+tippy_records_found(TippyEtcdTxn *txn, TippyRecords *records, json_t *traits)
+{
+	strlcpy(records->cluster_id, tippy_new_token(), TIPPY_TOKEN_LEN);
+	records->roster = 1;
+	put_charter(txn, records, traits);
+}
+
+void
+tippy_records_next_roster(TippyEtcdTxn *txn, TippyRecords *records)
+{
+	records->roster++;
+	put_charter(txn, records, json_object_get(parse_charter(records), "traits"));
+}
+
+static char *
+node_key(const char *kind, const TippyRecords *records, TippyNodeId id)
+{
+	return psprintf("%s/%s", kind, NameStr(records->map.nodes[id].name));
+}
+
+void
+tippy_records_put_node(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeId id)
+{
+	const TippyNode *node = &records->map.nodes[id];
+	const TippyMember *member = &records->members[id];
+	json_t *value =
+		json_pack("{si ss ss ss ss ss sI sb}", "id", id, "region", NameStr(node->region), "address", node->address,
+				  "state", tippy_state_names[node->state], "token", member->token, "system", hex(member->system),
+				  "timeline", (json_int_t) member->timeline, "dropped", member->dropped);
+
+	tippy_etcd_put(txn, node_key("nodes", records, id), tippy_json(value), 0);
+	tippy_etcd_if_modified(txn, node_key("nodes", records, id), member->node_revision);
+}
+
+static json_t *
+encode_set(const TippyRecords *records, TippyNodeSet set)
+{
+	json_t *names = tippy_json(json_array());
+
+	foreach_node_id (id, set)
+		if (json_array_append_new(names, json_string(NameStr(records->map.nodes[id].name))) != 0)
+			return NULL;
+	return names;
+}
+
+void
+tippy_records_put_log(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeId id)
+{
+	const TippyNode *node = &records->map.nodes[id];
+	json_t *value = json_pack(
+		"{sI sO sO sO}", "epoch", (json_int_t) node->epoch, "followers", encode_set(records, node->followers),
+		"synchronous", encode_set(records, node->synchronous), "caught_up", encode_set(records, node->caught_up));
+
+	tippy_etcd_put(txn, node_key("logs", records, id), tippy_json(value), 0);
+	tippy_etcd_if_modified(txn, node_key("logs", records, id), records->members[id].log_revision);
+}
+
+void
+tippy_records_put_alive(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeId id, int64 lease)
+{
+	tippy_etcd_put(txn, node_key("alive", records, id),
+				   tippy_json(json_pack("{sI}", "roster", (json_int_t) records->members[id].roster)), lease);
+}
+
+void
+tippy_records_put_distances(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeId id)
+{
+	json_t *value = tippy_json(json_pack("{}"));
+
+	foreach_node_id (peer, records->map.members)
+		if (records->members[id].distances[peer] != TIPPY_NO_DISTANCE)
+			json_object_set_new(value, records->members[peer].token,
+								json_integer(records->members[id].distances[peer]));
+	tippy_etcd_put(txn, node_key("distances", records, id), value, 0);
+}
+
+void
+tippy_records_put_origin(TippyEtcdTxn *txn, const TippyRecords *records, const TippyOriginRecord *origin)
+{
+	json_t *value = json_pack("{ss ss ss ss}", "region", NameStr(origin->region), "node", NameStr(origin->node),
+							  "owner", NameStr(records->map.nodes[origin->owner].name), "floor", hex(origin->floor));
+
+	tippy_etcd_put(txn, psprintf("origins/%s", hex(origin->origin)), tippy_json(value), 0);
+}
+
+void
+tippy_records_put_run(TippyEtcdTxn *txn, const TippyRecords *records, const TippyRun *run)
+{
+	tippy_etcd_put(txn, psprintf("runs/%s/%s", hex(run->origin), hex(run->first)),
+				   tippy_json(json_pack("{ss}", "primary", NameStr(records->map.nodes[run->primary].name))), 0);
+}
+
+void
+tippy_records_put_policy(TippyEtcdTxn *txn, TippyPolicy policy, int value)
+{
+	tippy_etcd_put(txn, psprintf("policies/%s", tippy_policies[policy].name), tippy_json(json_integer(value)), 0);
+}
+
+void
+tippy_records_forget_node(TippyEtcdTxn *txn, TippyRecords *records, TippyNodeId id)
+{
+	tippy_etcd_delete(txn, node_key("nodes", records, id));
+	tippy_etcd_delete(txn, node_key("alive", records, id));
+	tippy_etcd_delete(txn, node_key("distances", records, id));
+	for (int i = 0; i < records->norigins; i++)
+		if (records->origins[i].owner == id)
+			tippy_etcd_delete(txn, psprintf("origins/%s", hex(records->origins[i].origin)));
+	tippy_records_next_roster(txn, records);
+}

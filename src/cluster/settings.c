@@ -1,0 +1,164 @@
+/*
+ * settings.c
+ *	  Define and check a node's settings, and connect to peers as they say.
+ */
+#include "postgres.h"
+
+#include "access/twophase.h"
+#include "access/xlog.h"
+#include "libpq-fe.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "replication/slot.h"
+#include "replication/walsender.h"
+#include "utils/guc.h"
+
+#include "cluster/database.h"
+#include "cluster/launcher.h"
+#include "cluster/settings.h"
+#include "common/identity.h"
+
+#define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:%"
+
+/* What we advise for each limit: enough for several databases of five nodes. */
+#define AMPLE 64
+
+/* The workers that serve all databases, with some left for PostgreSQL's own. */
+#define SERVER_WORKERS 8
+
+char *tippy_etcd;
+char *tippy_cluster;
+char *tippy_advertise;
+int tippy_failure_timeout;
+bool tippy_force_drop;
+
+static char *peer_conninfo;
+
+void
+tippy_settings_init(void)
+{
+	DefineCustomStringVariable("tippy.etcd", "Comma-separated client URLs of etcd.", "Empty for a single server.",
+							   &tippy_etcd, "", PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomStringVariable("tippy.cluster", "Name of the cluster, which prefixes its keys in etcd.", NULL,
+							   &tippy_cluster, "tippy", PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomStringVariable("tippy.advertise", "The host:port at which peers reach this server.", NULL,
+							   &tippy_advertise, "", PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomStringVariable("tippy.peer_conninfo", "Further libpq options for connections to peers.", NULL,
+							   &peer_conninfo, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
+	DefineCustomIntVariable("tippy.failure_timeout", "Silence after which a node counts as failed.", NULL,
+							&tippy_failure_timeout, 2000, 100, 3600 * 1000, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomBoolVariable("tippy.force_drop", "Allows dropping a member that other members depend on.", NULL,
+							 &tippy_force_drop, false, PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
+	tippy_check_name("tippy.cluster", tippy_cluster);
+}
+
+/* Split "host:port" or "[host]:port".  The host needs TIPPY_ADDRESS_LEN bytes. */
+static bool
+split_address(const char *address, char *host, const char **port)
+{
+	const char *colon = strrchr(address, ':');
+	bool bracketed = address[0] == '[';
+	size_t length;
+	long number;
+
+	if (colon == NULL || colon == address || strlen(address) >= TIPPY_ADDRESS_LEN || (bracketed && colon[-1] != ']'))
+		return false;
+	length = colon - address - (bracketed ? 2 : 0);
+	strlcpy(host, address + (bracketed ? 1 : 0), length + 1);
+	*port = colon + 1;
+	number = strtol(*port, NULL, 10);
+
+	return length > 0 && strspn(host, HOST_CHARACTERS) == length && (bracketed || strchr(host, ':') == NULL) &&
+		   strspn(*port, "0123456789") == strlen(*port) && number >= 1 && number <= PG_UINT16_MAX;
+}
+
+typedef struct Faults
+{
+	StringInfoData causes;
+	StringInfoData cures;
+} Faults;
+
+static void
+add_fault(Faults *faults, const char *cause, const char *cure)
+{
+	appendStringInfo(&faults->causes, "%s%s", faults->causes.len > 0 ? ", " : "", cause);
+	appendStringInfo(&faults->cures, "%s%s", faults->cures.len > 0 ? ", " : "", cure);
+}
+
+static void
+check_limit(Faults *faults, const char *name, int value, int least)
+{
+	if (value < least)
+		add_fault(faults, psprintf("%s is %d but must be at least %d", name, value, least),
+				  psprintf("%s = %d", name, Max(AMPLE, least)));
+}
+
+static void
+check_peer_conninfo(void)
+{
+	PQconninfoOption *options = PQconninfoParse(peer_conninfo, NULL);
+
+	/* libpq's message is left out, since it may quote a password. */
+	if (options == NULL)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("tippy.peer_conninfo is not a valid libpq connection string"),
+						errhint("Write it as keyword=value pairs, such as 'user=postgres sslmode=require'.")));
+	PQconninfoFree(options);
+}
+
+void
+tippy_settings_check(void)
+{
+	int databases = Max(1, tippy_database_count());
+	char host[TIPPY_ADDRESS_LEN];
+	const char *port;
+	Faults faults;
+
+	initStringInfo(&faults.causes);
+	initStringInfo(&faults.cures);
+
+	if (wal_level < WAL_LEVEL_LOGICAL)
+		add_fault(&faults, "wal_level is not logical", "wal_level = logical");
+	check_limit(&faults, "max_prepared_transactions", max_prepared_xacts, 1);
+	check_limit(&faults, "max_worker_processes", max_worker_processes,
+				SERVER_WORKERS + databases * tippy_launcher_workers_per_database());
+	check_limit(&faults, "max_wal_senders", max_wal_senders, 1);
+	check_limit(&faults, "max_replication_slots", max_replication_slots, databases);
+	if (!split_address(tippy_advertise, host, &port))
+		add_fault(&faults,
+				  tippy_advertise[0] == '\0' ? "tippy.advertise is not set" : "tippy.advertise is not a host:port",
+				  "tippy.advertise to the host:port at which peers reach this server");
+
+	if (faults.causes.len > 0)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("this server cannot be a node of a cluster: %s", faults.causes.data),
+						errhint("Set %s in postgresql.conf and restart the server.", faults.cures.data)));
+	check_peer_conninfo();
+}
+
+/*
+ * libpq expands only the first "dbname" as a connection string, and later
+ * keywords override earlier ones, so a database's name stays a name.
+ */
+PGconn *
+tippy_connect_start(const char *address, const char *dbname, const char *purpose)
+{
+	const char *keywords[] = {"dbname", "host", "port", "dbname", "client_encoding", "application_name", NULL};
+	const char *values[lengthof(keywords)];
+	char host[TIPPY_ADDRESS_LEN];
+	char application[NAMEDATALEN];
+
+	if (!split_address(address, host, &values[2]))
+		elog(ERROR, "invalid address of a node: \"%s\"", address);
+	snprintf(application, sizeof(application), "tippy %s from %s", purpose, tippy_node);
+
+	values[0] = peer_conninfo[0] != '\0' ? peer_conninfo : "postgresql://";
+	values[1] = host;
+	values[3] = dbname;
+
+	/* Both sides have one encoding, and this asks for no conversion from it. */
+	values[4] = pg_encoding_to_char(OidIsValid(MyDatabaseId) ? GetDatabaseEncoding() : PG_SQL_ASCII);
+	values[5] = application;
+	values[6] = NULL;
+	return PQconnectStartParams(keywords, values, true);
+}
