@@ -12,6 +12,7 @@
 #include "cluster/cluster.h"
 #include "common/identity.h"
 #include "common/shared.h"
+#include "store/store.h"
 
 PG_MODULE_MAGIC;
 
@@ -31,6 +32,7 @@ _PG_init(void)
 	tippy_identity_init();
 
 	/* store */
+	tippy_store_init();
 
 	/* am */
 

@@ -22,4 +22,15 @@
 #define TIPPY_ANUM_DATABASE_LOCALE Anum_pg_database_daticulocale
 #endif
 
+/* The local half of this process's virtual transaction id. */
+#if PG_VERSION_NUM >= 170000
+#define tippy_my_lxid (MyProc->vxid.lxid)
+#else
+#define tippy_my_lxid (MyProc->lxid)
+#endif
+
+#if PG_VERSION_NUM < 180000
+#define ProcessStartupProcInterrupts HandleStartupProcInterrupts
+#endif
+
 #endif /* TIPPY_COMPAT_H */

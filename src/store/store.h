@@ -6,6 +6,7 @@
  * Callers keep it by putting a fresh reading of the clock in every key.
  *
  * These functions raise errors, and wait only cancellably and with a deadline.
+ * They do not belong in a critical section, or after a transaction's commit.
  */
 #ifndef TIPPY_STORE_H
 #define TIPPY_STORE_H
@@ -47,7 +48,8 @@ extern void tippy_store_init(void);
 /*
  * The node's clock: above every earlier reading, whatever crashed or was
  * restored, and never below the wall clock in microseconds since 1970.  It
- * supplies both the counters of keys and the clocks of row versions.
+ * supplies both the counters of keys and the clocks of row versions.  A reading
+ * may write WAL, so there is none during recovery.
  */
 extern uint64 tippy_clock_next(void);
 extern void tippy_clock_advance(uint64 past);
@@ -68,7 +70,10 @@ typedef void (*TippyDecodeHook)(struct LogicalDecodingContext *context, struct X
 								const TippyValue *values, int count, const char *note, uint32 note_length);
 extern TippyDecodeHook tippy_store_decode_hook;
 
-/* Append a value to "out".  Returns false if there is none; raises on damage. */
+/*
+ * Append a value to "out".  Returns false if there is none; raises on damage.
+ * The cache may still answer for a value that was deleted.
+ */
 extern bool tippy_store_get(const TippyValueKey *key, StringInfo out);
 
 /*
@@ -79,7 +84,8 @@ extern void tippy_store_get_many(TippyValue *values, int count);
 
 /*
  * Walk the keys from "first" to "last", both included, in order.  The walk
- * finds all that was put before it began, and lives in the current context.
+ * finds all that was put before it began, reads LevelDB and not the cache, and
+ * lives in the current context.
  * A result is valid until the next call; NULL is the end.
  */
 typedef struct TippyStoreScan TippyStoreScan;
@@ -97,10 +103,10 @@ extern void tippy_store_delete(const TippyValueKey *keys, int count, bool logged
 /* The same for all of a space's values whose clock is below "before". */
 extern void tippy_store_delete_space(TippySpace space, uint64 before);
 
-/* Every space that holds a value, in order; palloc'd. */
+/* Every space of a database that holds a value, in order; palloc'd. */
 extern TippySpace *tippy_store_spaces(int *count);
 
-/* Bytes that a space takes, estimated from LevelDB's files. */
+/* Bytes that a space takes, estimated from LevelDB's files.  Too slow for the planner. */
 extern uint64 tippy_store_space_size(TippySpace space);
 
 /* Wait until LevelDB durably holds all that was put before the call. */
@@ -108,5 +114,8 @@ extern void tippy_store_flush(void);
 
 /* Compact one database's values, so that deleted ones give back their space. */
 extern void tippy_store_compact(Oid database);
+
+/* Call before a relation gets storage: refuses a pg_upgrade that would leave its values behind. */
+extern void tippy_store_check_upgrade(void);
 
 #endif /* TIPPY_STORE_H */

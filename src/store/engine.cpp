@@ -1,0 +1,571 @@
+/*
+ * engine.cpp
+ *	  LevelDB behind the interface of engine.h.
+ */
+#include <cstdio>
+#include <system_error>
+
+#include <leveldb/cache.h>
+#include <leveldb/filter_policy.h>
+#include <leveldb/table.h>
+#include <leveldb/write_batch.h>
+
+#include "store/files.h"
+#include "store/reclaim.h"
+
+using leveldb::Slice;
+using leveldb::Status;
+using tippy::Failure;
+
+namespace
+{
+
+constexpr size_t block_size = size_t{8} * 1024;
+constexpr size_t table_size = size_t{8} * 1024 * 1024;
+constexpr int bloom_bits_per_key = 10;
+
+/* So many keys are worth an iterator, and so many steps of that are cheaper than a seek. */
+constexpr size_t keys_for_iterator = 8;
+constexpr int steps_per_seek = 8;
+
+/* Below this, LevelDB's estimate by whole blocks says little, and the entries are counted. */
+constexpr uint64_t small_range = uint64_t{32} * 1024;
+
+constexpr size_t tables_to_suspect = 64;
+
+/* LevelDB reports its stalls and the failures of its own thread only to its log. */
+class Listener : public leveldb::Logger
+{
+public:
+	void Logv(const char *format, va_list /* arguments */) override
+	{
+		if (strstr(format, "waiting...") != nullptr)
+			stalls++;
+		else if (strstr(format, "Compaction error") != nullptr)
+			failed = true;
+	}
+
+	std::atomic<uint64_t> stalls{0};
+	std::atomic<bool> failed{false};
+};
+
+leveldb::ReadOptions
+read_options(bool fill_cache)
+{
+	leveldb::ReadOptions options;
+
+	options.verify_checksums = true;
+	options.fill_cache = fill_cache;
+	return options;
+}
+
+const char *
+read_key(const char *from, Slice *key)
+{
+	TippyEntry entry;
+
+	from = tippy_entry_read(from, &entry);
+	*key = Slice(entry.key, entry.key_length);
+	return from;
+}
+
+bool
+append(TippyEngineBuffer *out, const Slice &key, const Slice *data)
+{
+	TippyEntry entry = {key.data(), nullptr, static_cast<uint32_t>(key.size()), TIPPY_ABSENT};
+
+	if (data != nullptr)
+	{
+		entry.data = data->data();
+		entry.length = data->size();
+	}
+	if (out->size + tippy_entry_size(&entry) > out->capacity)
+		return false;
+	out->size = tippy_entry_write(out->data + out->size, &entry) - out->data;
+	return true;
+}
+
+/* Move forward to a key, and say whether it is there. */
+bool
+advance(leveldb::Iterator *it, const Slice &key)
+{
+	for (int step = 0; step < steps_per_seek && it->Valid() && it->key().compare(key) < 0; step++)
+		it->Next();
+	if (!it->Valid() || it->key().compare(key) < 0)
+		it->Seek(key);
+	return it->Valid() && it->key() == key;
+}
+
+/* The border between C and C++: no exception passes it. */
+template <typename Work>
+bool
+guard(TippyEngineError *error, Work work)
+{
+	auto fail = [error](TippyFault fault, const char *message)
+	{
+		error->fault = fault;
+		(void) snprintf(error->message, sizeof(error->message), "%s", message);
+		return false;
+	};
+
+	try
+	{
+		work();
+		return true;
+	}
+	catch (const Failure &failure)
+	{
+		return fail(failure.fault, failure.what());
+	}
+	catch (const std::bad_alloc &)
+	{
+		return fail(TIPPY_FAULT_MEMORY, "out of memory");
+	}
+	catch (const std::exception &exception)
+	{
+		return fail(TIPPY_FAULT_IO, exception.what());
+	}
+}
+
+} // namespace
+
+struct TippyEngine
+{
+public:
+	explicit TippyEngine(const TippyEngineOptions &options);
+
+	void write(const char *entries, size_t size);
+	void get(const char *keys, size_t size, TippyEngineBuffer *out);
+	bool scan(const Slice &first, const Slice &last, bool with_data, uint32_t limit, TippyEngineBuffer *out);
+	uint64_t measure(const Slice &first, const Slice &last);
+	void make_point(bool sync_logs, uint64_t position);
+	void release();
+	void check_health();
+	void count(TippyEngineStats *stats);
+
+	std::unique_ptr<tippy::Reclaimer> reclaimer;
+
+private:
+	void check(const Status &status);
+	bool is_sound(const std::string &table);
+	template <typename Work> void watch(std::optional<Failure> *outcome, Work work);
+
+	const TippyEngineOptions options_;
+	const tippy::Points points_;
+	const std::unique_ptr<const leveldb::FilterPolicy> bloom_;
+	const std::unique_ptr<leveldb::Cache> cache_;
+	std::unique_ptr<tippy::Files> files_;
+	Listener listener_;
+	std::unique_ptr<leveldb::DB> db_;
+	std::atomic<uint64_t> unmeasured_{0}; /* bytes written since measure() emptied the memtable */
+	std::atomic<uint64_t> points_made_{0};
+
+	std::mutex point_mutex_; /* held while a point is made */
+	tippy::Point point_;
+
+	std::mutex health_mutex_; /* guards what follows */
+	std::optional<Failure> write_failure_;
+	std::optional<Failure> point_failure_;
+};
+
+TippyEngine::TippyEngine(const TippyEngineOptions &options)
+	: options_(options), points_(options), bloom_(leveldb::NewBloomFilterPolicy(bloom_bits_per_key)),
+	  cache_(leveldb::NewLRUCache(options.block_cache_size)), point_(points_.newest())
+{
+	leveldb::Options settings;
+	leveldb::DB *db = nullptr;
+
+	settings.create_if_missing = point_.files.empty();
+	settings.paranoid_checks = true;
+	settings.info_log = &listener_;
+	settings.filter_policy = bloom_.get();
+	settings.block_cache = cache_.get();
+	settings.block_size = block_size;
+	settings.max_file_size = table_size;
+	settings.write_buffer_size = options.write_buffer_size;
+	settings.max_open_files = options.max_open_files;
+
+	files_ = std::make_unique<tippy::Files>(points_.leveldb, options.sync);
+	settings.env = files_.get();
+	check(leveldb::DB::Open(settings, points_.leveldb.path(), &db));
+	db_.reset(db);
+	files_->be_patient();
+	reclaimer = std::make_unique<tippy::Reclaimer>(db);
+}
+
+bool
+TippyEngine::is_sound(const std::string &table)
+{
+	leveldb::RandomAccessFile *file = nullptr;
+	leveldb::Table *contents = nullptr;
+	leveldb::Options settings;
+	uint64_t size = 0;
+
+	if (!points_.leveldb.find(table, &size) || !files_->NewRandomAccessFile(points_.leveldb.path(table), &file).ok())
+		return true; /* compacted away meanwhile */
+
+	std::unique_ptr<leveldb::RandomAccessFile> file_owner(file);
+
+	settings.paranoid_checks = true;
+	if (!leveldb::Table::Open(settings, file, size, &contents).ok())
+		return false;
+
+	std::unique_ptr<leveldb::Table> contents_owner(contents);
+	std::unique_ptr<leveldb::Iterator> it(contents->NewIterator(read_options(false)));
+
+	for (it->SeekToFirst(); it->Valid();)
+		it->Next();
+	return it->status().ok();
+}
+
+/* Throw if a status is bad.  LevelDB does not say which table is damaged, so look for it. */
+void
+TippyEngine::check(const Status &status)
+{
+	if (status.ok())
+		return;
+
+	std::string text = status.ToString();
+	auto mentions = [&text](int error) { return text.find(std::generic_category().message(error)) != text.npos; };
+
+	text.erase(0, text.find(": ") + 2);
+	if (mentions(ENOENT))
+		throw Failure(TIPPY_FAULT_DAMAGE, text);
+	if (!status.IsCorruption())
+		throw Failure(mentions(ENOSPC) || mentions(EDQUOT) ? TIPPY_FAULT_DISK_FULL : TIPPY_FAULT_IO, text);
+
+	std::vector<std::string> suspects = files_->recent_tables();
+
+	suspects.resize(std::min(suspects.size(), tables_to_suspect));
+	for (const std::string &table : suspects)
+		if (!is_sound(table))
+			throw Failure(TIPPY_FAULT_DAMAGE, "file \"" + points_.leveldb.path(table) + "\" is damaged: " + text);
+
+	/* Opening reads only the manifest and the logs. */
+	std::string names;
+
+	for (const auto &file : db_ ? tippy::FileSizes() : point_.files)
+		if (!tippy::is_table(file.first))
+			names += (names.empty() ? "file \"" : " or \"") + points_.leveldb.path(file.first) + "\"";
+	if (names.empty())
+		names = "a file in \"" + points_.leveldb.path() + "\"";
+	throw Failure(TIPPY_FAULT_DAMAGE, names + " is damaged: " + text);
+}
+
+/* Remember how some work ended, for check_health(). */
+template <typename Work>
+void
+TippyEngine::watch(std::optional<Failure> *outcome, Work work)
+{
+	try
+	{
+		work();
+	}
+	catch (const Failure &failure)
+	{
+		std::lock_guard lock(health_mutex_);
+
+		*outcome = failure;
+		throw;
+	}
+
+	std::lock_guard lock(health_mutex_);
+
+	outcome->reset();
+}
+
+void
+TippyEngine::check_health()
+{
+	std::optional<Failure> failure = files_->obstacle();
+	std::lock_guard lock(health_mutex_);
+
+	if (!failure)
+		failure = write_failure_ ? write_failure_ : point_failure_;
+	if (failure)
+		throw Failure(*failure);
+}
+
+void
+TippyEngine::write(const char *entries, size_t size)
+{
+	leveldb::WriteBatch batch;
+
+	for (const char *at = entries; at < entries + size;)
+	{
+		TippyEntry entry;
+
+		at = tippy_entry_read(at, &entry);
+
+		Slice key(entry.key, entry.key_length);
+
+		if (entry.length == TIPPY_ABSENT)
+		{
+			reclaimer->note_deletion(key);
+			batch.Delete(key);
+		}
+		else
+			batch.Put(key, Slice(entry.data, entry.length));
+	}
+	{
+		std::lock_guard lock(health_mutex_);
+
+		/* LevelDB would only say the same again. */
+		if (write_failure_ && write_failure_->fault == TIPPY_FAULT_DAMAGE)
+			throw Failure(*write_failure_);
+	}
+	watch(&write_failure_, [&] { check(db_->Write({}, &batch)); });
+	unmeasured_ += size;
+}
+
+void
+TippyEngine::get(const char *keys, size_t size, TippyEngineBuffer *out)
+{
+	std::vector<Slice> wanted;
+	std::unique_ptr<leveldb::Iterator> it;
+	std::string copy;
+
+	for (const char *at = keys; at < keys + size;)
+		at = read_key(at, &wanted.emplace_back());
+	if (wanted.size() >= keys_for_iterator)
+		it.reset(db_->NewIterator(read_options(true)));
+
+	for (const Slice &key : wanted)
+	{
+		bool found = it && advance(it.get(), key);
+		Slice value = found ? it->value() : Slice();
+
+		/* An iterator passes over damage in silence, so only Get() can say that a key is missing. */
+		if (!found)
+		{
+			Status status = db_->Get(read_options(true), key, &copy);
+
+			if (!status.IsNotFound())
+				check(status);
+			found = status.ok();
+			value = copy;
+		}
+		if (!append(out, Slice(), found ? &value : nullptr))
+			break;
+	}
+}
+
+bool
+TippyEngine::scan(const Slice &first, const Slice &last, bool with_data, uint32_t limit, TippyEngineBuffer *out)
+{
+	std::unique_ptr<leveldb::Iterator> it(db_->NewIterator(read_options(limit <= keys_for_iterator)));
+	bool more = false;
+
+	for (it->Seek(first); it->Valid() && it->key().compare(last) <= 0 && !more;)
+	{
+		Slice value = it->value();
+
+		more = !append(out, it->key(), with_data ? &value : nullptr) || --limit == 0;
+		if (!more)
+			it->Next();
+	}
+	check(it->status());
+	return more;
+}
+
+uint64_t
+TippyEngine::measure(const Slice &first, const Slice &last)
+{
+	leveldb::Range range(first, last);
+	uint64_t estimate = 0;
+	uint64_t counted = 0;
+
+	if (unmeasured_ > small_range && !files_->obstacle())
+	{
+		unmeasured_ = 0;
+		tippy::flush_memtable(db_.get());
+	}
+	db_->GetApproximateSizes(&range, 1, &estimate);
+	if (estimate >= small_range)
+		return estimate;
+
+	std::unique_ptr<leveldb::Iterator> it(db_->NewIterator(read_options(true)));
+
+	for (it->Seek(first); it->Valid() && it->key().compare(last) <= 0 && counted < 2 * small_range; it->Next())
+		counted += it->key().size() + it->value().size();
+	check(it->status());
+	return counted;
+}
+
+/*
+ * The order matters.  A point that finds no backup running after its capture
+ * names only files that any later backup will see.  If there is still none once
+ * the point is written, any later backup will see the point too, and so
+ * nothing older is needed.
+ */
+void
+TippyEngine::make_point(bool sync_logs, uint64_t position)
+{
+	std::lock_guard lock(point_mutex_);
+	std::vector<std::string> obsolete;
+	tippy::Point point;
+	char state[TIPPY_ENGINE_STATE_MAX];
+
+	/* After a failed fsync, a later one that succeeds proves nothing. */
+	if (point_failure_ && point_failure_->fault == TIPPY_FAULT_IO)
+		throw Failure(*point_failure_);
+
+	watch(&point_failure_,
+		  [&]
+		  {
+			  point.number = point_.number + 1;
+			  point.position = position != TIPPY_POSITION_SAME ? position : point_.position;
+			  point.files = files_->capture(sync_logs, &obsolete);
+			  point.state.assign(state, options_.save_state(state));
+			  point.in_backup = options_.backup_is_running();
+			  points_.write(point);
+		  });
+	point_ = point;
+	points_made_++;
+	if (!point.in_backup && !options_.backup_is_running())
+	{
+		points_.remove_others(point);
+		files_->discard(obsolete);
+	}
+}
+
+void
+TippyEngine::release()
+{
+	bool retry;
+
+	{
+		std::lock_guard lock(health_mutex_);
+
+		retry = point_failure_.has_value();
+	}
+	if (retry || (files_->has_obsolete() && !options_.backup_is_running()))
+		make_point(false, TIPPY_POSITION_SAME);
+
+	/* Learn of a failed compaction now, before a writer's rows are stuck behind it. */
+	if (listener_.failed.exchange(false))
+		write(nullptr, 0);
+}
+
+void
+TippyEngine::count(TippyEngineStats *stats)
+{
+	auto property = [this](const std::string &name)
+	{
+		std::string value;
+
+		return db_->GetProperty("leveldb." + name, &value) ? std::stoull(value) : 0;
+	};
+
+	for (int level = 0; level < TIPPY_ENGINE_LEVELS; level++)
+		stats->files[level] = property("num-files-at-level" + std::to_string(level));
+	files_->count_bytes(&stats->disk_bytes, &stats->held_bytes);
+	stats->memory_bytes = property("approximate-memory-usage");
+	stats->stalls = listener_.stalls;
+	stats->points = points_made_;
+	stats->reclaims = reclaimer->rounds();
+}
+
+bool
+tippy_engine_recover(const TippyEngineOptions *options, uint64_t backup_start, TippyEngineBuffer *state,
+					 TippyEngineError *error)
+{
+	return guard(error,
+				 [&]
+				 {
+					 std::string first_state(state->data, options->save_state(state->data));
+					 tippy::Point point = tippy::Points(*options).recover(backup_start, first_state);
+
+					 state->size = point.state.copy(state->data, state->capacity);
+				 });
+}
+
+TippyEngine *
+tippy_engine_open(const TippyEngineOptions *options, TippyEngineError *error)
+{
+	TippyEngine *engine = nullptr;
+
+	guard(error, [&] { engine = new TippyEngine(*options); });
+	return engine;
+}
+
+bool
+tippy_engine_write(TippyEngine *engine, const char *entries, size_t size, TippyEngineError *error)
+{
+	return guard(error, [&] { engine->write(entries, size); });
+}
+
+bool
+tippy_engine_get(TippyEngine *engine, const char *keys, size_t size, TippyEngineBuffer *out, TippyEngineError *error)
+{
+	return guard(error, [&] { engine->get(keys, size, out); });
+}
+
+bool
+tippy_engine_scan(TippyEngine *engine, const char *range, bool with_data, uint32_t limit, TippyEngineBuffer *out,
+				  bool *more, TippyEngineError *error)
+{
+	Slice first;
+	Slice last;
+
+	read_key(read_key(range, &first), &last);
+	return guard(error, [&] { *more = engine->scan(first, last, with_data, limit, out); });
+}
+
+bool
+tippy_engine_measure(TippyEngine *engine, const char *ranges, size_t size, TippyEngineBuffer *out,
+					 TippyEngineError *error)
+{
+	for (const char *at = ranges; at < ranges + size; out->size += sizeof(uint64_t))
+	{
+		Slice first;
+		Slice last;
+		uint64_t bytes = 0;
+
+		at = read_key(read_key(at, &first), &last);
+		if (!guard(error, [&] { bytes = engine->measure(first, last); }))
+			return false;
+		memcpy(out->data + out->size, &bytes, sizeof(bytes));
+	}
+	return true;
+}
+
+bool
+tippy_engine_sync(TippyEngine *engine, uint64_t position, TippyEngineError *error)
+{
+	return guard(error, [&] { engine->make_point(true, position); });
+}
+
+bool
+tippy_engine_release(TippyEngine *engine, TippyEngineError *error)
+{
+	return guard(error, [&] { engine->release(); });
+}
+
+bool
+tippy_engine_compact(TippyEngine *engine, const char *range, uint64_t *ticket, TippyEngineError *error)
+{
+	Slice first;
+	Slice last;
+
+	read_key(read_key(range, &first), &last);
+	return guard(error, [&] { *ticket = engine->reclaimer->request(first, last); });
+}
+
+bool
+tippy_engine_compacted(TippyEngine *engine, uint64_t ticket)
+{
+	return engine->reclaimer->is_done(ticket);
+}
+
+bool
+tippy_engine_is_healthy(TippyEngine *engine, TippyEngineError *error)
+{
+	return guard(error, [&] { engine->check_health(); });
+}
+
+bool
+tippy_engine_stats(TippyEngine *engine, TippyEngineStats *stats, TippyEngineError *error)
+{
+	return guard(error, [&] { engine->count(stats); });
+}

@@ -1,0 +1,87 @@
+/*
+ * functions.c
+ *	  The store's SQL functions.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_type.h"
+#include "funcapi.h"
+#include "utils/array.h"
+#include "utils/uuid.h"
+
+#include "common/identity.h"
+#include "store/internal.h"
+
+PG_FUNCTION_INFO_V1(tippy_next_key);
+PG_FUNCTION_INFO_V1(tippy_flush);
+PG_FUNCTION_INFO_V1(tippy_store_stats);
+
+Datum
+tippy_next_key(PG_FUNCTION_ARGS)
+{
+	TippyKey key = tippy_key_make(tippy_my_origin, tippy_clock_next());
+	pg_uuid_t *uuid = palloc(sizeof(pg_uuid_t));
+
+	tippy_clock_flush_at_commit();
+	memcpy(uuid->data, key.bytes, UUID_LEN);
+	PG_RETURN_UUID_P(uuid);
+}
+
+Datum
+tippy_flush(PG_FUNCTION_ARGS)
+{
+	tippy_store_flush();
+	PG_RETURN_VOID();
+}
+
+static Datum
+level_array(const TippyEngineStats *stats)
+{
+	Datum files[TIPPY_ENGINE_LEVELS];
+
+	for (int level = 0; level < TIPPY_ENGINE_LEVELS; level++)
+		files[level] = Int32GetDatum((int32) stats->files[level]);
+	return PointerGetDatum(construct_array(files, TIPPY_ENGINE_LEVELS, INT4OID, sizeof(int32), true, TYPALIGN_INT));
+}
+
+static HeapTuple
+stats_row(TupleDesc descriptor, const TippyEngineStats *stats, uint64 hits, uint64 misses)
+{
+	uint64 tail = tippy_queue_tail();
+	Datum values[] = {
+		UInt64GetDatum(hits),
+		UInt64GetDatum(misses),
+		UInt64GetDatum(tippy_channel_calls()),
+		UInt64GetDatum(tippy_queue_head() - tail),
+		UInt64GetDatum(tippy_queue_stalls()),
+		UInt64GetDatum(stats->stalls),
+		level_array(stats),
+		UInt64GetDatum(stats->disk_bytes),
+		UInt64GetDatum(stats->held_bytes),
+		UInt64GetDatum(stats->memory_bytes),
+		UInt64GetDatum(stats->points),
+		UInt64GetDatum(stats->reclaims),
+		Int32GetDatum(tippy_status_worker_pid()),
+	};
+	bool nulls[lengthof(values)] = {0};
+
+	if (descriptor->natts != lengthof(values))
+		elog(ERROR, "incorrect number of output arguments");
+	return heap_form_tuple(descriptor, values, nulls);
+}
+
+Datum
+tippy_store_stats(PG_FUNCTION_ARGS)
+{
+	TippyEngineStats stats;
+	TupleDesc descriptor;
+	uint64 hits;
+	uint64 misses;
+
+	if (get_call_result_type(fcinfo, NULL, &descriptor) != TYPEFUNC_COMPOSITE)
+		elog(ERROR, "return type must be a row type");
+	memcpy(&stats, tippy_channel_call(&(TippyRequest){TIPPY_OP_STATS})->out.data, sizeof(stats));
+	tippy_cache_counts(&hits, &misses);
+	PG_RETURN_DATUM(HeapTupleGetDatum(stats_row(descriptor, &stats, hits, misses)));
+}

@@ -1,0 +1,197 @@
+/*
+ * reclaim.cpp
+ *	  Give back the space of deleted values.
+ */
+#include <thread>
+
+#include <leveldb/write_batch.h>
+
+#include "store/engine.h"
+#include "store/reclaim.h"
+
+using leveldb::Slice;
+
+namespace tippy
+{
+
+constexpr uint64_t weigh_every = 16;
+constexpr size_t max_samples = 1024;
+constexpr size_t max_spaces = 4096;
+constexpr uint64_t least_garbage = uint64_t{128} * 1024;
+constexpr uint64_t garbage_share = 4; /* a quarter */
+
+/* Wait for the end of a run of deletions, but not for ever. */
+constexpr std::chrono::seconds quiet_time{1};
+constexpr std::chrono::seconds longest_delay{30};
+
+void
+flush_memtable(leveldb::DB *db)
+{
+	Slice nothing;
+
+	db->CompactRange(&nothing, &nothing);
+}
+
+Reclaimer::Reclaimer(leveldb::DB *db) : db_(db)
+{
+	std::thread(&Reclaimer::run, this).detach();
+}
+
+void
+Reclaimer::note_deletion(const Slice &key)
+{
+	std::lock_guard lock(mutex_);
+	Garbage &garbage = spaces_[std::string(key.data(), TIPPY_SPACE_PREFIX)];
+
+	garbage.latest = Clock::now();
+	if (garbage.keys == 0)
+		garbage.since = garbage.latest;
+	if (garbage.keys == 0 || key.compare(garbage.first) < 0)
+		garbage.first.assign(key.data(), key.size());
+	if (key.compare(garbage.last) > 0)
+		garbage.last.assign(key.data(), key.size());
+
+	if (garbage.keys % weigh_every == 0)
+	{
+		leveldb::ReadOptions options;
+		std::string value;
+
+		/* A key that cannot be read only counts for less. */
+		options.fill_cache = false;
+		options.verify_checksums = true;
+		(void) db_->Get(options, key, &value);
+		garbage.bytes += weigh_every * (key.size() + value.size());
+	}
+	if (garbage.keys++ % garbage.stride == 0)
+		garbage.samples.push_back(key.ToString());
+	if (garbage.samples.size() >= max_samples)
+	{
+		for (size_t i = 1; i < garbage.samples.size() / 2; i++)
+			garbage.samples[i] = garbage.samples[2 * i];
+		garbage.samples.resize(garbage.samples.size() / 2);
+		garbage.stride *= 2;
+	}
+}
+
+uint64_t
+Reclaimer::request(const Slice &first, const Slice &last)
+{
+	std::lock_guard lock(mutex_);
+	Garbage job;
+
+	job.first = first.ToString();
+	job.last = last.ToString();
+	requests_.push_back(std::move(job));
+	requested_.notify_one();
+	return ++tickets_;
+}
+
+bool
+Reclaimer::is_done(uint64_t ticket) const
+{
+	return served_ >= ticket;
+}
+
+uint64_t
+Reclaimer::rounds() const
+{
+	return rounds_;
+}
+
+/* A request settles the garbage of all the spaces in its range. */
+bool
+Reclaimer::take_request(Garbage *job)
+{
+	std::unique_lock lock(mutex_);
+
+	if (!requested_.wait_for(lock, quiet_time, [this] { return !requests_.empty(); }))
+		return false;
+	*job = std::move(requests_.front());
+	requests_.pop_front();
+	for (auto it = spaces_.begin(); it != spaces_.end();)
+	{
+		const Garbage &garbage = it->second;
+
+		if (garbage.first < job->first || garbage.last > job->last)
+		{
+			++it;
+			continue;
+		}
+		job->samples.insert(job->samples.end(), garbage.samples.begin(), garbage.samples.end());
+		it = spaces_.erase(it);
+	}
+	return true;
+}
+
+bool
+Reclaimer::take_ripe(Garbage *job)
+{
+	std::lock_guard lock(mutex_);
+	Clock::time_point now = Clock::now();
+
+	for (auto it = spaces_.begin(); it != spaces_.end() && requests_.empty(); ++it)
+	{
+		Garbage &garbage = it->second;
+		bool ripe = spaces_.size() > max_spaces;
+
+		if (!ripe && garbage.bytes >= least_garbage &&
+			(now - garbage.latest >= quiet_time || now - garbage.since >= longest_delay))
+		{
+			leveldb::Range range(garbage.first, garbage.last);
+			uint64_t size = 0;
+
+			db_->GetApproximateSizes(&range, 1, &size);
+			ripe = garbage.bytes * garbage_share >= size;
+		}
+		if (ripe)
+		{
+			*job = std::move(garbage);
+			spaces_.erase(it);
+			return true;
+		}
+	}
+	return false;
+}
+
+/*
+ * CompactRange() rewrites a file of the deepest level only if a file above
+ * overlaps it, and a value can reach that level in one file with its own
+ * deletion.  So first delete, beside each sample, a key that cannot exist.
+ */
+void
+Reclaimer::compact(const Garbage &job)
+{
+	std::string end = job.last + '\0';
+	Slice first(job.first);
+	Slice last(end);
+	leveldb::WriteBatch batch;
+
+	batch.Delete(job.first + '\0');
+	batch.Delete(end);
+	for (const std::string &sample : job.samples)
+		batch.Delete(sample + '\0');
+
+	flush_memtable(db_);
+	if (db_->Write({}, &batch).ok())
+		db_->CompactRange(&first, &last);
+	rounds_++;
+}
+
+void
+Reclaimer::run()
+{
+	for (;;)
+	{
+		Garbage job;
+
+		if (take_request(&job))
+		{
+			compact(job);
+			served_++;
+		}
+		while (take_ripe(&job))
+			compact(job);
+	}
+}
+
+} // namespace tippy

@@ -1,0 +1,285 @@
+/*
+ * store.c
+ *	  Put, get and delete values.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+
+#include "store/internal.h"
+
+#define KEY_ENTRY_MAX (TIPPY_ENTRY_HEADER + TIPPY_ENCODED_KEY_MAX)
+#define RANGES_PER_REQUEST (TIPPY_REQUEST_MAX / (2 * KEY_ENTRY_MAX))
+#define KEYS_PER_RECORD 65536
+#define COMPACT_POLL_MS 10
+
+/* A key that the cache lacks. */
+typedef struct Miss
+{
+	TippyValue *value;
+	uint32 key_length;
+	char key[TIPPY_ENCODED_KEY_MAX];
+} Miss;
+
+void
+tippy_store_init(void)
+{
+	tippy_store_settings_init();
+	tippy_status_init();
+	tippy_cache_init();
+	tippy_queue_init();
+	tippy_channel_init();
+	tippy_clock_init();
+	tippy_shard_init();
+	tippy_backup_init();
+	tippy_startup_init();
+	tippy_wal_init();
+	tippy_worker_init();
+}
+
+void
+tippy_store_put(const TippyValue *values, int count)
+{
+	StringInfoData entries;
+
+	tippy_status_check_writable();
+	initStringInfo(&entries);
+	for (int i = 0; i < count; i++)
+	{
+		tippy_append_value(&entries, &values[i]);
+		if (i == count - 1 || entries.len >= TIPPY_VALUE_MAX)
+		{
+			tippy_queue_push(entries.data, entries.len);
+			tippy_cache_add_all(entries.data, entries.len);
+			resetStringInfo(&entries);
+		}
+	}
+	pfree(entries.data);
+}
+
+bool
+tippy_store_get(const TippyValueKey *key, StringInfo out)
+{
+	char encoded[TIPPY_ENCODED_KEY_MAX];
+	char request[KEY_ENTRY_MAX];
+	TippyEntry wanted = {encoded, NULL, tippy_key_encode(key, encoded), TIPPY_ABSENT};
+	const TippyReply *reply;
+	TippyEntry found;
+
+	if (tippy_cache_get(encoded, wanted.key_length, out))
+		return true;
+
+	tippy_entry_write(request, &wanted);
+	reply = tippy_channel_call(&(TippyRequest){TIPPY_OP_GET, .entries = request, .size = tippy_entry_size(&wanted)});
+	tippy_entry_read(reply->out.data, &found);
+	if (found.length == TIPPY_ABSENT)
+		return false;
+
+	appendBinaryStringInfo(out, found.data, (int) found.length);
+	tippy_cache_add(&(TippyEntry){encoded, found.data, wanted.key_length, found.length});
+	return true;
+}
+
+static void
+set_data(TippyValue *value, const char *data, uint32 length)
+{
+	value->data = memcpy(palloc(length), data, length);
+	value->length = length;
+}
+
+/* No encoded key is a prefix of another. */
+static int
+compare_misses(const void *a, const void *b)
+{
+	const Miss *left = a;
+	const Miss *right = b;
+
+	return memcmp(left->key, right->key, Min(left->key_length, right->key_length));
+}
+
+/* One trip to the worker.  Returns how many of the misses it settled. */
+static int
+fetch(const Miss *misses, int count, StringInfo request)
+{
+	const TippyReply *reply;
+	const Miss *miss = misses;
+
+	count = Min(count, TIPPY_REQUEST_MAX / KEY_ENTRY_MAX);
+	resetStringInfo(request);
+	for (int i = 0; i < count; i++)
+		tippy_append_key(request, &misses[i].value->key);
+	reply = tippy_channel_call(&(TippyRequest){TIPPY_OP_GET, .entries = request->data, .size = request->len});
+
+	for (const char *at = reply->out.data; at < reply->out.data + reply->out.size; miss++)
+	{
+		TippyEntry found;
+
+		at = tippy_entry_read(at, &found);
+		if (found.length == TIPPY_ABSENT)
+			continue;
+		set_data(miss->value, found.data, found.length);
+		tippy_cache_add(&(TippyEntry){miss->key, found.data, miss->key_length, found.length});
+	}
+	return (int) (miss - misses);
+}
+
+void
+tippy_store_get_many(TippyValue *values, int count)
+{
+	Miss *misses = palloc(count * sizeof(Miss));
+	int nmisses = 0;
+	StringInfoData scratch;
+
+	initStringInfo(&scratch);
+	for (int i = 0; i < count; i++)
+	{
+		Miss *miss = &misses[nmisses];
+
+		miss->value = &values[i];
+		miss->key_length = tippy_key_encode(&values[i].key, miss->key);
+		values[i].data = NULL;
+		values[i].length = 0;
+		resetStringInfo(&scratch);
+		if (tippy_cache_get(miss->key, miss->key_length, &scratch))
+			set_data(&values[i], scratch.data, scratch.len);
+		else
+			nmisses++;
+	}
+
+	qsort(misses, nmisses, sizeof(Miss), compare_misses);
+	for (int done = 0; done < nmisses;)
+		done += fetch(misses + done, nmisses - done, &scratch);
+	pfree(scratch.data);
+	pfree(misses);
+}
+
+void
+tippy_store_delete(const TippyValueKey *keys, int count, bool logged)
+{
+	StringInfoData entries;
+
+	initStringInfo(&entries);
+	for (int i = 0; i < count; i++)
+	{
+		tippy_append_key(&entries, &keys[i]);
+		if (i == count - 1 || (i + 1) % KEYS_PER_RECORD == 0)
+		{
+			/* Even an empty record serves to flush the WAL before it. */
+			XLogFlush(tippy_wal_insert(TIPPY_RECORD_ENTRIES, entries.data, logged ? entries.len : 0));
+			tippy_queue_push(entries.data, entries.len);
+			resetStringInfo(&entries);
+		}
+	}
+	pfree(entries.data);
+}
+
+/* The part of tippy_store_delete_space() that redo repeats. */
+void
+tippy_store_erase_space(TippySpace space, uint64 before)
+{
+	TippyValueKey first = tippy_first_key(space);
+	TippyValueKey last = tippy_last_key(space);
+	TippyStoreScan *scan = tippy_store_scan_begin(&first, &last, false);
+	const TippyValue *value;
+	StringInfoData entries;
+
+	initStringInfo(&entries);
+	while ((value = tippy_store_scan_next(scan)) != NULL)
+	{
+		if (value->key.clock < before)
+			tippy_append_key(&entries, &value->key);
+		if (entries.len >= TIPPY_VALUE_MAX)
+		{
+			tippy_queue_push(entries.data, entries.len);
+			resetStringInfo(&entries);
+		}
+	}
+	tippy_queue_push(entries.data, entries.len);
+	pfree(entries.data);
+	tippy_store_scan_end(scan);
+}
+
+void
+tippy_store_delete_space(TippySpace space, uint64 before)
+{
+	TippyDeleteSpaceRecord record = {space.database, space.storage, before};
+
+	XLogFlush(tippy_wal_insert(TIPPY_RECORD_DELETE_SPACE, &record, sizeof(record)));
+	tippy_store_erase_space(space, before);
+}
+
+/* Estimate the bytes from bounds[2 * i] to bounds[2 * i + 1], for each i. */
+void
+tippy_store_measure(const TippyValueKey *bounds, int nranges, uint64 *bytes)
+{
+	StringInfoData ranges;
+
+	initStringInfo(&ranges);
+	for (int done = 0; done < nranges; done += RANGES_PER_REQUEST)
+	{
+		int count = Min(nranges - done, RANGES_PER_REQUEST);
+		const TippyReply *reply;
+
+		resetStringInfo(&ranges);
+		for (int i = 0; i < 2 * count; i++)
+			tippy_append_key(&ranges, bounds++);
+		reply = tippy_channel_call(&(TippyRequest){TIPPY_OP_MEASURE, .entries = ranges.data, .size = ranges.len});
+		memcpy(bytes + done, reply->out.data, count * sizeof(uint64));
+	}
+	pfree(ranges.data);
+}
+
+uint64
+tippy_store_space_size(TippySpace space)
+{
+	TippyValueKey bounds[2] = {tippy_first_key(space), tippy_last_key(space)};
+	uint64 bytes;
+
+	tippy_store_measure(bounds, 1, &bytes);
+	return bytes;
+}
+
+/* Flush, and record that the store holds all WAL before "position". */
+void
+tippy_store_sync(uint64 position)
+{
+	tippy_channel_call(&(TippyRequest){TIPPY_OP_SYNC, .number = position});
+}
+
+void
+tippy_store_flush(void)
+{
+	tippy_store_sync(TIPPY_POSITION_SAME);
+}
+
+/* Takes as long as the data is large, so only each question to the worker has a deadline. */
+void
+tippy_store_compact(Oid database)
+{
+	TippyValueKey first = tippy_first_key((TippySpace){database, 0});
+	TippyValueKey last = tippy_last_key((TippySpace){database, PG_UINT64_MAX});
+	StringInfoData range;
+	int worker = 0;
+	uint64 ticket = 0;
+
+	initStringInfo(&range);
+	tippy_append_key(&range, &first);
+	tippy_append_key(&range, &last);
+	do
+	{
+		/* A ticket means nothing to the next worker. */
+		if (ticket == 0 || worker != tippy_status_worker_pid())
+		{
+			worker = tippy_status_worker_pid();
+			ticket =
+				tippy_channel_call(&(TippyRequest){TIPPY_OP_COMPACT, .entries = range.data, .size = range.len})->number;
+		}
+		tippy_wait_nap(&(TippyWait){0}, COMPACT_POLL_MS);
+	} while (!tippy_channel_call(&(TippyRequest){TIPPY_OP_COMPACTED, .number = ticket})->number ||
+			 worker != tippy_status_worker_pid());
+	pfree(range.data);
+
+	/* The old files go with the next point. */
+	tippy_store_flush();
+}
