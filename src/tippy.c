@@ -9,6 +9,7 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
+#include "am/am.h"
 #include "cluster/cluster.h"
 #include "common/identity.h"
 #include "common/shared.h"
@@ -35,6 +36,7 @@ _PG_init(void)
 	tippy_store_init();
 
 	/* am */
+	tippy_am_init();
 
 	/* cluster */
 	tippy_cluster_init();

@@ -22,7 +22,8 @@ extern AttrNumber tippy_home_column(Relation rel);
  * not shared, every row is primary and only local origins name a shard.
  *
  * A shared table's rows that are not primary are copies.  Scans, fetches and
- * unique checks do not see copies; index builds, rewrites and VACUUM keep them.
+ * unique checks do not see copies, except with SnapshotAny.  Index builds,
+ * ANALYZE, VACUUM and rewrites keep them, ALTER TABLE's included.
  */
 typedef struct TippyPlacement
 {
@@ -61,6 +62,12 @@ extern void tippy_copy_insert(Relation rel, const TippyRowId *id, uint64 clock, 
 extern void tippy_copy_update(Relation rel, TupleTableSlot *old, const TippyRowId *id, uint64 clock,
 							  TupleTableSlot *row, bool *update_indexes);
 extern void tippy_copy_delete(Relation rel, TupleTableSlot *old);
+
+/*
+ * "find" finds all rows, primary ones too, that were written while their table
+ * was shared.  This adds those from before; it is safe to repeat.
+ */
+extern void tippy_locate_rows(Relation rel);
 
 /*
  * The identities behind an insert, update or delete that logical decoding

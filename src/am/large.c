@@ -1,0 +1,324 @@
+/*
+ * large.c
+ *	  Columns that are stored apart from their rows.
+ *
+ * To the rest of PostgreSQL a large column is an ordinary TOAST pointer, so it
+ * is read only when needed, and in slices where it can be.  The pointer names
+ * the table's TOAST relation, which stays empty but has our access method and
+ * so leads here, and a 32-bit handle that is unique within the space.
+ *
+ * The bytes, as heap would cut them into chunks, are the values
+ *
+ *		(space, TIPPY_KIND_LARGE, the row's identity, clock, 0...)
+ *
+ * of TIPPY_LARGE_PART bytes each, under a clock of their own.  A backend learns
+ * which of them a handle stands for when it decodes the row.  For a pointer
+ * that comes from elsewhere, such as a parallel worker, there is the value
+ *
+ *		(space, TIPPY_KIND_HANDLE, a zero key with the handle as serial, clock)
+ *
+ * which holds the row's TippyRowId.
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/genam.h"
+#include "access/table.h"
+#include "access/toast_compression.h"
+#include "access/toast_internals.h"
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/pg_depend.h"
+#include "common/pg_prng.h"
+#include "miscadmin.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "am/internal.h"
+#include "common/shared.h"
+
+#define KNOWN_HANDLES 4096
+#define PARTS_PER_FETCH 16
+
+#define BLOCK_HANDLES 256
+#define BLOCK_COUNT (1 << 24)
+#define OPEN_BLOCKS 16
+
+/* What a handle stood for, earlier in this transaction. */
+typedef struct KnownHandle
+{
+	uint64 generation;
+	Oid toast;
+	uint32 handle;
+	TippySpace space;
+	TippyVersion large;
+} KnownHandle;
+
+/*
+ * A run of handles that is this backend's to give out, apart from those that
+ * the space uses already.  Runs are dealt from a shared counter, so nobody else
+ * gets this one until the counter has gone round.
+ */
+typedef struct HandleBlock
+{
+	TippySpace space;
+	uint64 number;
+	int next;
+	bool used[BLOCK_HANDLES];
+} HandleBlock;
+
+static pg_atomic_uint64 *next_block;
+static HandleBlock open_blocks[OPEN_BLOCKS];
+static KnownHandle *known_handles;
+static uint64 generation = 1;
+
+TippyVersion
+tippy_large_handle_version(uint32 handle, uint64 clock)
+{
+	return (TippyVersion){.id.serial = handle, .clock = clock};
+}
+
+static TippyStoreScan *
+scan_handles(TippySpace space, uint32 first, uint32 last, bool with_data)
+{
+	TippyValueKey from = {.space = space, .kind = TIPPY_KIND_HANDLE, .row.serial = first};
+	TippyValueKey to = {.space = space, .kind = TIPPY_KIND_HANDLE, .row.serial = last, .clock = PG_UINT64_MAX};
+
+	return tippy_store_scan_begin(&from, &to, with_data);
+}
+
+static uint32
+first_handle(const HandleBlock *block)
+{
+	return (uint32) (block->number % BLOCK_COUNT) * BLOCK_HANDLES;
+}
+
+/* Take the block that is "skip" beyond the next one. */
+static void
+open_block(HandleBlock *block, TippySpace space, uint64 skip)
+{
+	HandleBlock fresh = {.space = space, .number = pg_atomic_fetch_add_u64(next_block, (int64) skip + 1) + skip};
+	uint32 first = first_handle(&fresh);
+	TippyStoreScan *scan = scan_handles(space, first, first + BLOCK_HANDLES - 1, false);
+	const TippyValue *value;
+
+	while ((value = tippy_store_scan_next(scan)) != NULL)
+		fresh.used[value->key.row.serial - first] = true;
+	tippy_store_scan_end(scan);
+	*block = fresh;
+}
+
+static uint32
+new_handle(TippySpace space)
+{
+	HandleBlock *block = &open_blocks[space.storage % OPEN_BLOCKS];
+
+	if (!tippy_same_space(block->space, space) || pg_atomic_read_u64(next_block) - block->number > BLOCK_COUNT / 2)
+		open_block(block, space, 0);
+
+	/* Leave a crowded stretch in growing strides. */
+	for (uint64 skip = 0;; skip = Min(skip * 2 + 1, BLOCK_COUNT / 256))
+	{
+		while (block->next < BLOCK_HANDLES)
+			if (!block->used[block->next++])
+				return first_handle(block) + block->next - 1;
+		CHECK_FOR_INTERRUPTS();
+		open_block(block, space, skip);
+	}
+}
+
+/* Cut a column into values, which point into it, and replace it with its TOAST pointer. */
+TippyLarge *
+tippy_large_prepare(Relation rel, const TippyRowId *id, Datum *value)
+{
+	Pointer column = DatumGetPointer(*value);
+	const char *data = VARDATA_ANY(column);
+	uint32 size = VARSIZE_ANY_EXHDR(column);
+	uint32 parts = (size + TIPPY_LARGE_PART - 1) / TIPPY_LARGE_PART;
+	TippySpace space = tippy_space_of(rel);
+	TippyLarge *large = palloc(offsetof(TippyLarge, values) + (parts + 1) * sizeof(TippyValue));
+	TippyVersion version = {*id, tippy_clock_next()};
+	TippyVersion handle;
+	struct varatt_external pointer;
+	struct varlena *result = palloc(TOAST_POINTER_SIZE);
+
+	large->handle = new_handle(space);
+	large->count = (int) parts + 1;
+	for (uint32 part = 0; part < parts; part++)
+	{
+		TippyValue *piece = &large->values[part + 1];
+		uint32 offset = part * TIPPY_LARGE_PART;
+
+		*piece = (TippyValue){tippy_version_key(space, TIPPY_KIND_LARGE, &version), data + offset,
+							  Min(size - offset, TIPPY_LARGE_PART)};
+		piece->key.part = part;
+	}
+	handle = tippy_large_handle_version(large->handle, version.clock);
+	large->values[0] = (TippyValue){tippy_version_key(space, TIPPY_KIND_HANDLE, &handle),
+									(const char *) &large->values[1].key.row, sizeof(TippyRowId)};
+
+	pointer.va_rawsize = (int32) toast_raw_datum_size(*value);
+	pointer.va_extinfo = size;
+	if (VARATT_IS_COMPRESSED(column))
+		VARATT_EXTERNAL_SET_SIZE_AND_COMPRESS_METHOD(pointer, size, VARDATA_COMPRESSED_GET_COMPRESS_METHOD(column));
+	pointer.va_valueid = large->handle;
+	pointer.va_toastrelid = rel->rd_rel->reltoastrelid;
+	SET_VARTAG_EXTERNAL(result, VARTAG_ONDISK);
+	memcpy(VARDATA_EXTERNAL(result), &pointer, sizeof(pointer));
+	*value = PointerGetDatum(result);
+	return large;
+}
+
+static KnownHandle *
+known_handle(uint32 handle)
+{
+	if (known_handles == NULL)
+		known_handles = MemoryContextAllocZero(TopMemoryContext, KNOWN_HANDLES * sizeof(KnownHandle));
+	return &known_handles[handle % KNOWN_HANDLES];
+}
+
+void
+tippy_large_remember(Oid toast, uint32 handle, TippySpace space, const TippyVersion *large)
+{
+	*known_handle(handle) = (KnownHandle){generation, toast, handle, space, *large};
+}
+
+/* The table that a TOAST relation belongs to, or InvalidOid. */
+static Oid
+owner_of(Oid toast)
+{
+	Relation depend = table_open(DependRelationId, AccessShareLock);
+	Oid owner = InvalidOid;
+	ScanKeyData keys[2];
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&keys[0], Anum_pg_depend_classid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(RelationRelationId));
+	ScanKeyInit(&keys[1], Anum_pg_depend_objid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(toast));
+	scan = systable_beginscan(depend, DependDependerIndexId, true, NULL, lengthof(keys), keys);
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		Form_pg_depend dependency = (Form_pg_depend) GETSTRUCT(tuple);
+
+		if (dependency->refclassid == RelationRelationId && dependency->deptype == DEPENDENCY_INTERNAL)
+			owner = dependency->refobjid;
+	}
+	systable_endscan(scan);
+	table_close(depend, AccessShareLock);
+	return owner;
+}
+
+static void
+report_missing(Oid toast, uint32 handle)
+{
+	ereport(ERROR,
+			(errcode(ERRCODE_DATA_CORRUPTED),
+			 errmsg("large value %u of table \"%s\" is missing from LevelDB", handle, get_rel_name(owner_of(toast))),
+			 errhint("tippy.verify() lists the damage.  Restore the server from a backup.")));
+}
+
+static void
+look_up_handle(Oid toast, uint32 handle)
+{
+	Relation rel = table_open(owner_of(toast), AccessShareLock);
+	TippySpace space = tippy_space_of(rel);
+	TippyStoreScan *scan = scan_handles(space, handle, handle, true);
+	const TippyValue *value = tippy_store_scan_next(scan);
+	TippyVersion large = {0};
+
+	if (value == NULL || value->length != sizeof(TippyRowId))
+		report_missing(toast, handle);
+	else
+	{
+		memcpy(&large.id, value->data, sizeof(TippyRowId));
+		large.clock = value->key.clock;
+	}
+	tippy_store_scan_end(scan);
+	table_close(rel, AccessShareLock);
+	tippy_large_remember(toast, handle, space, &large);
+}
+
+/* The key of the first part of the column that a TOAST pointer stands for. */
+TippyValueKey
+tippy_large_resolve(Oid toast, uint32 handle)
+{
+	KnownHandle *known = known_handle(handle);
+
+	if (known->generation != generation || known->toast != toast || known->handle != handle)
+		look_up_handle(toast, handle);
+	return tippy_version_key(known->space, TIPPY_KIND_LARGE, &known->large);
+}
+
+void
+tippy_fetch_toast_slice(Relation toast, Oid handle, int32 size, int32 offset, int32 length, struct varlena *result)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "tippy large value", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	TippyValueKey key = tippy_large_resolve(RelationGetRelid(toast), handle);
+	uint32 last_part = (offset + length - 1) / TIPPY_LARGE_PART;
+
+	for (key.part = offset / TIPPY_LARGE_PART; key.part <= last_part;)
+	{
+		TippyValue parts[PARTS_PER_FETCH];
+		int count = 0;
+
+		CHECK_FOR_INTERRUPTS();
+		for (; count < PARTS_PER_FETCH && key.part <= last_part; key.part++)
+			parts[count++].key = key;
+		tippy_store_get_many(parts, count);
+
+		for (int i = 0; i < count; i++)
+		{
+			int32 start = (int32) parts[i].key.part * TIPPY_LARGE_PART;
+			int32 end = Min(start + TIPPY_LARGE_PART, size);
+			int32 from = Max(start, offset);
+
+			if (parts[i].data == NULL || parts[i].length != end - start)
+				report_missing(RelationGetRelid(toast), handle);
+			else
+				memcpy(VARDATA(result) + (from - offset), parts[i].data + (from - start),
+					   Min(end, offset + length) - from);
+		}
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}
+
+/* Once no snapshot of ours protects a value, its handle may be swept and given to another. */
+static void
+forget_at_end(XactEvent event, void *arg)
+{
+	generation++;
+}
+
+static void
+forget_at_subabort(SubXactEvent event, SubTransactionId subid, SubTransactionId parent, void *arg)
+{
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		generation++;
+}
+
+static Size
+counter_size(void)
+{
+	return sizeof(pg_atomic_uint64);
+}
+
+static void
+start_counter(void *memory, LWLockPadded *locks)
+{
+	next_block = memory;
+	pg_atomic_init_u64(next_block, pg_prng_uint32(&pg_global_prng_state));
+}
+
+void
+tippy_large_init(void)
+{
+	static const TippySharedArea area = {"tippy handles", 0, counter_size, start_counter};
+
+	tippy_shared_request(&area);
+	RegisterXactCallback(forget_at_end, NULL);
+	RegisterSubXactCallback(forget_at_subabort, NULL);
+}
