@@ -13,6 +13,7 @@
 #include "cluster/cluster.h"
 #include "common/identity.h"
 #include "common/shared.h"
+#include "repl/repl.h"
 #include "store/store.h"
 
 PG_MODULE_MAGIC;
@@ -44,6 +45,7 @@ _PG_init(void)
 	/* peer */
 
 	/* repl */
+	tippy_repl_init();
 
 	/* route */
 

@@ -16,12 +16,23 @@ extern bool tippy_is_shared_table(Relation rel);
  * Note that this transaction changes a primary row.  Its commit, or its COMMIT
  * PREPARED, then waits for the synchronous followers, and so do its readers.
  */
-extern void tippy_repl_note_write(void);
+extern void tippy_repl_note_write(Relation rel);
+
+/*
+ * For a commit callback that must not act before this commit is acknowledged.
+ * Never raises.  Returns false if the wait was abandoned: the client has been
+ * told 08007, and the session ends at its next check for interrupts.
+ */
+extern bool tippy_repl_wait_commit(void);
 
 /* Wait until every commit that is visible now has been acknowledged. */
 extern void tippy_repl_wait_visible(void);
 
-/* Wait until every live follower has applied all that was committed before the call. */
+/*
+ * Wait until every live follower has applied all that was committed before the
+ * call.  Copies that are being built are passed over.  While a table is
+ * admitted, a follower that seems dead is waited for like any other.
+ */
 extern void tippy_repl_wait_applied(long timeout_ms);
 
 /*
@@ -36,9 +47,19 @@ extern void tippy_repl_dismiss_apply(Oid relid);
  * Count this transaction as the next version of the schema and put a marker in
  * the log.  A follower applies nothing past the marker until it has committed
  * that version itself.  A joining node takes its version from a member.
+ *
+ * Call it after every statement that changes the schema; a transaction counts
+ * once.  A follower that was not drained rebuilds its copy at the marker.
  */
 extern void tippy_repl_mark_schema_change(void);
 extern int64 tippy_repl_schema_version(void);
 extern void tippy_repl_set_schema_version(int64 version);
+
+/*
+ * At commit, replace the followers' copies of this node's rows of a table with
+ * the rows as they are then.  The caller has fenced the table's writers.  This
+ * happens by itself for a table that is changed after it was written to.
+ */
+extern void tippy_repl_resend_table(Oid relid);
 
 #endif /* TIPPY_REPL_H */

@@ -1,0 +1,401 @@
+/*
+ * commit.c
+ *	  Hold a commit, and those who have read it, until it is acknowledged.
+ *
+ * PostgreSQL makes a transaction visible before it lets us wait.  So a writer
+ * enters a register before it commits and leaves once it is acknowledged, and a
+ * reader waits for the registered writers that it can see.  A writer that gives
+ * up leaves its commit behind as an orphan, and readers wait for that instead.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
+#include "tcop/tcopprot.h"
+#include "tcop/utility.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "common/shared.h"
+#include "repl/repl.h"
+#include "repl/state.h"
+
+#define ALL_TABLES PG_UINT64_MAX
+
+/*
+ * One for each backend.  Readers take no lock: if they see the fields of a later
+ * registration, the ticket that they read first has changed, which ends their wait.
+ */
+typedef struct Writer
+{
+	pg_atomic_uint32 ticket; /* odd while registered */
+	Oid database;
+	TransactionId xid; /* invalid for COMMIT PREPARED, which readers take as visible */
+	uint64 tables;	   /* see tippy_table_bit() */
+} Writer;
+
+typedef struct Awaited
+{
+	Writer *writer;
+	uint32 ticket;
+} Awaited;
+
+static Writer *writers;
+static ProcessUtility_hook_type next_utility_hook;
+
+static uint64 written_tables;
+static Writer *registration;
+static bool abandoned;
+
+static Size
+area_size(void)
+{
+	return MaxBackends * sizeof(Writer);
+}
+
+static void
+area_start(void *memory, LWLockPadded *locks)
+{
+	writers = memory;
+	for (int i = 0; i < MaxBackends; i++)
+		pg_atomic_init_u32(&writers[i].ticket, 0);
+}
+
+/* Sets of tables are 64-bit filters.  A collision costs a needless wait. */
+uint64
+tippy_table_bit(Oid relid)
+{
+	return UINT64CONST(1) << (murmurhash32(relid) % 64);
+}
+
+void
+tippy_repl_note_write(Relation rel)
+{
+	written_tables |= tippy_table_bit(RelationGetRelid(rel));
+	tippy_schema_note_write(rel);
+}
+
+/* The synchronous followers, or all nodes if the map has not been read yet. */
+static TippyNodeSet
+synchronous_followers(void)
+{
+	const TippyMap *map = tippy_map();
+
+	if (map->self == TIPPY_NO_NODE || !(map->members & TIPPY_NODE_BIT(map->self)))
+		return TIPPY_ALL_NODES;
+	return map->nodes[map->self].synchronous;
+}
+
+static bool
+is_acknowledged(TippyReplState *state, XLogRecPtr position)
+{
+	return tippy_repl_read(&state->acknowledged) >= position || synchronous_followers() == 0;
+}
+
+/*
+ * Milliseconds that a wait for "position" has left.  The clock starts anew
+ * whenever the log moves toward it, for a large transaction takes its time.
+ */
+static long
+time_left(TippyReplState *state, XLogRecPtr position, TimestampTz start)
+{
+	SpinLockAcquire(&state->mutex);
+	start = Max(start, state->delivered_at);
+	if (state->decoded < position)
+		start = Max(start, state->decoder_busy_at);
+	SpinLockRelease(&state->mutex);
+
+	return TimestampDifferenceMilliseconds(GetCurrentTimestamp(),
+										   TimestampTzPlusMilliseconds(start, (int64) tippy_commit_timeout));
+}
+
+static void
+enter_register(TransactionId xid, uint64 tables)
+{
+	TippyReplState *state = tippy_repl_state();
+	LOCKTAG tag = tippy_repl_lock_tag(TIPPY_LOCK_COMMIT, InvalidOid);
+
+	/* An abort releases this, though it is the session's. */
+	(void) LockAcquire(&tag, ShareLock, true, false);
+
+	registration = &writers[MyProc - ProcGlobal->allProcs];
+	registration->database = MyDatabaseId;
+	registration->xid = xid;
+	registration->tables = tables;
+	pg_atomic_fetch_add_u32(&registration->ticket, 1);
+	pg_atomic_fetch_add_u32(&state->writers, 1);
+	abandoned = false;
+}
+
+static void
+leave_register(void)
+{
+	TippyReplState *state = tippy_repl_state();
+
+	pg_atomic_fetch_add_u32(&registration->ticket, 1);
+	pg_atomic_fetch_sub_u32(&state->writers, 1);
+	registration = NULL;
+	ConditionVariableBroadcast(&state->released);
+}
+
+static void
+make_orphan(TippyReplState *state, XLogRecPtr position)
+{
+	SpinLockAcquire(&state->mutex);
+	state->orphaned = Max(state->orphaned, position);
+	SpinLockRelease(&state->mutex);
+}
+
+/*
+ * Tell the client that the outcome is unknown, and end the session.  Raising the
+ * error would have PostgreSQL abort a transaction that has committed, so it is
+ * only reported, and the session dies at its next check for interrupts.
+ */
+static void
+abandon_commit(const char *reason)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	if (errstart(FATAL, TEXTDOMAIN))
+	{
+		errcode(ERRCODE_TRANSACTION_RESOLUTION_UNKNOWN);
+		errmsg("the outcome of the commit is unknown");
+		errdetail_internal("%s", reason);
+		errhint("The transaction has committed on this node, but no follower is known to have it.  "
+				"Check whether it took effect before you repeat it.");
+		EmitErrorReport();
+		FlushErrorState();
+	}
+	MemoryContextSwitchTo(caller);
+
+	whereToSendOutput = DestNone;
+	ProcDiePending = true;
+	InterruptPending = true;
+	abandoned = true;
+}
+
+/* Returns NULL once the position is acknowledged, or else why the wait ended. */
+static const char *
+await_acknowledgement(TippyReplState *state, XLogRecPtr position)
+{
+	TimestampTz start = GetCurrentTimestamp();
+	const char *failure = NULL;
+
+	for (;;)
+	{
+		long timeout;
+
+		ResetLatch(MyLatch);
+		ConditionVariablePrepareToSleep(&state->advanced);
+		if (is_acknowledged(state, position))
+			break;
+
+		timeout = time_left(state, position, start);
+		if (ProcDiePending)
+			failure = "The session was ended while it waited for the synchronous followers.";
+		else if (QueryCancelPending)
+			failure = "The wait for the synchronous followers was canceled.";
+		else if (timeout <= 0)
+			failure = "The synchronous followers did not answer within tippy.commit_timeout.";
+		else if (WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_POSTMASTER_DEATH, timeout, PG_WAIT_EXTENSION) &
+				 WL_POSTMASTER_DEATH)
+			failure = "The server ended while the session waited for the synchronous followers.";
+		if (failure != NULL)
+			break;
+	}
+	ConditionVariableCancelSleep();
+	return failure;
+}
+
+/* The registered transaction is now visible, and its WAL is flushed up to "position". */
+static void
+finish_commit(XLogRecPtr position)
+{
+	TippyReplState *state = tippy_repl_state();
+	LOCKTAG tag = tippy_repl_lock_tag(TIPPY_LOCK_COMMIT, InvalidOid);
+	const char *failure;
+
+	tippy_repl_wake(&state->decoder_latch);
+	LockRelease(&tag, ShareLock, true);
+
+	failure = await_acknowledgement(state, position);
+	if (failure != NULL)
+	{
+		make_orphan(state, position);
+		abandon_commit(failure);
+	}
+	leave_register();
+}
+
+bool
+tippy_repl_wait_commit(void)
+{
+	if (registration != NULL)
+		finish_commit(XactLastCommitEnd);
+	return !abandoned;
+}
+
+static void
+transaction_event(XactEvent event, void *argument)
+{
+	switch (event)
+	{
+		case XACT_EVENT_PRE_COMMIT:
+			written_tables |= tippy_schema_before_commit();
+			if (written_tables != 0 && TransactionIdIsValid(GetTopTransactionIdIfAny()))
+			{
+				/* Only WAL that is flushed can be decoded. */
+				ForceSyncCommit();
+				enter_register(GetTopTransactionIdIfAny(), written_tables);
+			}
+			return;
+		case XACT_EVENT_PRE_PREPARE:
+			(void) tippy_schema_before_commit();
+			return;
+		case XACT_EVENT_COMMIT:
+			(void) tippy_repl_wait_commit();
+			break;
+		case XACT_EVENT_ABORT:
+			if (registration != NULL)
+				leave_register();
+			break;
+		case XACT_EVENT_PREPARE:
+			break;
+		default:
+			return;
+	}
+	written_tables = 0;
+	tippy_schema_end_transaction();
+}
+
+static void
+subtransaction_event(SubXactEvent event, SubTransactionId subtransaction, SubTransactionId parent, void *argument)
+{
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		tippy_schema_end_subtransaction(subtransaction);
+}
+
+/* No callback runs for COMMIT PREPARED, and nothing says what the transaction wrote. */
+static void
+process_utility(PlannedStmt *statement, const char *text, bool read_only_tree, ProcessUtilityContext context,
+				ParamListInfo parameters, QueryEnvironment *environment, DestReceiver *destination,
+				QueryCompletion *completion)
+{
+	Node *tree = statement->utilityStmt;
+	bool commits = IsA(tree, TransactionStmt) && castNode(TransactionStmt, tree)->kind == TRANS_STMT_COMMIT_PREPARED &&
+				   !IsTransactionBlock() && !IsSubTransaction() && !RecoveryInProgress() && tippy_in_cluster();
+
+	if (commits)
+		enter_register(InvalidTransactionId, ALL_TABLES);
+
+	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)(statement, text, read_only_tree, context,
+																	  parameters, environment, destination, completion);
+
+	if (commits)
+	{
+		HOLD_INTERRUPTS();
+		XLogFlush(XactLastRecEnd);
+		finish_commit(XactLastRecEnd);
+		RESUME_INTERRUPTS();
+	}
+}
+
+/* Might a reader have to wait?  Call after taking the snapshot. */
+bool
+tippy_commits_are_pending(void)
+{
+	TippyReplState *state = tippy_repl_state();
+	bool orphans;
+
+	/* A writer makes its orphan before it leaves, so look in the other order. */
+	pg_memory_barrier();
+	if (pg_atomic_read_u32(&state->writers) > 0)
+		return true;
+
+	SpinLockAcquire(&state->mutex);
+	orphans = state->orphaned > state->acknowledged;
+	SpinLockRelease(&state->mutex);
+	return orphans;
+}
+
+static bool
+is_visible(TransactionId xid, Snapshot snapshot)
+{
+	if (!TransactionIdIsValid(xid))
+		return true;
+	return snapshot != NULL ? !XidInMVCCSnapshot(xid, snapshot) : !TransactionIdIsInProgress(xid);
+}
+
+static void
+reader_sleep(TippyReplState *state, ConditionVariable *event, XLogRecPtr position, TimestampTz start)
+{
+	long timeout = time_left(state, position, start);
+
+	if (timeout <= 0)
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("could not read rows that are not known to be replicated"),
+						errdetail("The synchronous followers did not answer within tippy.commit_timeout."),
+						errhint("See tippy.replication and tippy.nodes for the state of the followers.")));
+	(void) ConditionVariableTimedSleep(event, timeout, PG_WAIT_EXTENSION);
+}
+
+/*
+ * Wait for the acknowledgement of every commit that wrote to one of the tables
+ * and is visible to an MVCC snapshot, or, without one, is visible now.
+ */
+void
+tippy_wait_for_commits(Snapshot snapshot, uint64 tables)
+{
+	TippyReplState *state = tippy_repl_state();
+	TimestampTz start = GetCurrentTimestamp();
+	XLogRecPtr position = GetFlushRecPtr(NULL);
+	Awaited *awaited = palloc(MaxBackends * sizeof(Awaited));
+	int count = 0;
+
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		Writer *writer = &writers[i];
+		uint32 ticket = pg_atomic_read_u32(&writer->ticket);
+
+		if (ticket % 2 == 0 || writer == registration)
+			continue;
+		pg_read_barrier();
+		if (writer->database == MyDatabaseId && (writer->tables & tables) && is_visible(writer->xid, snapshot))
+			awaited[count++] = (Awaited){writer, ticket};
+	}
+
+	for (int i = 0; i < count; i++)
+		while (pg_atomic_read_u32(&awaited[i].writer->ticket) == awaited[i].ticket)
+			reader_sleep(state, &state->released, position, start);
+	pfree(awaited);
+
+	position = tippy_repl_read(&state->orphaned);
+	while (!is_acknowledged(state, position))
+		reader_sleep(state, &state->advanced, position, start);
+	ConditionVariableCancelSleep();
+}
+
+void
+tippy_repl_wait_visible(void)
+{
+	if (tippy_in_cluster() && !RecoveryInProgress() && tippy_commits_are_pending())
+		tippy_wait_for_commits(NULL, ALL_TABLES);
+}
+
+void
+tippy_commit_init(void)
+{
+	static const TippySharedArea area = {"tippy writers", 0, area_size, area_start};
+
+	tippy_shared_request(&area);
+	RegisterXactCallback(transaction_event, NULL);
+	RegisterSubXactCallback(subtransaction_event, NULL);
+	next_utility_hook = ProcessUtility_hook;
+	ProcessUtility_hook = process_utility;
+}

@@ -1,0 +1,202 @@
+/*
+ * gate.c
+ *	  Hold a statement's results until the commits that it saw are acknowledged.
+ *
+ * A plain query sees what its snapshot sees, so it waits before it runs.  One
+ * that locks or changes rows follows them to their newest versions, so it waits
+ * afterwards, for all that is visible then, and its rows are kept back till then.
+ */
+#include "postgres.h"
+
+#include "access/parallel.h"
+#include "access/xlog.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/tuplestore.h"
+
+#include "repl/repl.h"
+#include "repl/state.h"
+
+/* Stands in for a statement's receiver, and passes everything on at the end. */
+typedef struct HoldingReceiver
+{
+	DestReceiver base;
+	DestReceiver *next;
+	QueryDesc *query;
+	int operation;
+	TupleDesc descriptor;
+	Tuplestorestate *rows;
+} HoldingReceiver;
+
+static ExecutorRun_hook_type next_run_hook;
+
+static uint64
+shared_table_bit(Oid relid)
+{
+	Relation rel = RelationIdGetRelation(relid);
+	bool shared = RelationIsValid(rel) && tippy_is_shared_table(rel);
+
+	if (RelationIsValid(rel))
+		RelationClose(rel);
+	return shared ? tippy_table_bit(relid) : 0;
+}
+
+/* Does the statement only add rows to its target, and so learn nothing of it? */
+static bool
+is_blind_insert(const PlannedStmt *statement)
+{
+	return statement->commandType == CMD_INSERT && !statement->hasModifyingCTE && statement->rowMarks == NIL &&
+		   IsA(statement->planTree, ModifyTable) &&
+		   castNode(ModifyTable, statement->planTree)->onConflictAction == ONCONFLICT_NONE;
+}
+
+/* The shared tables that a statement reads.  The executor has locked them all. */
+static uint64
+tables_read(const QueryDesc *query)
+{
+	const PlannedStmt *statement = query->plannedstmt;
+	bool blind = is_blind_insert(statement);
+	uint64 tables = 0;
+	ListCell *cell;
+
+	foreach (cell, statement->rtable)
+	{
+		RangeTblEntry *entry = lfirst(cell);
+
+		if (entry->rtekind == RTE_RELATION && entry->relkind == RELKIND_RELATION &&
+			!(blind && list_member_int(statement->resultRelations, foreach_current_index(cell) + 1)))
+			tables |= shared_table_bit(entry->relid);
+	}
+	if (!blind)
+		foreach (cell, query->estate->es_tuple_routing_result_relations)
+			tables |= shared_table_bit(RelationGetRelid(((ResultRelInfo *) lfirst(cell))->ri_RelationDesc));
+	return tables;
+}
+
+static void
+pass_gate(const QueryDesc *query, Snapshot snapshot)
+{
+	uint64 tables;
+
+	if (tippy_commits_are_pending() && (tables = tables_read(query)) != 0)
+		tippy_wait_for_commits(snapshot, tables);
+}
+
+static void
+holder_startup(DestReceiver *self, int operation, TupleDesc descriptor)
+{
+	HoldingReceiver *holder = (HoldingReceiver *) self;
+
+	holder->operation = operation;
+	holder->descriptor = descriptor;
+	holder->rows = tuplestore_begin_heap(false, false, work_mem);
+}
+
+static bool
+holder_receive(TupleTableSlot *slot, DestReceiver *self)
+{
+	tuplestore_puttupleslot(((HoldingReceiver *) self)->rows, slot);
+	return true;
+}
+
+static void
+holder_shutdown(DestReceiver *self)
+{
+	HoldingReceiver *holder = (HoldingReceiver *) self;
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(holder->descriptor, &TTSOpsMinimalTuple);
+
+	pass_gate(holder->query, NULL);
+
+	holder->next->rStartup(holder->next, holder->operation, holder->descriptor);
+	while (tuplestore_gettupleslot(holder->rows, true, false, slot) && holder->next->receiveSlot(slot, holder->next))
+		CHECK_FOR_INTERRUPTS();
+	holder->next->rShutdown(holder->next);
+
+	ExecDropSingleTupleTableSlot(slot);
+	tuplestore_end(holder->rows);
+}
+
+/* Would rows leave the server, or might they, before the run is over? */
+static bool
+streams_rows(const QueryDesc *query)
+{
+	if (query->operation != CMD_SELECT && !query->plannedstmt->hasReturning)
+		return false;
+
+	switch (query->dest->mydest)
+	{
+		case DestSPI:
+		case DestTuplestore:
+		case DestIntoRel:
+		case DestSQLFunction:
+		case DestTransientRel:
+			return false;
+		default:
+			return true;
+	}
+}
+
+static void
+run_next(QueryDesc *query, ScanDirection direction, uint64 count, bool execute_once)
+{
+	(next_run_hook ? next_run_hook : standard_ExecutorRun)(query, direction, count, execute_once);
+}
+
+static void
+run_holding_rows(QueryDesc *query, ScanDirection direction, uint64 count, bool execute_once)
+{
+	HoldingReceiver holder = {
+		.base = {holder_receive, holder_startup, holder_shutdown, NULL, DestNone},
+		.next = query->dest,
+		.query = query,
+	};
+
+	query->dest = &holder.base;
+	PG_TRY();
+	{
+		run_next(query, direction, count, execute_once);
+	}
+	PG_FINALLY();
+	{
+		query->dest = holder.next;
+	}
+	PG_END_TRY();
+}
+
+static void
+executor_run(QueryDesc *query, ScanDirection direction, uint64 count, bool execute_once)
+{
+	const PlannedStmt *statement = query->plannedstmt;
+	Snapshot snapshot = query->estate->es_snapshot;
+
+	/*
+	 * A parallel worker's leader has waited.  The check of a foreign key
+	 * returns no rows, and serves a write that comes later in the log than all
+	 * that it saw.
+	 */
+	if (!tippy_in_cluster() || IsParallelWorker() || InNoForceRLSOperation() || RecoveryInProgress())
+		run_next(query, direction, count, execute_once);
+	else if (IsMVCCSnapshot(snapshot) &&
+			 (is_blind_insert(statement) ||
+			  (statement->commandType == CMD_SELECT && !statement->hasModifyingCTE && statement->rowMarks == NIL)))
+	{
+		pass_gate(query, snapshot);
+		run_next(query, direction, count, execute_once);
+	}
+	else if (streams_rows(query) && tables_read(query) != 0)
+		run_holding_rows(query, direction, count, execute_once);
+	else
+	{
+		run_next(query, direction, count, execute_once);
+		pass_gate(query, NULL);
+	}
+}
+
+void
+tippy_gate_init(void)
+{
+	next_run_hook = ExecutorRun_hook;
+	ExecutorRun_hook = executor_run;
+}

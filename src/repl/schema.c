@@ -1,0 +1,485 @@
+/*
+ * schema.c
+ *	  Replication's part in a schema change.
+ *
+ * Every node changes its own tables, copies included, so a table's rows in a log
+ * must be applied either all before the change or all after it.  Those written
+ * earlier are drained behind a fence.  Those written later wait at a marker.
+ * Those of the changing transaction itself are applied after the change; if
+ * they were written for an earlier shape of the table, it is sent whole instead.
+ *
+ * Markers and resent tables reach the decoder as rows of tippy.log_outbox, which
+ * are deleted at once.  Unlike a logical message, which any role may emit, such
+ * a row needs a privilege.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/namespace.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "common/compat.h"
+#include "repl/entry.h"
+#include "repl/repl.h"
+#include "repl/state.h"
+
+#define OUTBOX "log_outbox"
+
+/* How often a drain looks whether a follower has fallen silent. */
+#define DRAIN_RECHECK_MS 200
+
+/* A table that this transaction has written to.  Each mark goes with its subtransaction. */
+typedef struct WrittenTable
+{
+	Oid relid;
+	Oid storage;
+	StringInfoData shape;
+	SubTransactionId written_in;
+	SubTransactionId outdated_in; /* invalid unless it must be resent */
+} WrittenTable;
+
+typedef struct SchemaVersion
+{
+	int64 number;
+	TransactionId changed_by;
+	ItemPointerData tid;
+} SchemaVersion;
+
+/* All of these are the transaction's. */
+static List *written;
+static Oid last_written;
+static int admitted;
+static bool marked;
+static TippyNodeSet drained = TIPPY_ALL_NODES;
+
+static Relation
+open_own_table(const char *name, LOCKMODE mode)
+{
+	return table_openrv(makeRangeVar("tippy", pstrdup(name), -1), mode);
+}
+
+bool
+tippy_is_outbox(Relation rel)
+{
+	return strcmp(RelationGetRelationName(rel), OUTBOX) == 0 &&
+		   RelationGetNamespace(rel) == get_namespace_oid("tippy", true);
+}
+
+/* Have the decoder supersede a table, or pass on the operations in a frame. */
+static void
+post(Oid superseded, const TippyFrame *frame)
+{
+	Relation outbox = open_own_table(OUTBOX, RowExclusiveLock);
+	text *operations = cstring_to_text_with_len(frame ? TippyFramePayload(frame) : "", frame ? (int) frame->length : 0);
+	Datum values[] = {ObjectIdGetDatum(superseded), PointerGetDatum(operations)};
+	bool nulls[] = {false, false};
+	HeapTuple tuple = heap_form_tuple(RelationGetDescr(outbox), values, nulls);
+
+	simple_heap_insert(outbox, tuple);
+	CommandCounterIncrement();
+	simple_heap_delete(outbox, &tuple->t_self);
+
+	heap_freetuple(tuple);
+	pfree(operations);
+	table_close(outbox, NoLock);
+}
+
+static void
+post_frame(const TippyFrame *frame)
+{
+	post(InvalidOid, frame);
+}
+
+static WrittenTable *
+remember_table(Relation rel)
+{
+	MemoryContext caller;
+	WrittenTable *table;
+	ListCell *cell;
+
+	foreach (cell, written)
+		if (((WrittenTable *) lfirst(cell))->relid == RelationGetRelid(rel))
+			return lfirst(cell);
+
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	table = palloc0(sizeof(WrittenTable));
+	table->relid = RelationGetRelid(rel);
+	table->storage = rel->rd_rel->relfilenode;
+	table->written_in = GetCurrentSubTransactionId();
+	initStringInfo(&table->shape);
+	tippy_describe_table(&table->shape, rel);
+	written = lappend(written, table);
+	MemoryContextSwitchTo(caller);
+	return table;
+}
+
+void
+tippy_schema_note_write(Relation rel)
+{
+	if (RelationGetRelid(rel) != last_written)
+		last_written = remember_table(rel)->relid;
+}
+
+static void
+outdate(WrittenTable *table)
+{
+	if (table->outdated_in == InvalidSubTransactionId)
+		table->outdated_in = GetCurrentSubTransactionId();
+}
+
+void
+tippy_repl_resend_table(Oid relid)
+{
+	Relation rel = table_open(relid, AccessShareLock);
+
+	outdate(remember_table(rel));
+	table_close(rel, NoLock);
+}
+
+/* Find the tables that have been dropped, renamed, altered or rewritten since they were written to. */
+static void
+find_outdated_tables(void)
+{
+	StringInfoData shape;
+	ListCell *cell;
+
+	initStringInfo(&shape);
+	foreach (cell, written)
+	{
+		WrittenTable *table = lfirst(cell);
+		Relation rel = try_relation_open(table->relid, AccessShareLock);
+
+		resetStringInfo(&shape);
+		if (rel != NULL)
+			tippy_describe_table(&shape, rel);
+		if (rel == NULL || rel->rd_rel->relfilenode != table->storage || shape.len != table->shape.len ||
+			memcmp(shape.data, table->shape.data, shape.len) != 0)
+			outdate(table);
+		if (rel != NULL)
+			relation_close(rel, NoLock);
+	}
+	pfree(shape.data);
+}
+
+static void
+resend(Oid relid)
+{
+	Relation rel = try_relation_open(relid, AccessShareLock);
+
+	post(relid, NULL);
+	if (rel == NULL)
+		return;
+
+	if (tippy_is_shared_table(rel))
+	{
+		Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+		TippyEntryWriter writer;
+
+		PushActiveSnapshot(snapshot);
+		tippy_entry_init(&writer, post_frame);
+		tippy_entry_put_rows(&writer, rel, snapshot, true);
+		tippy_entry_end(&writer);
+		PopActiveSnapshot();
+		UnregisterSnapshot(snapshot);
+	}
+	relation_close(rel, NoLock);
+}
+
+/* Resend the tables that need it, and return the set of them. */
+uint64
+tippy_schema_before_commit(void)
+{
+	uint64 tables = 0;
+	ListCell *cell;
+
+	foreach (cell, written)
+	{
+		WrittenTable *table = lfirst(cell);
+
+		if (table->outdated_in != InvalidSubTransactionId)
+		{
+			resend(table->relid);
+			tables |= tippy_table_bit(table->relid);
+		}
+	}
+
+	/* Nothing else would wake the decoder for a marker. */
+	return marked ? tables | tippy_table_bit(InvalidOid) : tables;
+}
+
+/* Subtransactions are numbered in order, so the later ones are the aborted one's children. */
+void
+tippy_schema_end_subtransaction(SubTransactionId aborted)
+{
+	ListCell *cell;
+
+	foreach (cell, written)
+	{
+		WrittenTable *table = lfirst(cell);
+
+		if (table->written_in >= aborted)
+		{
+			written = foreach_delete_current(written, cell);
+			pfree(table->shape.data);
+			pfree(table);
+		}
+		else if (table->outdated_in >= aborted)
+			table->outdated_in = InvalidSubTransactionId;
+	}
+	last_written = InvalidOid;
+}
+
+void
+tippy_schema_end_transaction(void)
+{
+	written = NIL;
+	last_written = InvalidOid;
+	admitted = 0;
+	marked = false;
+	drained = TIPPY_ALL_NODES;
+}
+
+static SchemaVersion
+read_version(Relation rel, Snapshot snapshot)
+{
+	TableScanDesc scan = table_beginscan(rel, snapshot = RegisterSnapshot(snapshot), 0, NULL);
+	HeapTuple tuple = heap_getnext(scan, ForwardScanDirection);
+	SchemaVersion version;
+	bool isnull;
+
+	if (tuple == NULL)
+		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED), errmsg("table tippy.schema_version has lost its row")));
+	version.number = DatumGetInt64(heap_getattr(tuple, 1, RelationGetDescr(rel), &isnull));
+	version.changed_by = DatumGetTransactionId(heap_getattr(tuple, 2, RelationGetDescr(rel), &isnull));
+	version.tid = tuple->t_self;
+
+	table_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	return version;
+}
+
+static SchemaVersion
+version_at(Snapshot snapshot)
+{
+	Relation rel = open_own_table("schema_version", AccessShareLock);
+	SchemaVersion version = read_version(rel, snapshot ? snapshot : GetLatestSnapshot());
+
+	table_close(rel, AccessShareLock);
+	return version;
+}
+
+int64
+tippy_schema_version_at(Snapshot snapshot)
+{
+	return version_at(snapshot).number;
+}
+
+int64
+tippy_repl_schema_version(void)
+{
+	return version_at(NULL).number;
+}
+
+/* If this returns true, the caller's catalog caches show that version or a later one. */
+bool
+tippy_schema_has_reached(int64 number)
+{
+	SchemaVersion version = version_at(NULL);
+
+	if (version.number < number)
+		return false;
+
+	/* A commit is visible before it has sent its invalidations, but holds its lock till then. */
+	if (version.number == number && TransactionIdIsNormal(version.changed_by) &&
+		!TransactionIdIsCurrentTransactionId(version.changed_by) && !ConditionalXactLockTableWait(version.changed_by))
+		return false;
+
+	AcceptInvalidationMessages();
+	InvalidateCatalogSnapshot();
+	return true;
+}
+
+/* Set the version, or, given NULL, make it this transaction's own.  Returns it. */
+static int64
+write_version(const int64 *number)
+{
+	Relation rel = open_own_table("schema_version", ExclusiveLock);
+	SchemaVersion version = read_version(rel, GetLatestSnapshot());
+	TransactionId xid = GetTopTransactionId();
+
+	if (number != NULL || !marked || version.changed_by != xid)
+	{
+		Datum values[2];
+		bool nulls[] = {false, false};
+
+		version.number = number != NULL ? *number : version.number + 1;
+		values[0] = Int64GetDatum(version.number);
+		values[1] = TransactionIdGetDatum(xid);
+		simple_heap_update(rel, &version.tid, heap_form_tuple(RelationGetDescr(rel), values, nulls));
+		CommandCounterIncrement();
+	}
+	table_close(rel, NoLock);
+	return version.number;
+}
+
+void
+tippy_repl_set_schema_version(int64 version)
+{
+	(void) write_version(&version);
+}
+
+void
+tippy_repl_mark_schema_change(void)
+{
+	TippyEntryWriter writer;
+	int64 version;
+
+	CommandCounterIncrement();
+	find_outdated_tables();
+	version = write_version(NULL);
+	marked = true;
+
+	tippy_entry_init(&writer, post_frame);
+	tippy_entry_put_marker(&writer, version, drained);
+	tippy_entry_end(&writer);
+	pfree(writer.buffer);
+	MemoryContextDelete(writer.row_context);
+}
+
+/* The admission is a lock, so that an abort ends it; apply probes for that lock. */
+void
+tippy_repl_admit_apply(Oid relid)
+{
+	TippyReplState *state = tippy_repl_state();
+	LOCKTAG tag = tippy_repl_lock_tag(TIPPY_LOCK_ADMITTED, relid);
+	ResourceOwner caller = CurrentResourceOwner;
+
+	if (LockHeldByMe(&tag, ExclusiveLock))
+		return;
+
+	CurrentResourceOwner = CurTransactionResourceOwner;
+	(void) LockAcquire(&tag, ExclusiveLock, false, false);
+	CurrentResourceOwner = caller;
+	admitted++;
+
+	for (TippyNodeId source = 0; source < TIPPY_MAX_NODES; source++)
+		tippy_repl_wake(&state->sources[source].apply_latch);
+}
+
+void
+tippy_repl_dismiss_apply(Oid relid)
+{
+	LOCKTAG admission = tippy_repl_lock_tag(TIPPY_LOCK_ADMITTED, relid);
+	LOCKTAG guests = tippy_repl_lock_tag(TIPPY_LOCK_GUEST, relid);
+	ResourceOwner caller = CurrentResourceOwner;
+
+	if (LockHeldByMe(&admission, ExclusiveLock))
+	{
+		CurrentResourceOwner = CurTransactionResourceOwner;
+		LockRelease(&admission, ExclusiveLock, false);
+		CurrentResourceOwner = caller;
+		admitted--;
+	}
+
+	(void) LockAcquire(&guests, ExclusiveLock, false, false);
+	LockRelease(&guests, ExclusiveLock, false);
+}
+
+/*
+ * The followers that have yet to apply the log up to "target" and are waited
+ * for; an invalid target is not known yet.  "done" gets those that have.
+ */
+static TippyNodeSet
+lagging_followers(TippyReplState *state, XLogRecPtr target, bool builds_too, TippyNodeSet *done)
+{
+	const TippyMap *map = tippy_map();
+	TransactionId xid = admitted > 0 ? GetTopTransactionId() : InvalidTransactionId;
+	TippyNodeSet lagging = 0;
+
+	*done = 0;
+	if (map->self == TIPPY_NO_NODE)
+		return 0;
+
+	foreach_node_id (id, map->nodes[map->self].followers & map->primaries)
+	{
+		TippyFollower *follower = &state->followers[id];
+		bool dead = map->nodes[id].state == TIPPY_NODE_DOWN || tippy_node_is_silent(MyDatabaseId, id);
+
+		SpinLockAcquire(&state->mutex);
+		if (follower->building && !builds_too)
+		{
+			if (TransactionIdIsValid(xid))
+				follower->skipped_by = xid;
+		}
+		else if (!follower->building && !XLogRecPtrIsInvalid(target) && follower->applied >= target)
+			*done |= TIPPY_NODE_BIT(id);
+		else if (!dead || admitted > 0)
+			lagging |= TIPPY_NODE_BIT(id);
+		SpinLockRelease(&state->mutex);
+	}
+	return lagging;
+}
+
+/* See tippy_repl_wait_applied(); this can wait for the copies that are being built, too. */
+void
+tippy_drain(long timeout_ms, bool builds_too)
+{
+	TippyReplState *state = tippy_repl_state();
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms);
+	XLogRecPtr flushed = GetFlushRecPtr(NULL);
+	XLogRecPtr target = InvalidXLogRecPtr;
+	TippyNodeSet lagging;
+	TippyNodeSet done;
+
+	SpinLockAcquire(&state->mutex);
+	state->progress_requests++;
+	SpinLockRelease(&state->mutex);
+	tippy_repl_wake(&state->decoder_latch);
+	tippy_repl_wake(&state->sender_latch);
+
+	for (;;)
+	{
+		long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+
+		SpinLockAcquire(&state->mutex);
+		if (XLogRecPtrIsInvalid(target) && state->decoded >= flushed)
+			target = state->last;
+		SpinLockRelease(&state->mutex);
+
+		lagging = lagging_followers(state, target, builds_too, &done);
+		if (lagging == 0 || left <= 0)
+			break;
+		(void) ConditionVariableTimedSleep(&state->advanced, Min(left, DRAIN_RECHECK_MS), PG_WAIT_EXTENSION);
+	}
+	ConditionVariableCancelSleep();
+
+	foreach_node_id (id, lagging)
+		ereport(ERROR,
+				(errcode(ERRCODE_QUERY_CANCELED),
+				 errmsg("node \"%s\" did not catch up within %ld ms", NameStr(tippy_map()->nodes[id].name), timeout_ms),
+				 errhint("See tippy.replication here, and look for locks that hold up apply there.")));
+
+	if (admitted > 0)
+		drained &= done;
+}
+
+void
+tippy_repl_wait_applied(long timeout_ms)
+{
+	tippy_drain(timeout_ms, false);
+}

@@ -1,0 +1,321 @@
+/*
+ * send.c
+ *	  The worker that keeps a stream to each follower, and acknowledges commits.
+ *
+ * It never waits for one follower, so a far or dead one delays no other.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "storage/procarray.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "repl/stream.h"
+
+#define NAP_MS 5000
+#define REPORT_INTERVAL_MS 500
+#define SKIPPED_RECHECK_MS 50
+
+PGDLLEXPORT void tippy_sender_main(Datum argument);
+
+static TippyReplState *state;
+static TippyStream streams[TIPPY_MAX_NODES];
+static TippyNodeSet followers; /* that have a stream */
+static TimestampTz reported_at[TIPPY_MAX_NODES];
+
+/* The wait set, and what it was made for. */
+static WaitEventSet *wait_set;
+static uint32 watched_events[TIPPY_MAX_NODES];
+
+static void
+wake_within(TippyRound *round, int ms)
+{
+	round->wake_at = Min(round->wake_at, TimestampTzPlusMilliseconds(round->now, (int64) ms));
+}
+
+static void
+read_own_log(TippyRound *round)
+{
+	static uint64 requests_seen;
+
+	SpinLockAcquire(&state->mutex);
+	round->birth = state->birth;
+	round->last = state->last;
+	round->decoded = state->decoded;
+	round->progress_wanted = state->progress_requests != requests_seen;
+	requests_seen = state->progress_requests;
+	SpinLockRelease(&state->mutex);
+}
+
+/* A node that is still joining may lack the schema, so its stream waits. */
+static void
+follow_map(const TippyNode *self, TippyNodeSet primaries)
+{
+	TippyNodeSet wanted = self->followers & primaries;
+
+	foreach_node_id (id, followers & ~wanted)
+	{
+		tippy_stream_close(&streams[id]);
+		if (streams[id].last_problem != NULL)
+			pfree(streams[id].last_problem);
+
+		SpinLockAcquire(&state->mutex);
+		state->followers[id] = (TippyFollower){0};
+		SpinLockRelease(&state->mutex);
+	}
+	foreach_node_id (id, wanted & ~followers)
+		streams[id] = (TippyStream){.id = id};
+	followers = wanted;
+}
+
+/*
+ * A follower that holds the last entry holds every commit that has been decoded,
+ * since the commits in between left nothing in the log.
+ */
+static void
+acknowledge(TippyRound *round, TippyNodeSet synchronous)
+{
+	static TippyNodeSet synchronous_before;
+	XLogRecPtr slowest = PG_UINT64_MAX;
+	XLogRecPtr position;
+	bool delivered = false;
+	bool news = synchronous != synchronous_before;
+
+	foreach_node_id (id, synchronous)
+		slowest = Min(slowest, (followers & TIPPY_NODE_BIT(id)) ? streams[id].received : InvalidXLogRecPtr);
+	position = slowest >= round->last ? round->decoded : slowest;
+
+	round->needed = round->last;
+	foreach_node_id (id, followers)
+	{
+		delivered |= (synchronous & TIPPY_NODE_BIT(id)) && streams[id].took_data && streams[id].received == slowest;
+		streams[id].took_data = false;
+		round->needed = Min(round->needed, streams[id].applied);
+	}
+
+	SpinLockAcquire(&state->mutex);
+	if (!XLogRecPtrIsInvalid(round->birth) && position > state->acknowledged)
+	{
+		state->acknowledged = position;
+		news = true;
+	}
+	if (delivered)
+		state->delivered_at = round->now;
+	state->needed = round->needed;
+	round->acknowledged = state->acknowledged;
+
+	foreach_node_id (id, followers)
+	{
+		TippyFollower *follower = &state->followers[id];
+
+		news |= follower->applied != streams[id].applied;
+		follower->connected = streams[id].phase > TIPPY_STREAM_GREETING;
+		follower->received = streams[id].received;
+		follower->applied = streams[id].applied;
+		follower->building |= follower->connected && streams[id].copy_state != TIPPY_COPY_WHOLE;
+	}
+	SpinLockRelease(&state->mutex);
+
+	synchronous_before = synchronous;
+	if (news)
+		ConditionVariableBroadcast(&state->advanced);
+}
+
+/*
+ * End a follower's time of building, unless a schema change that passed it over
+ * is still running.  Returns whether it is still building.
+ */
+static bool
+finish_building(TippyStream *stream, TippyRound *round)
+{
+	TippyFollower *follower = &state->followers[stream->id];
+	TransactionId skipped_by;
+	bool building;
+
+	SpinLockAcquire(&state->mutex);
+	building = follower->building;
+	skipped_by = follower->skipped_by;
+	SpinLockRelease(&state->mutex);
+
+	if (!building || stream->phase != TIPPY_STREAM_LIVE || stream->copy_state != TIPPY_COPY_WHOLE)
+		return building;
+
+	if (!TransactionIdIsValid(skipped_by) || !TransactionIdIsInProgress(skipped_by))
+	{
+		SpinLockAcquire(&state->mutex);
+		if (follower->skipped_by == skipped_by)
+		{
+			follower->skipped_by = InvalidTransactionId;
+			building = follower->building = false;
+		}
+		SpinLockRelease(&state->mutex);
+	}
+
+	if (building)
+		wake_within(round, SKIPPED_RECHECK_MS);
+	else
+		ConditionVariableBroadcast(&state->advanced);
+	return building;
+}
+
+/*
+ * Keep the map's record of a copy true.  A new copy counts once it has applied
+ * all that was committed when it was found whole, and so has passed the marker of
+ * any schema change that could void it.
+ */
+static void
+report_copy(TippyStream *stream, TippyRound *round, bool recorded)
+{
+	bool whole = !finish_building(stream, round);
+
+	if (!whole || recorded || stream->phase != TIPPY_STREAM_LIVE)
+		stream->proof = InvalidXLogRecPtr;
+	if (whole == recorded)
+	{
+		reported_at[stream->id] = 0;
+		return;
+	}
+
+	if (whole)
+	{
+		if (stream->phase != TIPPY_STREAM_LIVE)
+			return;
+		if (XLogRecPtrIsInvalid(stream->proof))
+		{
+			stream->proof = GetFlushRecPtr(NULL);
+			tippy_repl_wake(&state->decoder_latch);
+		}
+		if (round->decoded < stream->proof || stream->applied < Min(stream->proof, round->last))
+			return;
+	}
+
+	if (TimestampDifferenceExceeds(reported_at[stream->id], round->now, REPORT_INTERVAL_MS))
+	{
+		tippy_cluster_report_copy(stream->id, whole);
+		reported_at[stream->id] = round->now;
+	}
+	wake_within(round, REPORT_INTERVAL_MS);
+}
+
+/* Sleep, and return the streams whose sockets are ready. */
+static TippyNodeSet
+sleep_until(TimestampTz wake_at)
+{
+	WaitEvent events[TIPPY_MAX_NODES + 2];
+	TippyNodeSet ready = 0;
+	bool stale = wait_set == NULL;
+	int count;
+
+	/* A new socket may have the number of an old one, but only while connecting. */
+	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
+		stale |= streams[id].events != watched_events[id] || streams[id].phase == TIPPY_STREAM_CONNECTING ||
+				 streams[id].phase == TIPPY_STREAM_GREETING;
+
+	if (stale)
+	{
+		if (wait_set != NULL)
+			FreeWaitEventSet(wait_set);
+		wait_set = CreateWaitEventSet(TopMemoryContext, lengthof(events));
+		AddWaitEventToSet(wait_set, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
+		AddWaitEventToSet(wait_set, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
+		for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
+			if ((watched_events[id] = streams[id].events) != 0)
+				AddWaitEventToSet(wait_set, streams[id].events, tippy_stream_socket(&streams[id]), NULL, &streams[id]);
+	}
+
+	count = WaitEventSetWait(wait_set, TimestampDifferenceMilliseconds(GetCurrentTimestamp(), wake_at), events,
+							 lengthof(events), PG_WAIT_EXTENSION);
+
+	/* A latch that is set is reported alone, and a busy decoder must not hide the answers. */
+	ResetLatch(MyLatch);
+	if (count == 1 && events[0].events == WL_LATCH_SET)
+		foreach_node_id (id, followers)
+			if (streams[id].phase >= TIPPY_STREAM_GREETING && streams[id].sent > streams[id].answered)
+				ready |= TIPPY_NODE_BIT(id);
+
+	for (int i = 0; i < count; i++)
+		if (events[i].user_data != NULL)
+			ready |= TIPPY_NODE_BIT(((TippyStream *) events[i].user_data)->id);
+	return ready;
+}
+
+static void
+run_round(TippyRound *round, TippyNodeSet ready)
+{
+	const TippyMap *map = tippy_map();
+	TippyNode self;
+
+	if (map->self == TIPPY_NO_NODE || !(map->members & TIPPY_NODE_BIT(map->self)))
+		return;
+	self = map->nodes[map->self];
+	round->epoch = self.epoch;
+	follow_map(&self, map->primaries);
+	read_own_log(round);
+
+	foreach_node_id (id, followers)
+		tippy_stream_receive(&streams[id], round, (ready & TIPPY_NODE_BIT(id)) != 0);
+	acknowledge(round, self.synchronous);
+
+	foreach_node_id (id, followers & self.synchronous)
+		tippy_stream_send(&streams[id], round);
+	foreach_node_id (id, followers & ~self.synchronous)
+		tippy_stream_send(&streams[id], round);
+
+	foreach_node_id (id, followers)
+		report_copy(&streams[id], round, (self.caught_up & TIPPY_NODE_BIT(id)) != 0);
+	tippy_supervise_apply(round->now, &round->wake_at);
+}
+
+static void
+stop_helpers(int code, Datum argument)
+{
+	tippy_stop_apply();
+	foreach_node_id (id, followers)
+	{
+		tippy_stream_close(&streams[id]);
+		SpinLockAcquire(&state->mutex);
+		state->followers[id].connected = false;
+		SpinLockRelease(&state->mutex);
+	}
+}
+
+static Latch **
+sender_latch(TippyReplState *shared)
+{
+	return &shared->sender_latch;
+}
+
+void
+tippy_sender_main(Datum argument)
+{
+	MemoryContext round_context;
+	TippyNodeSet ready = 0;
+	const char *database;
+
+	tippy_repl_worker_start(DatumGetObjectId(argument), sender_latch);
+	state = tippy_repl_state();
+	before_shmem_exit(stop_helpers, 0);
+
+	StartTransactionCommand();
+	database = MemoryContextStrdup(TopMemoryContext, get_database_name(MyDatabaseId));
+	CommitTransactionCommand();
+	round_context = AllocSetContextCreate(TopMemoryContext, "tippy sender round", ALLOCSET_DEFAULT_SIZES);
+
+	for (;;)
+	{
+		TippyRound round = {.now = GetCurrentTimestamp(), .database = database};
+
+		round.wake_at = TimestampTzPlusMilliseconds(round.now, (int64) NAP_MS);
+		MemoryContextSwitchTo(round_context);
+		tippy_repl_worker_interrupts();
+		run_round(&round, ready);
+		MemoryContextReset(round_context);
+		ready = sleep_until(round.wake_at);
+	}
+}

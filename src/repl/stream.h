@@ -1,0 +1,78 @@
+/*
+ * stream.h
+ *	  The sender's connection to one follower.  Nothing here waits.
+ */
+#ifndef TIPPY_REPL_STREAM_H
+#define TIPPY_REPL_STREAM_H
+
+#include "repl/build.h"
+#include "repl/state.h"
+
+typedef enum TippyStreamPhase
+{
+	TIPPY_STREAM_DOWN,		 /* until retry_at */
+	TIPPY_STREAM_CONNECTING, /* libpq is at work */
+	TIPPY_STREAM_GREETING,	 /* hello is unanswered */
+	TIPPY_STREAM_BUILDING,	 /* frames come from a builder */
+	TIPPY_STREAM_LIVE		 /* frames come from the log */
+} TippyStreamPhase;
+
+/* What the sender knows of its own log in one round of its loop. */
+typedef struct TippyRound
+{
+	TimestampTz now;
+	TimestampTz wake_at; /* lowered by whoever has something to do by then */
+	const char *database;
+	uint64 epoch;
+	XLogRecPtr birth;
+	XLogRecPtr last;
+	XLogRecPtr decoded;
+	XLogRecPtr acknowledged;
+	XLogRecPtr needed;
+	bool progress_wanted;
+} TippyRound;
+
+typedef struct TippyStream
+{
+	TippyNodeId id;
+	TippyStreamPhase phase;
+	struct pg_conn *connection;
+	uint32 events; /* that the socket is to be watched for */
+
+	/* The log that hello spoke of. */
+	uint64 epoch;
+	XLogRecPtr birth;
+
+	TippyBuild *build;
+	TippyLogReader reader;
+	bool must_build; /* whatever the follower says */
+
+	/* Counts of this connection's messages. */
+	uint64 sent;
+	uint64 answered;
+	uint64 last_data; /* the latest that held frames */
+	uint64 window;	  /* how many may be unanswered */
+
+	/* From the answers. */
+	TippyCopyState copy_state;
+	XLogRecPtr received;
+	XLogRecPtr applied;
+	bool took_data; /* since the sender last looked */
+
+	XLogRecPtr announced;
+	XLogRecPtr proof; /* the copy counts once it has applied the log up to here */
+
+	TimestampTz sent_at;
+	TimestampTz heard_at;
+	TimestampTz retry_at;
+	int retry_ms;
+	int ask_ms; /* between questions about apply's progress */
+	char *last_problem;
+} TippyStream;
+
+extern void tippy_stream_receive(TippyStream *stream, TippyRound *round, bool socket_ready);
+extern void tippy_stream_send(TippyStream *stream, TippyRound *round);
+extern void tippy_stream_close(TippyStream *stream);
+extern pgsocket tippy_stream_socket(const TippyStream *stream);
+
+#endif /* TIPPY_REPL_STREAM_H */
