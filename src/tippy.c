@@ -13,6 +13,7 @@
 #include "cluster/cluster.h"
 #include "common/identity.h"
 #include "common/shared.h"
+#include "peer/link.h"
 #include "repl/repl.h"
 #include "store/store.h"
 
@@ -43,6 +44,7 @@ _PG_init(void)
 	tippy_cluster_init();
 
 	/* peer */
+	tippy_link_init();
 
 	/* repl */
 	tippy_repl_init();
