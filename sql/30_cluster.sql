@@ -6,7 +6,8 @@ CREATE TABLE tippy.membership (
     node name NOT NULL,
     cluster_id name NOT NULL,
     token name NOT NULL,
-    database_oid oid NOT NULL
+    database_oid oid NOT NULL,
+    bound boolean NOT NULL
 ) USING heap;
 COMMENT ON TABLE tippy.membership IS 'the names under which this database joined its cluster; empty on a single server';
 

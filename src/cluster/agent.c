@@ -93,6 +93,14 @@ find_membership(void)
 	}
 
 	found = tippy_membership_read(&membership);
+	if (found && !membership.bound && !tippy_my_database->loaded)
+	{
+		/* Nothing depends on us yet, and our names or our cluster may have changed: start over. */
+		if (membership.database_oid == MyDatabaseId)
+			tippy_join_leave(tippy_records_prefix(NameStr(membership.cluster), NameStr(membership.database)),
+							 NameStr(membership.token));
+		found = false;
+	}
 	if (found)
 		tippy_membership_verify(&membership, NameStr(tippy_my_database->name));
 	tippy_settings_check();
@@ -208,7 +216,8 @@ read_records(const char *prefix, uint64 syncs)
 		return false;
 	}
 
-	tippy_mapfile_write(MyDatabaseId, pairs);
+	if (found->map.primaries & TIPPY_NODE_BIT(found->map.self))
+		tippy_mapfile_write(MyDatabaseId, pairs);
 	if (tippy_my_database->problem.code != 0)
 		ereport(LOG, (errmsg("node \"%s\" has the records of \"%s\" from etcd again", tippy_node, prefix)));
 	tippy_database_publish(tippy_my_database, found);
@@ -238,6 +247,24 @@ announce(void)
 	me->roster = records.roster;
 	tippy_records_put_alive(txn, &records, records.map.self, lease);
 	tippy_etcd_commit(txn);
+	return true;
+}
+
+/* Open an admitted node once no primary can miss its rows, even after a restart without etcd. */
+static bool
+open_node(void)
+{
+	TippyNodeId self = records.map.self;
+	TippyEtcdTxn *txn;
+
+	if (records.map.nodes[self].state != TIPPY_NODE_JOINING || !(records.map.primaries & TIPPY_NODE_BIT(self)) ||
+		tippy_join_unaware(&records) != 0)
+		return false;
+	txn = tippy_records_begin(&records);
+	records.map.nodes[self].state = TIPPY_NODE_UP;
+	tippy_records_put_node(txn, &records, self);
+	if (tippy_etcd_commit(txn))
+		ereport(LOG, (errmsg("node \"%s\" goes from joining to up: every primary knows it", tippy_node)));
 	return true;
 }
 
@@ -302,7 +329,7 @@ publish_distances(void)
 static int64
 run_round(void)
 {
-	char *prefix = tippy_records_prefix(NameStr(tippy_my_database->name));
+	char *prefix = tippy_records_prefix(tippy_cluster, NameStr(tippy_my_database->name));
 	uint64 syncs;
 
 	if (!registered && !(registered = find_membership()))
@@ -327,7 +354,7 @@ run_round(void)
 	keep_lease();
 	tippy_etcd_watch(prefix);
 
-	if (next_read != 0 && (announce() || record_copies() || publish_distances() ||
+	if (next_read != 0 && (announce() || open_node() || record_copies() || publish_distances() ||
 						   tippy_lead(&records, lease, pg_atomic_read_u64(&tippy_my_database->silent))))
 		next_read = 0;
 	return Min(next_read, next_renewal);

@@ -106,6 +106,9 @@ extern struct pg_conn *tippy_connect_start(const char *address, const char *dbna
  */
 extern void tippy_cluster_register_worker(const char *type, const char *function);
 
+/* The same, for a worker that is not restarted if it returns once the node is open. */
+extern void tippy_cluster_register_join_worker(const char *type, const char *function);
+
 /*
  * Have the launcher, which is connected to no database, call this after a
  * member was dropped and its workers have exited.  Call while preloaded.
@@ -117,7 +120,8 @@ extern void tippy_cluster_on_leave(void (*callback)(Oid database));
  * knows about schemas holds off schema changes, copies the schema and calls
  * this, which makes the node a primary by compare-and-swap and waits until
  * every other primary knows it; only then is the node open.  It returns false,
- * having done nothing, if the primaries are no longer those given.
+ * having done nothing, if the primaries are no longer those given, and raises
+ * if one of them does not respond.  Call it outside a transaction.
  *
  * If there are tables already, keys that the node's origin issued before now
  * name no shard, for rows that hold them may be anywhere.

@@ -17,6 +17,7 @@
 #include "utils/wait_event.h"
 
 #include "cluster/http.h"
+#include "cluster/settings.h"
 #include "common/compat.h"
 
 #define MAX_SOCKETS 16
@@ -117,6 +118,12 @@ end_transfer(Transfer *transfer)
 	transfer->handle = NULL;
 }
 
+static bool
+set_file(CURL *handle, CURLoption option, const char *path)
+{
+	return path[0] == '\0' || curl_easy_setopt(handle, option, path) == CURLE_OK;
+}
+
 static void
 begin_transfer(Transfer *transfer, const char *url, const char *body, long timeout_ms)
 {
@@ -130,11 +137,16 @@ begin_transfer(Transfer *transfer, const char *url, const char *body, long timeo
 	handle = transfer->handle = curl_easy_init();
 	if (handle == NULL || curl_easy_setopt(handle, CURLOPT_URL, url) != CURLE_OK ||
 		curl_easy_setopt(handle, CURLOPT_COPYPOSTFIELDS, body) != CURLE_OK ||
-		curl_easy_setopt(handle, CURLOPT_PROXY, "") != CURLE_OK)
+		curl_easy_setopt(handle, CURLOPT_PROXY, "") != CURLE_OK ||
+		!set_file(handle, CURLOPT_CAINFO, tippy_etcd_ca_file) ||
+		!set_file(handle, CURLOPT_SSLCERT, tippy_etcd_cert_file) ||
+		!set_file(handle, CURLOPT_SSLKEY, tippy_etcd_key_file))
 	{
 		end_transfer(transfer);
 		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("could not start an HTTP request")));
 	}
+	if (tippy_etcd_ca_file[0] != '\0')
+		curl_easy_setopt(handle, CURLOPT_CAPATH, NULL);
 	curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
 	curl_easy_setopt(handle, CURLOPT_HTTP_VERSION, (long) CURL_HTTP_VERSION_1_1);
 	curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);

@@ -10,6 +10,7 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_database.h"
@@ -159,11 +160,11 @@ check_origins(const TippyRecords *records, TippyNodeId leftover)
 	int count;
 	TippyOriginRecord *origins = my_origins(&count);
 
-	if (count > MAX_ORIGINS_OF_NODE || records->norigins + count > TIPPY_MAX_ORIGINS)
+	if (count > MAX_ORIGINS_OF_NODE || records->norigins + count > TIPPY_MAX_CLUSTER_ORIGINS)
 		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 						errmsg("this server has run under too many names to join"),
 						errdetail("A node can bring %d origins, and a cluster can have %d.", MAX_ORIGINS_OF_NODE,
-								  TIPPY_MAX_ORIGINS),
+								  TIPPY_MAX_CLUSTER_ORIGINS),
 						errhint("Join with a new server, and move the tables with pg_dump.")));
 
 	for (int i = 0; i < count; i++)
@@ -222,7 +223,7 @@ check_records(const TippyRecords *records)
 void
 tippy_join_check(void)
 {
-	check_records(tippy_records_read(tippy_records_prefix(get_database_name(MyDatabaseId))));
+	check_records(tippy_records_read(tippy_records_prefix(tippy_cluster, get_database_name(MyDatabaseId))));
 }
 
 static bool
@@ -250,9 +251,12 @@ tippy_join_leave(const char *prefix, const char *token)
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++)
 	{
 		TippyRecords *records = tippy_records_read(prefix);
-		TippyNodeId id = tippy_records_find_node(records, tippy_node);
+		TippyNodeId found = TIPPY_NO_NODE;
 
-		if (id == TIPPY_NO_NODE || strcmp(records->members[id].token, token) != 0 || remove_node(records, id))
+		foreach_node_id (id, records->map.members)
+			if (strcmp(records->members[id].token, token) == 0)
+				found = id;
+		if (found == TIPPY_NO_NODE || remove_node(records, found))
 			return;
 	}
 	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg("the cluster's records keep changing")));
@@ -262,7 +266,7 @@ bool
 tippy_join_register(int64 lease, TippyMembership *membership)
 {
 	const char *dbname = get_database_name(MyDatabaseId);
-	TippyRecords *records = tippy_records_read(tippy_records_prefix(dbname));
+	TippyRecords *records = tippy_records_read(tippy_records_prefix(tippy_cluster, dbname));
 	TippyNodeId id = check_records(records);
 	TippyOriginRecord *origins;
 	TippyEtcdTxn *txn;
@@ -309,27 +313,24 @@ tippy_join_register(int64 lease, TippyMembership *membership)
 	namestrcpy(&membership->cluster_id, records->cluster_id);
 	namestrcpy(&membership->token, member->token);
 	membership->database_oid = MyDatabaseId;
+	membership->bound = false;
 	return tippy_etcd_commit(txn);
 }
 
-/* Tests for wait_for_primaries(). */
-typedef bool (*PeerTest)(const TippyRecords *records, TippyNodeId peer, int64 roster);
-
-static bool
-has_reached_us(const TippyRecords *records, TippyNodeId peer, int64 roster)
+TippyNodeSet
+tippy_join_unaware(const TippyRecords *records)
 {
-	return records->members[peer].distances[records->map.self] != TIPPY_NO_DISTANCE;
+	TippyNodeSet unaware = 0;
+
+	foreach_node_id (id, records->map.primaries)
+		if (id != records->map.self && records->members[id].roster < records->roster)
+			unaware |= TIPPY_NODE_BIT(id);
+	return unaware;
 }
 
-static bool
-has_roster(const TippyRecords *records, TippyNodeId peer, int64 roster)
-{
-	return records->members[peer].roster >= roster;
-}
-
-/* Wait until every other primary passes a test.  Returns those that did not in time. */
-static TippyNodeSet
-wait_for_primaries(TippyDatabase *database, PeerTest passes, int64 roster)
+/* A primary that the others cannot reach would fail every statement that needs all rows. */
+static void
+wait_until_reached(TippyDatabase *database)
 {
 	int64 deadline = tippy_now_ms() + PEER_TIMEOUT_MS;
 	TippyNodeSet missing;
@@ -340,11 +341,49 @@ wait_for_primaries(TippyDatabase *database, PeerTest passes, int64 roster)
 
 		missing = 0;
 		foreach_node_id (id, records->map.primaries)
-			if (id != records->map.self && !passes(records, id, roster))
+			if (id != records->map.self && records->members[id].distances[records->map.self] == TIPPY_NO_DISTANCE)
 				missing |= TIPPY_NODE_BIT(id);
 	} while (missing != 0 && tippy_database_wait(database, deadline));
 	ConditionVariableCancelSleep();
-	return missing;
+
+	if (missing != 0)
+		ereport(ERROR, (errcode(ERRCODE_CONNECTION_FAILURE),
+						errmsg("node \"%s\" at %s has not been reached by %s", tippy_node, tippy_advertise,
+							   tippy_node_names(tippy_map(), missing)),
+						errhint("Check that they are running, and check tippy.advertise and pg_hba.conf here and "
+								"tippy.peer_conninfo there.")));
+}
+
+/* The agent opens an admitted node, so that happens even if we do not live to see it. */
+static void
+wait_until_open(TippyDatabase *database)
+{
+	int64 deadline = tippy_now_ms() + PEER_TIMEOUT_MS;
+
+	while (!database->open)
+		if (!tippy_database_wait(database, deadline))
+			ereport(ERROR, (errcode(ERRCODE_CONNECTION_FAILURE),
+							errmsg("node \"%s\" is not yet known to %s", tippy_node,
+								   tippy_node_names(tippy_map(), tippy_join_unaware(tippy_records()))),
+							errhint("Check that they are running and can reach etcd.")));
+	ConditionVariableCancelSleep();
+}
+
+/* From here on the database's tables are the cluster's, and it never again serves alone. */
+static void
+bind_membership(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	TippyMembership membership;
+
+	StartTransactionCommand();
+	if (tippy_membership_read(&membership) && !membership.bound)
+	{
+		membership.bound = true;
+		tippy_membership_write(&membership);
+	}
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
 }
 
 /* Try to become a primary.  The roster in the transaction's condition vouches for the set of primaries. */
@@ -385,55 +424,28 @@ fetch_records(TippyRecords *records)
 	return records->map.self;
 }
 
-/*
- * Each step looks at what etcd holds, not at what the last one returned, so it
- * does not matter where an earlier call ended.
- */
+/* It goes by what etcd holds, not by what a write returned, so it does not matter where an earlier call ended. */
 bool
 tippy_cluster_admit(TippyNodeSet primaries, bool has_tables)
 {
 	TippyRecords *records = palloc(sizeof(*records));
 	TippyNodeId self = fetch_records(records);
 	TippyDatabase *database = tippy_membership_entry();
-	TippyNodeSet missing;
+
+	if (IsTransactionState())
+		elog(ERROR, "cannot admit a node inside a transaction");
 
 	while (!(records->map.primaries & TIPPY_NODE_BIT(self)))
 	{
 		if (records->map.primaries != primaries)
 			return false;
-
-		/* A primary that the others cannot reach would fail every statement that needs all rows. */
-		missing = wait_for_primaries(database, has_reached_us, 0);
-		if (missing != 0)
-			ereport(ERROR, (errcode(ERRCODE_CONNECTION_FAILURE),
-							errmsg("node \"%s\" at %s has not been reached by %s", tippy_node, tippy_advertise,
-								   tippy_node_names(tippy_map(), missing)),
-							errhint("Check that they are running, and check tippy.advertise and pg_hba.conf here and "
-									"tippy.peer_conninfo there.")));
+		bind_membership();
+		wait_until_reached(database);
 
 		/* A founder's keys can be in no rows but its own, and those are where their keys say. */
 		propose_admission(records, has_tables && primaries != 0 ? tippy_clock_next() : 0);
 		fetch_records(records);
 	}
-
-	while (records->map.nodes[self].state == TIPPY_NODE_JOINING)
-	{
-		TippyEtcdTxn *txn;
-
-		missing = wait_for_primaries(database, has_roster, records->roster);
-		if (missing != 0)
-			ereport(ERROR,
-					(errcode(ERRCODE_CONNECTION_FAILURE),
-					 errmsg("node \"%s\" is not yet known to %s", tippy_node, tippy_node_names(tippy_map(), missing)),
-					 errhint("Check that they are running and can reach etcd.")));
-
-		txn = tippy_records_begin(records);
-		records->map.nodes[self].state = TIPPY_NODE_UP;
-		tippy_records_put_node(txn, records, self);
-		if (tippy_etcd_commit(txn))
-			ereport(LOG, (errmsg("node \"%s\" goes from joining to up: every primary knows it", tippy_node)));
-		fetch_records(records);
-	}
-	pfree(records);
+	wait_until_open(database);
 	return true;
 }

@@ -17,6 +17,9 @@ extern void tippy_join_check(void);
  */
 extern bool tippy_join_register(int64 lease, TippyMembership *membership);
 
+/* The other primaries that do not have the present roster on disk. */
+extern TippyNodeSet tippy_join_unaware(const TippyRecords *records);
+
 /* Tell etcd that a node's database is gone.  The last to go removes the cluster's records. */
 extern void tippy_join_leave(const char *prefix, const char *token);
 

@@ -45,6 +45,7 @@ typedef struct WorkerKind
 {
 	const char *type;
 	const char *function;
+	bool until_open;
 } WorkerKind;
 
 TippyDatabase *tippy_my_database;
@@ -67,6 +68,13 @@ tippy_cluster_register_worker(const char *type, const char *function)
 }
 
 void
+tippy_cluster_register_join_worker(const char *type, const char *function)
+{
+	tippy_cluster_register_worker(type, function);
+	kinds[nkinds - 1].until_open = true;
+}
+
+void
 tippy_cluster_on_leave(void (*callback)(Oid database))
 {
 	if (nleave_callbacks == MAX_LEAVE_CALLBACKS)
@@ -77,7 +85,11 @@ tippy_cluster_on_leave(void (*callback)(Oid database))
 int
 tippy_launcher_workers_per_database(void)
 {
-	return nkinds;
+	int count = 0;
+
+	for (int kind = 0; kind < nkinds; kind++)
+		count += !kinds[kind].until_open;
+	return count;
 }
 
 static BackgroundWorker
@@ -119,6 +131,8 @@ tippy_cluster_init(void)
 static bool
 is_wanted(const TippyDatabase *database, int kind)
 {
+	if (kinds[kind].until_open && database->open)
+		return false;
 	return database->phase == TIPPY_PHASE_ACTIVE && (kind == TIPPY_AGENT || (database->loaded && !database->refused));
 }
 
@@ -268,7 +282,8 @@ tend_workers(TippyDatabase *database, int64 *next_look)
 		if (worker->pid != 0)
 		{
 			running++;
-			if (!is_wanted(database, kind))
+			/* One whose job is done returns by itself. */
+			if (!is_wanted(database, kind) && (database->phase != TIPPY_PHASE_ACTIVE || database->refused))
 				kill(worker->pid, SIGTERM);
 		}
 		else if (is_wanted(database, kind))

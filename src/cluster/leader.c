@@ -34,7 +34,7 @@ typedef struct Transition
 
 /*
  * A node that has lost only etcd still serves, so it stays up.  The step from
- * joining to up is the node's own; see tippy_cluster_admit().
+ * joining to up is taken by the node's own agent.
  */
 static const Transition transitions[] = {
 	{TIPPY_NODE_UP, EVIDENCE_GONE, TIPPY_NODE_DOWN, "its lease has ended and it does not answer"},

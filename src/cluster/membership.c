@@ -3,7 +3,7 @@
  *	  Decide whether the current database is in a cluster.
  *
  * On a server with tippy.etcd, every database that has the extension is, save
- * for templates.  Once it has registered, a row in tippy.membership says so too.
+ * for templates.  From its admission on, a row in tippy.membership says so too.
  * The row reaches every backup, standby and clone of the database, which would
  * otherwise pass off one node's rows and copies as the whole of each table.
  */
@@ -27,10 +27,6 @@
 #include "cluster/membership.h"
 #include "cluster/settings.h"
 #include "common/identity.h"
-
-/* The table's columns are the struct's fields: this many names, then the OID. */
-#define NAME_COLUMNS 6
-#define COLUMNS (NAME_COLUMNS + 1)
 
 static bool changing;
 
@@ -86,7 +82,7 @@ tippy_membership_read(TippyMembership *membership)
 
 	/* As in a catalog, columns of fixed width that are never null lie as the struct does. */
 	if (found)
-		memcpy(membership, GETSTRUCT(row), sizeof(*membership));
+		memcpy(membership, GETSTRUCT(row), offsetof(TippyMembership, bound) + sizeof(bool));
 	systable_endscan(scan);
 	table_close(table, AccessShareLock);
 	return found;
@@ -96,12 +92,17 @@ void
 tippy_membership_write(const TippyMembership *membership)
 {
 	Relation table = table_open(tippy_membership_table(), RowExclusiveLock);
-	Datum values[COLUMNS] = {NameGetDatum(&membership->cluster),		NameGetDatum(&membership->database),
-							 NameGetDatum(&membership->region),			NameGetDatum(&membership->node),
-							 NameGetDatum(&membership->cluster_id),		NameGetDatum(&membership->token),
-							 ObjectIdGetDatum(membership->database_oid)};
-	bool nulls[COLUMNS] = {false};
+	SysScanDesc scan = systable_beginscan(table, InvalidOid, false, SnapshotSelf, 0, NULL);
+	HeapTuple old = systable_getnext(scan);
+	Datum values[] = {NameGetDatum(&membership->cluster),		  NameGetDatum(&membership->database),
+					  NameGetDatum(&membership->region),		  NameGetDatum(&membership->node),
+					  NameGetDatum(&membership->cluster_id),	  NameGetDatum(&membership->token),
+					  ObjectIdGetDatum(membership->database_oid), BoolGetDatum(membership->bound)};
+	bool nulls[lengthof(values)] = {false};
 
+	if (old != NULL)
+		simple_heap_delete(table, &old->t_self);
+	systable_endscan(scan);
 	simple_heap_insert(table, heap_form_tuple(RelationGetDescr(table), values, nulls));
 	CacheInvalidateRelcache(table);
 	ForceSyncCommit();
@@ -166,7 +167,7 @@ ask_catalog(void)
 	answer_table = tippy_membership_table();
 	if (!OidIsValid(answer_table) || ((changing || creating_extension) && was_created_here(answer_table)))
 		return false;
-	return (tippy_has_etcd() && !is_template()) || tippy_membership_read(&membership);
+	return (tippy_has_etcd() && !is_template()) || (tippy_membership_read(&membership) && membership.bound);
 }
 
 bool
@@ -177,16 +178,17 @@ tippy_in_cluster(void)
 	if (!changing && tippy_database_find(MyDatabaseId) != NULL)
 		return true;
 
-	if (answered_at != invalidations && IsTransactionState() && !HistoricSnapshotActive())
+	/* Code that runs outside a transaction only follows code that has waited for the entry. */
+	if (!IsTransactionState() || HistoricSnapshotActive())
+		return false;
+	if (answered_at != invalidations)
 	{
 		uint64 seen = invalidations;
 
 		answer = ask_catalog();
 		answered_at = seen;
 	}
-
-	/* Without the catalog, only an entry could have told us that it is so now. */
-	return answer && (answered_at == invalidations || IsTransactionState());
+	return answer;
 }
 
 TippyDatabase *

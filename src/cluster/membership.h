@@ -17,6 +17,7 @@ typedef struct TippyMembership
 	NameData cluster_id;
 	NameData token;
 	Oid database_oid;
+	bool bound; /* admission has begun; until then the database can be a single server again */
 } TippyMembership;
 
 extern void tippy_membership_init(void);

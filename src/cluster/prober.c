@@ -59,6 +59,7 @@ typedef struct Peer
 	char token[TIPPY_TOKEN_LEN]; /* empty for an id that is not in use */
 	char address[TIPPY_ADDRESS_LEN];
 	NameData name;
+	int64 lease;
 
 	Step step;
 	PGconn *connection;
@@ -223,15 +224,20 @@ static void
 follow_map(void)
 {
 	const TippyRecords *records = tippy_records();
-	TippyNodeSet others = records->map.members;
 
 	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
 	{
 		const TippyNode *node = &records->map.nodes[id];
-		bool wanted = (others & TIPPY_NODE_BIT(id)) && id != records->map.self;
+		bool wanted = (records->map.members & TIPPY_NODE_BIT(id)) && id != records->map.self;
 		const char *token = wanted ? records->members[id].token : "";
 		Peer *peer = &peers[id];
 
+		/* A new lease is a sign of life, most often of a restart. */
+		if (wanted && records->members[id].lease != 0 && records->members[id].lease != peer->lease)
+		{
+			peer->lease = records->members[id].lease;
+			peer->unanswered_us = peer->due_us = peer->retry_ms = 0;
+		}
 		if (strcmp(peer->token, token) == 0 && (!wanted || strcmp(peer->address, node->address) == 0))
 			continue;
 		PQfinish(peer->connection);
@@ -239,6 +245,7 @@ follow_map(void)
 		strlcpy(peer->token, token, TIPPY_TOKEN_LEN);
 		strlcpy(peer->address, node->address, TIPPY_ADDRESS_LEN);
 		peer->name = node->name;
+		peer->lease = records->members[id].lease;
 	}
 }
 
@@ -336,7 +343,7 @@ publish(void)
 			ereport(LOG, (errmsg("node \"%s\" at %s does not answer", NameStr(peer->name), peer->address),
 						  peer->failure[0] != '\0' ? errdetail_internal("%s", peer->failure) : 0));
 		else if (was_silent && !peer->silent)
-			ereport(LOG, (errmsg("node \"%s\" at %s answers again", NameStr(peer->name), peer->address)));
+			ereport(LOG, (errmsg("node \"%s\" at %s is back", NameStr(peer->name), peer->address)));
 
 		news |= tippy_my_database->distances[id] == TIPPY_NO_DISTANCE && distance(peer) != TIPPY_NO_DISTANCE;
 		tippy_my_database->distances[id] = distance(peer);
@@ -372,6 +379,7 @@ tippy_prober_main(Datum argument)
 		}
 
 		follow_map();
+		publish();
 		for (Peer *peer = peers; peer < peers + TIPPY_MAX_NODES; peer++)
 		{
 			int64 due_us = peer->token[0] != '\0' ? drive(peer) : until_us;
@@ -379,7 +387,6 @@ tippy_prober_main(Datum argument)
 			until_us = Min(until_us, due_us);
 		}
 		listen_until(until_us);
-		publish();
 		MemoryContextReset(context);
 	}
 }

@@ -27,7 +27,6 @@
 #include "utils/builtins.h"
 
 #include "cluster/records.h"
-#include "cluster/settings.h"
 
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
 #define HEX_DIGITS 16
@@ -56,9 +55,9 @@ tippy_escape(const char *text)
 }
 
 char *
-tippy_records_prefix(const char *dbname)
+tippy_records_prefix(const char *cluster, const char *dbname)
 {
-	return psprintf("/%s/%s/", tippy_cluster, tippy_escape(dbname));
+	return psprintf("/%s/%s/", cluster, tippy_escape(dbname));
 }
 
 char *
@@ -279,7 +278,7 @@ decode_origin(TippyRecords *records, const char *name, json_t *value, const Tipp
 	const char *floor;
 	TippyOriginRecord *origin;
 
-	if (records->norigins == TIPPY_MAX_ORIGINS ||
+	if (records->norigins == TIPPY_MAX_CLUSTER_ORIGINS ||
 		json_unpack(value, "{ss ss ss ss}", "region", &region, "node", &node, "owner", &owner, "floor", &floor) != 0)
 		return false;
 	origin = &records->origins[records->norigins++];

@@ -9,7 +9,7 @@
 #include "cluster/etcd.h"
 
 #define TIPPY_RECORDS_FORMAT 1
-#define TIPPY_MAX_ORIGINS 256
+#define TIPPY_MAX_CLUSTER_ORIGINS 256
 #define TIPPY_MAX_RUNS 1024
 #define TIPPY_TOKEN_LEN 33
 #define TIPPY_CHARTER_LEN 2048
@@ -82,7 +82,7 @@ typedef struct TippyRecords
 	int policies[TIPPY_POLICY_COUNT];
 	TippyMember members[TIPPY_MAX_NODES];
 	int norigins;
-	TippyOriginRecord origins[TIPPY_MAX_ORIGINS]; /* in order */
+	TippyOriginRecord origins[TIPPY_MAX_CLUSTER_ORIGINS]; /* in order */
 	int nruns;
 	TippyRun runs[TIPPY_MAX_RUNS]; /* in order */
 } TippyRecords;
@@ -91,7 +91,7 @@ extern const char *const tippy_state_names[];
 
 /* Text with each byte that is not a letter, a digit or one of "_-." written as %XX. */
 extern char *tippy_escape(const char *text);
-extern char *tippy_records_prefix(const char *dbname);
+extern char *tippy_records_prefix(const char *cluster, const char *dbname);
 extern char *tippy_new_token(void);
 
 /* Both leave map.self unset, and raise if a record is damaged. */

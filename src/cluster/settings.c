@@ -10,7 +10,6 @@
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "replication/slot.h"
-#include "replication/walsender.h"
 #include "utils/guc.h"
 
 #include "cluster/database.h"
@@ -26,7 +25,13 @@
 /* The workers that serve all databases, with some left for PostgreSQL's own. */
 #define SERVER_WORKERS 8
 
+/* Under the default policy a node follows two others, on average. */
+#define APPLY_WORKERS 2
+
 char *tippy_etcd;
+char *tippy_etcd_ca_file;
+char *tippy_etcd_cert_file;
+char *tippy_etcd_key_file;
 char *tippy_cluster;
 char *tippy_advertise;
 int tippy_failure_timeout;
@@ -39,6 +44,13 @@ tippy_settings_init(void)
 {
 	DefineCustomStringVariable("tippy.etcd", "Comma-separated client URLs of etcd.", "Empty for a single server.",
 							   &tippy_etcd, "", PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	DefineCustomStringVariable("tippy.etcd_ca_file", "File of the authorities that sign etcd's certificates.",
+							   "Empty for the system's.", &tippy_etcd_ca_file, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL,
+							   NULL, NULL);
+	DefineCustomStringVariable("tippy.etcd_cert_file", "File of the client certificate to show to etcd.", NULL,
+							   &tippy_etcd_cert_file, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
+	DefineCustomStringVariable("tippy.etcd_key_file", "File of that certificate's private key.", NULL,
+							   &tippy_etcd_key_file, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
 	DefineCustomStringVariable("tippy.cluster", "Name of the cluster, which prefixes its keys in etcd.", NULL,
 							   &tippy_cluster, "tippy", PGC_POSTMASTER, 0, NULL, NULL, NULL);
 	DefineCustomStringVariable("tippy.advertise", "The host:port at which peers reach this server.", NULL,
@@ -90,7 +102,7 @@ check_limit(Faults *faults, const char *name, int value, int least)
 {
 	if (value < least)
 		add_fault(faults, psprintf("%s is %d but must be at least %d", name, value, least),
-				  psprintf("%s = %d", name, Max(AMPLE, least)));
+				  psprintf("%s = %d", name, least <= AMPLE ? AMPLE : least + AMPLE));
 }
 
 static void
@@ -121,8 +133,8 @@ tippy_settings_check(void)
 		add_fault(&faults, "wal_level is not logical", "wal_level = logical");
 	check_limit(&faults, "max_prepared_transactions", max_prepared_xacts, 1);
 	check_limit(&faults, "max_worker_processes", max_worker_processes,
-				SERVER_WORKERS + databases * tippy_launcher_workers_per_database());
-	check_limit(&faults, "max_wal_senders", max_wal_senders, 1);
+				SERVER_WORKERS + databases * (tippy_launcher_workers_per_database() + APPLY_WORKERS));
+
 	check_limit(&faults, "max_replication_slots", max_replication_slots, databases);
 	if (!split_address(tippy_advertise, host, &port))
 		add_fault(&faults,

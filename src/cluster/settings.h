@@ -6,6 +6,9 @@
 #define TIPPY_SETTINGS_H
 
 extern char *tippy_etcd;
+extern char *tippy_etcd_ca_file;
+extern char *tippy_etcd_cert_file;
+extern char *tippy_etcd_key_file;
 extern char *tippy_cluster;
 extern char *tippy_advertise;
 extern int tippy_failure_timeout;
