@@ -28,3 +28,11 @@ CREATE VIEW tippy.shards AS SELECT * FROM tippy.list_shards();
 GRANT SELECT ON tippy.shards TO PUBLIC;
 COMMENT ON VIEW tippy.shards IS 'every node''s shards, each named by its lowest key, and the copies that have caught up';
 
+CREATE FUNCTION tippy.remote_calls() RETURNS bigint
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_remote_calls';
+COMMENT ON FUNCTION tippy.remote_calls() IS 'batches of commands that this server''s sessions have sent to other nodes';
+
+CREATE VIEW tippy.stats AS SELECT *, tippy.remote_calls() FROM tippy.store_stats();
+GRANT SELECT ON tippy.stats TO PUBLIC;
+COMMENT ON VIEW tippy.stats IS 'counters of this server''s cache, LevelDB and calls to other nodes';
+
