@@ -36,6 +36,9 @@
 /* A watch can fall silent without ending. */
 #define REREAD_INTERVAL_MS 30000
 
+/* etcd may lengthen a lease. */
+#define TWIN_PATIENCE_MS 5000
+
 #define FIRST_RETRY_MS 50
 #define LAST_RETRY_MS 1000
 
@@ -52,6 +55,7 @@ static int64 next_read;
 static int64 lease;
 static int lease_seconds;
 static int64 next_renewal;
+static int64 twin_deadline;
 
 static void
 revoke_lease(int code, Datum argument)
@@ -68,7 +72,12 @@ keep_lease(void)
 
 	if (lease != 0 && now < next_renewal)
 		return;
-	if (lease == 0 || seconds != lease_seconds || !tippy_etcd_renew(lease))
+	if (lease != 0 && seconds != lease_seconds)
+	{
+		tippy_etcd_revoke(lease);
+		lease = 0;
+	}
+	if (lease == 0 || !tippy_etcd_renew(lease))
 	{
 		lease = tippy_etcd_grant(seconds);
 		lease_seconds = seconds;
@@ -127,10 +136,34 @@ recognize(TippyRecords *found)
 }
 
 static bool
+was_restored(const TippyRecords *found)
+{
+	const TippyMember *me = &found->members[found->map.self];
+	uint32 backup = tippy_backup_id();
+
+	return me->timeline != GetWALInsertionTimeLine() || (backup != 0 && backup != me->backup);
+}
+
+static bool
 has_moved(const TippyRecords *found)
 {
-	return strcmp(found->map.nodes[found->map.self].address, tippy_advertise) != 0 ||
-		   found->members[found->map.self].timeline != GetWALInsertionTimeLine();
+	return strcmp(found->map.nodes[found->map.self].address, tippy_advertise) != 0 || was_restored(found);
+}
+
+/* Is our name alive under a lease that is not ours? */
+static bool
+has_twin(const TippyRecords *found)
+{
+	return found->members[found->map.self].lease != 0 && found->members[found->map.self].lease != lease;
+}
+
+static void
+refuse_twin(const TippyRecords *found)
+{
+	ereport(ERROR, (errcode(ERRCODE_OBJECT_IN_USE),
+					errmsg("another server is running as node \"%s\", at %s", tippy_node,
+						   found->map.nodes[found->map.self].address),
+					errhint("Stop one of the two servers.")));
 }
 
 static void
@@ -152,30 +185,36 @@ verify(TippyRecords *found)
 						errmsg("this database is no longer the cluster's node \"%s\"", tippy_node),
 						errhint("Drop it, and join with a new database under another tippy.node.")));
 
-	if (found->members[found->map.self].timeline != GetWALInsertionTimeLine() &&
-		(found->map.primaries & ~TIPPY_NODE_BIT(found->map.self)) != 0)
+	if (was_restored(found) && (found->map.primaries & ~TIPPY_NODE_BIT(found->map.self)) != 0)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("this server is a promoted standby or a restored backup of node \"%s\"", tippy_node),
 						errdetail("It may lack commits that the cluster has acknowledged."),
 						errhint("Start the node from its own data directory.")));
+
+	/* After a crash the twin is our own last run, but then its lease ends. */
+	if (!has_twin(found))
+		twin_deadline = 0;
+	else if (twin_deadline == 0)
+		twin_deadline = tippy_now_ms() + TWIN_PATIENCE_MS + (int64) 2 * tippy_failure_timeout;
+	else if (tippy_now_ms() >= twin_deadline)
+		refuse_twin(found);
 }
 
-/* Record our new address or timeline, unless we are a copy of a server that is running. */
+/* Record our new address or history, unless we are a copy of a server that is running. */
 static void
 move_in(TippyRecords *found)
 {
 	TippyNodeId self = found->map.self;
 	TippyEtcdTxn *txn;
 
-	if (found->members[self].lease != 0)
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_IN_USE),
-						errmsg("node \"%s\" is running at %s", tippy_node, found->map.nodes[self].address),
-						errhint("Stop one of the two servers.")));
+	if (has_twin(found))
+		refuse_twin(found);
 
 	keep_lease();
 	txn = tippy_records_begin(found);
 	strlcpy(found->map.nodes[self].address, tippy_advertise, TIPPY_ADDRESS_LEN);
 	found->members[self].timeline = GetWALInsertionTimeLine();
+	found->members[self].backup = tippy_backup_id();
 	tippy_records_put_node(txn, found, self);
 	tippy_records_put_alive(txn, found, self, lease);
 	tippy_etcd_commit(txn);
@@ -241,7 +280,7 @@ announce(void)
 	TippyMember *me = &records.members[records.map.self];
 	TippyEtcdTxn *txn;
 
-	if (me->lease == lease && me->roster == records.roster)
+	if (has_twin(&records) || (me->lease == lease && me->roster == records.roster))
 		return false;
 	txn = tippy_records_begin(&records);
 	me->roster = records.roster;
@@ -347,7 +386,7 @@ run_round(void)
 		next_read = 0;
 		if (!read_records(prefix, syncs))
 			return 0;
-		next_read = tippy_now_ms() + REREAD_INTERVAL_MS;
+		next_read = twin_deadline != 0 ? twin_deadline : tippy_now_ms() + REREAD_INTERVAL_MS;
 	}
 
 	/* A node that is refused never gets here, so its lease ends. */
@@ -399,6 +438,10 @@ note_error(MemoryContext context)
 		ThrowErrorData(error);
 	}
 	next_read = next_renewal = 0;
+
+	/* Leases start afresh when etcd has been away. */
+	if (error->sqlerrcode != ERRCODE_OBJECT_IN_USE)
+		twin_deadline = 0;
 }
 
 /* STAND-IN until the schema layer's worker admits the node. */

@@ -357,7 +357,8 @@ await_joining(ResourceReleasePhase phase, bool is_commit, bool is_top_level, voi
 	deadline = tippy_now_ms() + JOIN_PATIENCE_MS;
 	while (database->phase == TIPPY_PHASE_ACTIVE && !database->open)
 	{
-		if (database->refused || QueryCancelPending || ProcDiePending || tippy_now_ms() >= deadline)
+		if (database->refused || database->join_problem[0] != '\0' || QueryCancelPending || ProcDiePending ||
+			tippy_now_ms() >= deadline)
 		{
 			tippy_database_report(WARNING, database,
 								  psprintf("node \"%s\" has not joined its cluster yet", tippy_node));

@@ -25,6 +25,7 @@
 #include "utils/syscache.h"
 
 #include "cluster/join.h"
+#include "cluster/mapfile.h"
 #include "cluster/monotonic.h"
 #include "cluster/settings.h"
 #include "common/compat.h"
@@ -147,7 +148,7 @@ static bool
 is_leftover(const TippyRecords *records, TippyNodeId id)
 {
 	const TippyMember *member = &records->members[id];
-	bool here = member->system == GetSystemIdentifier() && strcmp(records->map.nodes[id].address, tippy_advertise) == 0;
+	bool here = member->server == tippy_server_id() && strcmp(records->map.nodes[id].address, tippy_advertise) == 0;
 
 	if (records->map.primaries & TIPPY_NODE_BIT(id))
 		return here && tippy_records_others(records, id) == 0;
@@ -203,7 +204,8 @@ check_records(const TippyRecords *records)
 		return namesake;
 
 	foreach_node_id (id, tippy_records_others(records, namesake))
-		if (strcmp(records->map.nodes[id].address, tippy_advertise) == 0 && !is_leftover(records, id))
+		if (strcmp(records->map.nodes[id].address, tippy_advertise) == 0 &&
+			((records->map.primaries & TIPPY_NODE_BIT(id)) || !is_leftover(records, id)))
 			ereport(ERROR, (errcode(ERRCODE_DUPLICATE_OBJECT),
 							errmsg("address %s is already taken by node \"%s\"", tippy_advertise,
 								   NameStr(records->map.nodes[id].name)),
@@ -294,7 +296,8 @@ tippy_join_register(int64 lease, TippyMembership *membership)
 	node->state = TIPPY_NODE_JOINING;
 	member = &records->members[id];
 	strlcpy(member->token, tippy_new_token(), TIPPY_TOKEN_LEN);
-	member->system = GetSystemIdentifier();
+	member->server = tippy_server_id();
+	member->backup = tippy_backup_id();
 	member->timeline = GetWALInsertionTimeLine();
 	tippy_records_put_node(txn, records, id);
 	tippy_records_put_alive(txn, records, id, lease);

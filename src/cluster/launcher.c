@@ -372,6 +372,7 @@ tippy_launcher_main(Datum argument)
 
 	tippy_cluster_shared->launcher = MyLatch;
 	MemoryContextSwitchTo(TopMemoryContext);
+	tippy_server_id_make();
 	unvisited = list_databases();
 
 	for (;;)

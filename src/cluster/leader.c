@@ -53,18 +53,12 @@ begin_as_leader(const TippyRecords *records)
 	return txn;
 }
 
-/* Without a leader the condition is that there still is none; we also succeed our own former self. */
 static void
 campaign(const TippyRecords *records, int64 lease)
 {
-	TippyEtcdTxn *txn = begin_as_leader(records);
+	TippyEtcdTxn *txn = tippy_records_begin(records);
 
-	if (records->leader_revision != 0)
-	{
-		tippy_etcd_delete(txn, "leader");
-		tippy_etcd_commit(txn);
-		return;
-	}
+	tippy_etcd_if_created(txn, "leader", 0);
 	tippy_etcd_put(txn, "leader", tippy_json(json_string(tippy_node)), lease);
 	if (tippy_etcd_commit(txn))
 		ereport(LOG, (errmsg("node \"%s\" is now the leader of \"%s\"", tippy_node, records->prefix)));
@@ -119,8 +113,9 @@ find_absent(const TippyMap *map)
 }
 
 /*
- * The log of a node that is down stays as it is: the node may be running behind
- * a partition, and its synchronous followers are those that have its commits.
+ * The log of a node without a lease stays as it is: the node may be running
+ * behind a partition, where it would not hear of a change, and its synchronous
+ * followers are those that have its commits.
  */
 static bool
 place_followers(TippyRecords *records, TippyNodeSet absent)
@@ -128,8 +123,8 @@ place_followers(TippyRecords *records, TippyNodeSet absent)
 	TippyNodeSet changed = 0;
 	TippyEtcdTxn *txn;
 
-	foreach_node_id (id, records->map.primaries & ~tippy_nodes_in_state(&records->map, TIPPY_NODE_DOWN))
-		if (tippy_place_followers(records, id, absent))
+	foreach_node_id (id, records->map.primaries)
+		if (records->members[id].lease != 0 && tippy_place_followers(records, id, absent))
 			changed |= TIPPY_NODE_BIT(id);
 	if (changed == 0)
 		return false;
@@ -152,7 +147,8 @@ tippy_lead(TippyRecords *records, int64 lease, TippyNodeSet silent)
 	if (records->leader_lease == lease)
 		return change_a_state(records, silent) || place_followers(records, absent);
 
-	if ((records->leader_revision != 0 && map->leader != map->self) || !(map->primaries & TIPPY_NODE_BIT(map->self)))
+	if (records->leader_revision != 0 || records->members[map->self].lease != lease ||
+		!(map->primaries & TIPPY_NODE_BIT(map->self)))
 		return false;
 	campaign(records, lease);
 	return true;

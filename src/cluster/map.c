@@ -14,6 +14,9 @@
 #define OPEN_TIMEOUT_MS 30000
 #define SYNC_TIMEOUT_MS 10000
 
+/* When the agent is already failing, allow it only a few more tries. */
+#define SYNC_RETRY_TIMEOUT_MS 3000
+
 /* Static, so that bringing it up to date cannot fail. */
 static TippyRecords copy;
 static TippyDatabase *source;
@@ -124,7 +127,8 @@ void
 tippy_map_sync(void)
 {
 	TippyDatabase *database = wait_for_entry(is_loaded);
-	int64 deadline = tippy_now_ms() + SYNC_TIMEOUT_MS;
+	int64 began = tippy_now_ms();
+	int64 deadline;
 	uint64 ticket;
 	bool done;
 
@@ -139,6 +143,7 @@ tippy_map_sync(void)
 	{
 		LWLockAcquire(tippy_cluster_lock, LW_SHARED);
 		done = database->syncs_done >= ticket;
+		deadline = began + (database->problem.code != 0 ? SYNC_RETRY_TIMEOUT_MS : SYNC_TIMEOUT_MS);
 		LWLockRelease(tippy_cluster_lock);
 	} while (!done && !database->refused && tippy_database_wait(database, deadline));
 	ConditionVariableCancelSleep();

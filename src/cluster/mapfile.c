@@ -6,6 +6,8 @@
  *
  *		tippy map <format> <CRC-32C of the rest, in hexadecimal>
  *		{"records": [[key, value], ...], "revision": that of the newest of them}
+ *
+ * pg_tippy_map/server holds the server's id, as 16 hexadecimal digits.
  */
 #include "postgres.h"
 
@@ -13,6 +15,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "access/xlog.h"
 #include "lib/stringinfo.h"
 #include "port/pg_crc32c.h"
 #include "storage/fd.h"
@@ -20,6 +23,7 @@
 #include "cluster/mapfile.h"
 
 #define MAP_DIRECTORY "pg_tippy_map"
+#define SERVER_ID_FILE MAP_DIRECTORY "/server"
 #define MAP_FORMAT 1
 
 static char *
@@ -28,15 +32,21 @@ file_path(Oid database)
 	return psprintf(MAP_DIRECTORY "/%u", database);
 }
 
-static char *
-add_header(const char *body)
+static uint32
+checksum(const char *body)
 {
 	pg_crc32c crc;
 
 	INIT_CRC32C(crc);
 	COMP_CRC32C(crc, body, strlen(body));
 	FIN_CRC32C(crc);
-	return psprintf("tippy map %d %08x\n%s", MAP_FORMAT, crc, body);
+	return crc;
+}
+
+static char *
+add_header(const char *body)
+{
+	return psprintf("tippy map %d %08x\n%s", MAP_FORMAT, checksum(body), body);
 }
 
 /* Returns NULL if there is no such file. */
@@ -143,6 +153,30 @@ tippy_mapfile_read(Oid database, const char *prefix)
 						  errmsg("file \"%s\" is damaged or from another version of tippy", path),
 						  errdetail("It will be replaced as soon as etcd answers.")));
 	return records;
+}
+
+void
+tippy_server_id_make(void)
+{
+	if (tippy_server_id() == 0)
+		write_text(SERVER_ID_FILE, psprintf("%.16s\n", tippy_new_token()));
+}
+
+uint64
+tippy_server_id(void)
+{
+	char *text = read_text(SERVER_ID_FILE);
+
+	return text != NULL ? strtoull(text, NULL, 16) : 0;
+}
+
+/* Recovery leaves the backup's label behind under this name. */
+uint32
+tippy_backup_id(void)
+{
+	char *label = read_text(BACKUP_LABEL_OLD);
+
+	return label != NULL ? checksum(label) | 1 : 0;
 }
 
 bool

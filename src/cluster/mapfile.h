@@ -13,6 +13,16 @@ extern void tippy_mapfile_write(Oid database, List *pairs);
 /* Returns NULL if there is no file, or, with a warning, if it is unusable. */
 extern TippyRecords *tippy_mapfile_read(Oid database, const char *prefix);
 
+/*
+ * A random number that tells this data directory from others, even from those
+ * that were copied from the same initdb.  It is 0 until the launcher has made it.
+ */
+extern void tippy_server_id_make(void);
+extern uint64 tippy_server_id(void);
+
+/* Tells apart the base backups that this data directory may have been restored from; 0 for none. */
+extern uint32 tippy_backup_id(void);
+
 extern bool tippy_mapfile_exists(Oid database);
 extern void tippy_mapfile_remove(Oid database);
 

@@ -6,7 +6,7 @@
  * HEX is 16 hexadecimal digits, so that keys sort as the numbers do.
  *
  *	cluster			{format, id, roster, traits: {encoding, locale, architecture}}
- *	nodes/NAME		{id, region, address, state, token, system, timeline, dropped}
+ *	nodes/NAME		{id, region, address, state, token, server, timeline, backup, dropped}
  *	logs/NAME		{epoch, followers, synchronous, caught_up}
  *	origins/HEX		{region, node, owner, floor}
  *	runs/HEX/HEX	{primary}, by origin and first counter
@@ -210,15 +210,17 @@ decode_node(TippyRecords *records, const char *name, json_t *value, const TippyE
 	const char *address;
 	const char *state;
 	const char *token;
-	const char *system;
+	const char *server;
 	json_int_t timeline;
+	json_int_t backup;
 	int id;
 	int dropped;
 	TippyNode *node;
 	TippyMember *member;
 
-	if (json_unpack(value, "{si ss ss ss ss ss sI sb}", "id", &id, "region", &region, "address", &address, "state",
-					&state, "token", &token, "system", &system, "timeline", &timeline, "dropped", &dropped) != 0 ||
+	if (json_unpack(value, "{si ss ss ss ss ss sI sI sb}", "id", &id, "region", &region, "address", &address, "state",
+					&state, "token", &token, "server", &server, "timeline", &timeline, "backup", &backup, "dropped",
+					&dropped) != 0 ||
 		id < 0 || id >= TIPPY_MAX_NODES || (records->map.members & TIPPY_NODE_BIT(id)))
 		return false;
 
@@ -226,6 +228,7 @@ decode_node(TippyRecords *records, const char *name, json_t *value, const TippyE
 	node = &records->map.nodes[id];
 	member = &records->members[id];
 	member->timeline = (uint32) timeline;
+	member->backup = (uint32) backup;
 	member->dropped = dropped;
 	member->node_revision = pair->modified;
 
@@ -234,7 +237,7 @@ decode_node(TippyRecords *records, const char *name, json_t *value, const TippyE
 			return false;
 	return copy_text(NameStr(node->name), name, NAMEDATALEN) && copy_text(NameStr(node->region), region, NAMEDATALEN) &&
 		   copy_text(node->address, address, TIPPY_ADDRESS_LEN) && copy_text(member->token, token, TIPPY_TOKEN_LEN) &&
-		   parse_hex(system, '\0', &member->system);
+		   parse_hex(server, '\0', &member->server);
 }
 
 static bool
@@ -479,10 +482,10 @@ tippy_records_put_node(TippyEtcdTxn *txn, const TippyRecords *records, TippyNode
 {
 	const TippyNode *node = &records->map.nodes[id];
 	const TippyMember *member = &records->members[id];
-	json_t *value =
-		json_pack("{si ss ss ss ss ss sI sb}", "id", id, "region", NameStr(node->region), "address", node->address,
-				  "state", tippy_state_names[node->state], "token", member->token, "system", hex(member->system),
-				  "timeline", (json_int_t) member->timeline, "dropped", member->dropped);
+	json_t *value = json_pack("{si ss ss ss ss ss sI sI sb}", "id", id, "region", NameStr(node->region), "address",
+							  node->address, "state", tippy_state_names[node->state], "token", member->token, "server",
+							  hex(member->server), "timeline", (json_int_t) member->timeline, "backup",
+							  (json_int_t) member->backup, "dropped", member->dropped);
 
 	tippy_etcd_put(txn, node_key("nodes", records, id), tippy_json(value), 0);
 	tippy_etcd_if_modified(txn, node_key("nodes", records, id), member->node_revision);

@@ -38,9 +38,10 @@ extern const TippyPolicyInfo tippy_policies[TIPPY_POLICY_COUNT];
 typedef struct TippyMember
 {
 	char token[TIPPY_TOKEN_LEN]; /* random; ties the name to one database's data */
-	uint64 system;				 /* its server's system identifier */
+	uint64 server;				 /* see tippy_server_id() */
 	uint32 timeline;
-	bool dropped; /* its database is gone for good */
+	uint32 backup; /* see tippy_backup_id() */
+	bool dropped;  /* its database is gone for good */
 
 	int64 node_revision; /* of its two records, for compare-and-swap */
 	int64 log_revision;
