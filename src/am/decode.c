@@ -95,7 +95,7 @@ add_tuple(ReorderBuffer *reorder, TippyDecodedTuple *place, Size length, const T
 	Size total = length + (identity != NULL ? sizeof(TippyChange) : 0);
 	HeapTuple tuple;
 
-	*place = ReorderBufferGetTupleBuf(reorder, total - SizeofHeapTupleHeader);
+	*place = ReorderBufferAllocTupleBuf(reorder, total - SizeofHeapTupleHeader);
 	tuple = tippy_decoded_tuple(*place);
 	tuple->t_len = total;
 	tuple->t_tableOid = InvalidOid;
@@ -126,7 +126,7 @@ new_change(LogicalDecodingContext *context, XLogRecordBuffer *buffer, const Tipp
 		[TIPPY_ACTION_DELETE] = REORDER_BUFFER_CHANGE_DELETE,
 		[TIPPY_ACTION_LARGE] = REORDER_BUFFER_CHANGE_INSERT,
 	};
-	ReorderBufferChange *change = ReorderBufferGetChange(context->reorder);
+	ReorderBufferChange *change = ReorderBufferAllocChange(context->reorder);
 
 	change->action = actions[note->action];
 	change->origin_id = XLogRecGetOrigin(buffer->record);

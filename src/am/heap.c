@@ -352,7 +352,7 @@ tippy_stub_walk(Relation rel, Snapshot snapshot, BufferAccessStrategy strategy, 
 		Buffer buffer;
 		int last;
 
-		vacuum_delay_point();
+		tippy_vacuum_delay_point();
 		buffer = ReadBufferExtended(rel, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
 		if (prune)
 			prune_page(rel, buffer);

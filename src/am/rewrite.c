@@ -207,7 +207,7 @@ copy_for_cluster(Relation old, Relation new, Relation index, bool use_sort, Tran
 	{
 		pgstat_progress_update_param(PROGRESS_CLUSTER_PHASE, PROGRESS_CLUSTER_PHASE_INDEX_SCAN_HEAP);
 		pgstat_progress_update_param(PROGRESS_CLUSTER_INDEX_RELID, RelationGetRelid(index));
-		by_index = index_beginscan(old, index, SnapshotAny, 0, 0);
+		by_index = tippy_index_beginscan(old, index, SnapshotAny, 0);
 		index_rescan(by_index, NULL, 0, NULL, 0);
 	}
 	else

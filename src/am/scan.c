@@ -90,7 +90,7 @@ scan_begin(Relation rel, Snapshot snapshot, int nkeys, ScanKey keys, ParallelTab
 	if (!sees_copies(snapshot) && !(rewrite != NULL && rewrite->keeps_copies) && tippy_is_shared(rel))
 		flags |= SCAN_HIDES_COPIES;
 
-	scan = tippy_heap->scan_begin(rel, snapshot, 0, NULL, parallel, flags);
+	scan = tippy_heap->scan_begin(rel, snapshot, 0, NULL, parallel, flags | TIPPY_SO_NEED_TUPLES);
 	if (rewrite != NULL)
 		rewrite->scan = scan;
 	return scan;
@@ -135,6 +135,22 @@ scan_next_in_range(TableScanDesc scan, ScanDirection direction, TupleTableSlot *
 	return found;
 }
 
+#if PG_VERSION_NUM >= 180000
+static bool
+bitmap_next(TableScanDesc scan, TupleTableSlot *slot, bool *recheck, uint64 *lossy_pages, uint64 *exact_pages)
+{
+	bool found;
+
+	do
+	{
+		TupleTableSlot *stub = tippy_slot_receive(slot);
+
+		KEEPING_DEAD_COUNT(scan->rs_rd,
+						   found = tippy_heap->scan_bitmap_next_tuple(scan, stub, recheck, lossy_pages, exact_pages));
+	} while (!take_stub(scan, slot, found) && found);
+	return found;
+}
+#else
 static bool
 bitmap_next_block(TableScanDesc scan, struct TBMIterateResult *block)
 {
@@ -154,6 +170,7 @@ bitmap_next(TableScanDesc scan, struct TBMIterateResult *block, TupleTableSlot *
 	while (!take_stub(scan, slot, found) && found);
 	return found;
 }
+#endif
 
 static bool
 sample_next_block(TableScanDesc scan, struct SampleScanState *state)
@@ -293,7 +310,9 @@ tippy_scan_callbacks(TableAmRoutine *routine)
 	routine->scan_end = scan_end;
 	routine->scan_getnextslot = scan_next;
 	routine->scan_getnextslot_tidrange = scan_next_in_range;
+#if PG_VERSION_NUM < 180000
 	routine->scan_bitmap_next_block = bitmap_next_block;
+#endif
 	routine->scan_bitmap_next_tuple = bitmap_next;
 	routine->scan_sample_next_block = sample_next_block;
 	routine->scan_sample_next_tuple = sample_next;

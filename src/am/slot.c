@@ -271,7 +271,7 @@ slot_system_column(TupleTableSlot *base, int attnum, bool *isnull)
 
 #if PG_VERSION_NUM >= 170000
 static bool
-slot_is_current_xact_tuple(TupleTableSlot *base)
+slot_is_own_row(TupleTableSlot *base)
 {
 	bool isnull;
 	Datum xmin = slot_system_column(base, MinTransactionIdAttributeNumber, &isnull);
@@ -343,7 +343,7 @@ const TupleTableSlotOps TippySlotOps = {
 	.getsomeattrs = slot_deform,
 	.getsysattr = slot_system_column,
 #if PG_VERSION_NUM >= 170000
-	.is_current_xact_tuple = slot_is_current_xact_tuple,
+	.is_current_xact_tuple = slot_is_own_row,
 #endif
 	.materialize = slot_materialize,
 	.copyslot = slot_copy_from,

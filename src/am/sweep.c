@@ -92,7 +92,7 @@ sweep_kind(Sweep *sweep, TippyKind kind, TippyKeySet *marks)
 	scan = tippy_space_scan(sweep->space, kind, NULL, follow);
 	while ((value = tippy_store_scan_next(scan)) != NULL)
 	{
-		vacuum_delay_point();
+		tippy_vacuum_delay_point();
 		if (value->key.clock >= sweep->watermark || is_marked(marks, value->key))
 		{
 			if (follow)

@@ -9,6 +9,10 @@
 #error "tippy needs PostgreSQL 15 or later"
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#endif
+
 /* A wait set that lasts until it is freed. */
 #if PG_VERSION_NUM >= 170000
 #define tippy_create_wait_set(nevents) CreateWaitEventSet(NULL, nevents)
@@ -68,6 +72,56 @@
 #define ProcNumber BackendId
 #define INVALID_PROC_NUMBER InvalidBackendId
 #define AmAutoVacuumWorkerProcess() IsAutoVacuumWorkerProcess()
+#endif
+
+/* Calls that gained an argument.  Each macro does what 15's call does. */
+#if PG_VERSION_NUM >= 160000
+#define tippy_origin_session_setup(origin) replorigin_session_setup(origin, 0)
+#define tippy_simple_heap_update(rel, tid, tuple) simple_heap_update(rel, tid, tuple, &(TU_UpdateIndexes){TU_None})
+#else
+#define tippy_origin_session_setup(origin) replorigin_session_setup(origin)
+#define tippy_simple_heap_update(rel, tid, tuple) simple_heap_update(rel, tid, tuple)
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define tippy_log_logical_message(prefix, text, size, in_xact) LogLogicalMessage(prefix, text, size, in_xact, false)
+#define tippy_create_logical_slot(name, persistency) ReplicationSlotCreate(name, true, persistency, false, false, false)
+#else
+#define tippy_log_logical_message(prefix, text, size, in_xact) LogLogicalMessage(prefix, text, size, in_xact)
+#define tippy_create_logical_slot(name, persistency) ReplicationSlotCreate(name, true, persistency, false)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define tippy_acquire_slot(name, nowait) ReplicationSlotAcquire(name, nowait, false)
+#define tippy_xact_lock_is_free(xid) ConditionalXactLockTableWait(xid, false)
+#define tippy_vacuum_delay_point() vacuum_delay_point(false)
+#define tippy_index_beginscan(rel, index, snapshot, nkeys) index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
+#else
+#define tippy_acquire_slot(name, nowait) ReplicationSlotAcquire(name, nowait)
+#define tippy_xact_lock_is_free(xid) ConditionalXactLockTableWait(xid)
+#define tippy_vacuum_delay_point() vacuum_delay_point()
+#define tippy_index_beginscan(rel, index, snapshot, nkeys) index_beginscan(rel, index, snapshot, nkeys, 0)
+#endif
+
+/* What follows the QueryDesc among the parameters of ExecutorRun_hook. */
+#if PG_VERSION_NUM >= 180000
+#define TIPPY_RUN_PARAMETERS ScanDirection direction, uint64 count
+#define TIPPY_RUN_ARGUMENTS direction, count
+#else
+#define TIPPY_RUN_PARAMETERS ScanDirection direction, uint64 count, bool execute_once
+#define TIPPY_RUN_ARGUMENTS direction, count, execute_once
+#endif
+
+#if PG_VERSION_NUM < 180000
+#define ReorderBufferAllocChange ReorderBufferGetChange
+#define ReorderBufferAllocTupleBuf ReorderBufferGetTupleBuf
+#endif
+
+/* Without this flag, 17's heap may answer a bitmap scan without looking at the page. */
+#if PG_VERSION_NUM >= 170000 && PG_VERSION_NUM < 180000
+#define TIPPY_SO_NEED_TUPLES SO_NEED_TUPLES
+#else
+#define TIPPY_SO_NEED_TUPLES 0
 #endif
 
 #endif /* TIPPY_COMPAT_H */

@@ -31,6 +31,7 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
+#include "common/compat.h"
 #include "repl/copies.h"
 #include "repl/repl.h"
 #include "repl/state.h"
@@ -722,7 +723,7 @@ take_origin(bool from_start)
 	source->origin = origin;
 	SpinLockRelease(&state->mutex);
 
-	replorigin_session_setup(origin);
+	tippy_origin_session_setup(origin);
 	replorigin_session_origin = origin;
 	applied = replorigin_session_get_progress(true);
 }

@@ -23,6 +23,7 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "common/compat.h"
 #include "repl/build.h"
 #include "repl/entry.h"
 #include "repl/repl.h"
@@ -137,7 +138,7 @@ cut_log(Snapshot *snapshot)
 	SetConfigOption("lock_timeout", "2s", PGC_SUSET, PGC_S_OVERRIDE);
 	(void) LockAcquire(&tag, ExclusiveLock, false, false);
 	*snapshot = RegisterSnapshot(GetTransactionSnapshot());
-	position = LogLogicalMessage("tippy", "", 0, false);
+	position = tippy_log_logical_message("tippy", "", 0, false);
 	LockRelease(&tag, ExclusiveLock, false);
 
 	XLogFlush(position);

@@ -22,6 +22,7 @@
 #include "utils/snapmgr.h"
 
 #include "am/am.h"
+#include "common/compat.h"
 #include "repl/copies.h"
 #include "repl/state.h"
 
@@ -72,7 +73,7 @@ tippy_copies_try_lock(Oid relid, bool as_guest)
 {
 	LOCKTAG guests = tippy_repl_lock_tag(TIPPY_LOCK_GUEST, relid);
 
-	return LockHeldByMe(&guests, ShareLock) || ConditionalLockRelationOid(relid, RowExclusiveLock) ||
+	return tippy_lock_held_by_me(&guests, ShareLock) || ConditionalLockRelationOid(relid, RowExclusiveLock) ||
 		   (as_guest && try_lock_as_guest(relid));
 }
 

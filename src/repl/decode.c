@@ -28,6 +28,7 @@
 #include "utils/wait_event.h"
 
 #include "am/am.h"
+#include "common/compat.h"
 #include "repl/entry.h"
 #include "repl/repl.h"
 #include "repl/state.h"
@@ -201,7 +202,8 @@ decode_row(Relation rel, ReorderBufferChange *change)
 
 	tippy_decode_identity(change, &identity);
 	if (has_new)
-		heap_deform_tuple(&change->data.tp.newtuple->tuple, RelationGetDescr(rel), table->values, table->nulls);
+		heap_deform_tuple(tippy_decoded_tuple(change->data.tp.newtuple), RelationGetDescr(rel), table->values,
+						  table->nulls);
 	tippy_entry_put_row(&entry, table->number, &table->columns, has_old ? &identity.old_id : NULL,
 						has_new ? &identity.new_id : NULL, identity.clock, table->values, table->nulls);
 }
@@ -215,7 +217,7 @@ decode_outbox(Relation rel, ReorderBufferChange *change)
 	bytea *operations;
 	ListCell *cell;
 
-	heap_deform_tuple(&change->data.tp.newtuple->tuple, RelationGetDescr(rel), values, nulls);
+	heap_deform_tuple(tippy_decoded_tuple(change->data.tp.newtuple), RelationGetDescr(rel), values, nulls);
 	foreach (cell, described)
 	{
 		DescribedTable *table = lfirst(cell);
@@ -327,7 +329,7 @@ resume_log(void)
 	if (outgoing.last > GetFlushRecPtr(NULL))
 		return "It is ahead of the WAL.";
 
-	ReplicationSlotAcquire(NameStr(slot_name), false);
+	tippy_acquire_slot(NameStr(slot_name), false);
 	if (!XLogRecPtrIsInvalid(MyReplicationSlot->data.restart_lsn) &&
 		MyReplicationSlot->data.confirmed_flush <= control.confirmed)
 		return NULL;
@@ -354,7 +356,7 @@ create_log(XLogReaderRoutine *routine)
 		ReplicationSlotDrop(NameStr(slot_name), false);
 
 	/* This waits for the transactions that are running now, in any database. */
-	ReplicationSlotCreate(NameStr(slot_name), true, RS_EPHEMERAL, false);
+	tippy_create_logical_slot(NameStr(slot_name), RS_EPHEMERAL);
 	context = CreateInitDecodingContext("tippy", NIL, false, InvalidXLogRecPtr, routine, NULL, NULL, NULL);
 	DecodingContextFindStartpoint(context);
 	FreeDecodingContext(context);

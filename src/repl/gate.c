@@ -16,6 +16,7 @@
 #include "utils/snapmgr.h"
 #include "utils/tuplestore.h"
 
+#include "common/compat.h"
 #include "repl/repl.h"
 #include "repl/state.h"
 
@@ -139,13 +140,13 @@ streams_rows(const QueryDesc *query)
 }
 
 static void
-run_next(QueryDesc *query, ScanDirection direction, uint64 count, bool execute_once)
+run_next(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 {
-	(next_run_hook ? next_run_hook : standard_ExecutorRun)(query, direction, count, execute_once);
+	(next_run_hook ? next_run_hook : standard_ExecutorRun)(query, TIPPY_RUN_ARGUMENTS);
 }
 
 static void
-run_holding_rows(QueryDesc *query, ScanDirection direction, uint64 count, bool execute_once)
+run_holding_rows(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 {
 	HoldingReceiver holder = {
 		.base = {holder_receive, holder_startup, holder_shutdown, NULL, DestNone},
@@ -156,7 +157,7 @@ run_holding_rows(QueryDesc *query, ScanDirection direction, uint64 count, bool e
 	query->dest = &holder.base;
 	PG_TRY();
 	{
-		run_next(query, direction, count, execute_once);
+		run_next(query, TIPPY_RUN_ARGUMENTS);
 	}
 	PG_FINALLY();
 	{
@@ -166,7 +167,7 @@ run_holding_rows(QueryDesc *query, ScanDirection direction, uint64 count, bool e
 }
 
 static void
-executor_run(QueryDesc *query, ScanDirection direction, uint64 count, bool execute_once)
+executor_run(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 {
 	const PlannedStmt *statement = query->plannedstmt;
 	Snapshot snapshot = query->estate->es_snapshot;
@@ -177,19 +178,19 @@ executor_run(QueryDesc *query, ScanDirection direction, uint64 count, bool execu
 	 * that it saw.
 	 */
 	if (!tippy_in_cluster() || IsParallelWorker() || InNoForceRLSOperation() || RecoveryInProgress())
-		run_next(query, direction, count, execute_once);
+		run_next(query, TIPPY_RUN_ARGUMENTS);
 	else if (IsMVCCSnapshot(snapshot) &&
 			 (is_blind_insert(statement) ||
 			  (statement->commandType == CMD_SELECT && !statement->hasModifyingCTE && statement->rowMarks == NIL)))
 	{
 		pass_gate(query, snapshot);
-		run_next(query, direction, count, execute_once);
+		run_next(query, TIPPY_RUN_ARGUMENTS);
 	}
 	else if (streams_rows(query) && tables_read(query) != 0)
-		run_holding_rows(query, direction, count, execute_once);
+		run_holding_rows(query, TIPPY_RUN_ARGUMENTS);
 	else
 	{
-		run_next(query, direction, count, execute_once);
+		run_next(query, TIPPY_RUN_ARGUMENTS);
 		pass_gate(query, NULL);
 	}
 }

@@ -306,7 +306,7 @@ tippy_schema_has_reached(int64 number)
 
 	/* A commit is visible before it has sent its invalidations, but holds its lock till then. */
 	if (version.number == number && TransactionIdIsNormal(version.changed_by) &&
-		!TransactionIdIsCurrentTransactionId(version.changed_by) && !ConditionalXactLockTableWait(version.changed_by))
+		!TransactionIdIsCurrentTransactionId(version.changed_by) && !tippy_xact_lock_is_free(version.changed_by))
 		return false;
 
 	AcceptInvalidationMessages();
@@ -330,7 +330,7 @@ write_version(const int64 *number)
 		version.number = number != NULL ? *number : version.number + 1;
 		values[0] = Int64GetDatum(version.number);
 		values[1] = TransactionIdGetDatum(xid);
-		simple_heap_update(rel, &version.tid, heap_form_tuple(RelationGetDescr(rel), values, nulls));
+		tippy_simple_heap_update(rel, &version.tid, heap_form_tuple(RelationGetDescr(rel), values, nulls));
 		CommandCounterIncrement();
 	}
 	table_close(rel, NoLock);
@@ -369,7 +369,7 @@ tippy_repl_admit_apply(Oid relid)
 	LOCKTAG tag = tippy_repl_lock_tag(TIPPY_LOCK_ADMITTED, relid);
 	ResourceOwner caller = CurrentResourceOwner;
 
-	if (LockHeldByMe(&tag, ExclusiveLock))
+	if (tippy_lock_held_by_me(&tag, ExclusiveLock))
 		return;
 
 	CurrentResourceOwner = CurTransactionResourceOwner;
@@ -388,7 +388,7 @@ tippy_repl_dismiss_apply(Oid relid)
 	LOCKTAG guests = tippy_repl_lock_tag(TIPPY_LOCK_GUEST, relid);
 	ResourceOwner caller = CurrentResourceOwner;
 
-	if (LockHeldByMe(&admission, ExclusiveLock))
+	if (tippy_lock_held_by_me(&admission, ExclusiveLock))
 	{
 		CurrentResourceOwner = CurTransactionResourceOwner;
 		LockRelease(&admission, ExclusiveLock, false);

@@ -16,6 +16,7 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "common/compat.h"
 #include "repl/stream.h"
 
 #define NAP_MS 5000
@@ -221,7 +222,7 @@ sleep_until(TimestampTz wake_at)
 	{
 		if (wait_set != NULL)
 			FreeWaitEventSet(wait_set);
-		wait_set = CreateWaitEventSet(TopMemoryContext, lengthof(events));
+		wait_set = tippy_create_wait_set(lengthof(events));
 		AddWaitEventToSet(wait_set, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
 		AddWaitEventToSet(wait_set, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
 		for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
