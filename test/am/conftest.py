@@ -44,3 +44,10 @@ def probe():
     }
     script = "".join(f"CREATE FUNCTION {f} AS '{library}', '{symbol}' LANGUAGE C;" for f, symbol in functions.items())
     return {"library": library, "functions": script}
+
+
+@pytest.fixture(scope="session")
+def tablespace(shared_server):
+    """The name of a second tablespace on the shared server."""
+    shared_server.sql("CREATE TABLESPACE elsewhere LOCATION ''", options="-c allow_in_place_tablespaces=on")
+    return "elsewhere"

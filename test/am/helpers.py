@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -25,6 +26,14 @@ def problems(db):
         SELECT c.oid::regclass::text, v.* FROM pg_class c JOIN pg_am a ON a.oid = c.relam, tippy.verify(c.oid) v
         WHERE a.amname = 'tippy' AND c.relkind IN ('r', 'm') AND c.relpersistence <> 't'
     """)
+
+
+def start(connection, query):
+    """Run a statement in the background, and return a future of its rows."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(connection.sql, query)
+    pool.shutdown(wait=False)
+    return future
 
 
 def wait_until_blocked(db, connection):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from am.helpers import NOISE, assert_same_lines, wait_until_blocked
+from am.helpers import NOISE, assert_same_lines, start, wait_until_blocked
 from harness import wait_until
 
 TABLES = """
@@ -72,6 +72,8 @@ INSERT INTO keyed (id) VALUES (13);
 
 
 def create_slot(db, plugin="test_decoding"):
+    if db.column("SELECT name FROM pg_settings WHERE name = 'output_plugin_libraries'"):
+        db.sql(f"ALTER DATABASE {db.dbname} SET output_plugin_libraries = '{plugin}'")
     db.sql("SELECT pg_create_logical_replication_slot(%s, %s)", [db.dbname, plugin])
 
 
@@ -159,11 +161,11 @@ def test_a_speculative_insert_that_loses_is_not_decoded(tippy_db, cleanup):
     winner = cleanup.enter_context(tippy_db.connect())
     loser = cleanup.enter_context(tippy_db.connect(application_name="loser"))
     winner.sql("SELECT pg_advisory_lock(1)")
-    loser.pgconn.send_query(b"INSERT INTO t VALUES (1, noise(1, 200)) ON CONFLICT (id) DO UPDATE SET body = 'second'")
+    upsert = start(loser, "INSERT INTO t VALUES (1, noise(1, 200)) ON CONFLICT (id) DO UPDATE SET body = 'second'")
     wait_until_blocked(tippy_db, loser)
     winner.sql("INSERT INTO t VALUES (1, 'first')")
     winner.sql("SELECT pg_advisory_unlock(1)")
-    assert loser.pgconn.get_result().command_status == b"INSERT 0 1"
+    upsert.result()
 
     assert [re.sub(r".*: (\w+): .*'(.*)'", r"\1 \2", line) for line in readable(tippy_db) if "table" in line] == [
         "INSERT first",
