@@ -28,11 +28,13 @@
 #include "cluster/join.h"
 #include "cluster/mapfile.h"
 #include "cluster/monotonic.h"
+#include "cluster/placement.h"
 #include "cluster/settings.h"
 #include "common/identity.h"
 
 #define WORKER_TIMEOUT_MS 30000
 #define JOIN_PATIENCE_MS 15000
+#define COPY_PATIENCE_MS 5000
 #define POLL_MS 10
 
 PG_FUNCTION_INFO_V1(tippy_prepare_to_join);
@@ -338,6 +340,13 @@ transaction_event(XactEvent event, void *argument)
 		end_transaction(event == XACT_EVENT_COMMIT);
 }
 
+static bool
+may_wait(const TippyDatabase *database, int64 deadline)
+{
+	return database->phase == TIPPY_PHASE_ACTIVE && !database->refused && !QueryCancelPending && !ProcDiePending &&
+		   tippy_now_ms() < deadline;
+}
+
 /*
  * Let CREATE EXTENSION return when the node is open, so that the next statement
  * finds the cluster's tables.  This is the first moment after the commit at
@@ -355,17 +364,18 @@ await_joining(ResourceReleasePhase phase, bool is_commit, bool is_top_level, voi
 	joining = NULL;
 
 	deadline = tippy_now_ms() + JOIN_PATIENCE_MS;
-	while (database->phase == TIPPY_PHASE_ACTIVE && !database->open)
-	{
-		if (database->refused || database->join_problem[0] != '\0' || QueryCancelPending || ProcDiePending ||
-			tippy_now_ms() >= deadline)
-		{
-			tippy_database_report(WARNING, database,
-								  psprintf("node \"%s\" has not joined its cluster yet", tippy_node));
-			break;
-		}
+	while (!database->open && database->join_problem[0] == '\0' && may_wait(database, deadline))
 		nap();
+	if (!database->open)
+	{
+		tippy_database_report(WARNING, database, psprintf("node \"%s\" has not joined its cluster yet", tippy_node));
+		return;
 	}
+
+	/* Commits wait only for followers that have caught up, which takes a moment unless there is much to copy. */
+	deadline = tippy_now_ms() + COPY_PATIENCE_MS;
+	while (!tippy_placement_is_settled(tippy_records()) && may_wait(database, deadline))
+		nap();
 }
 
 void

@@ -175,7 +175,7 @@ tippy_member_worker_main(Datum argument)
 	function(argument);
 }
 
-/* Give a database its entry if it is a member. */
+/* Give a database its entry if it is a member, or was one and the server stopped before the cleaning up. */
 void
 tippy_scout_main(Datum argument)
 {
@@ -185,7 +185,8 @@ tippy_scout_main(Datum argument)
 	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
 
 	StartTransactionCommand();
-	tippy_membership_entry();
+	if (tippy_membership_entry() == NULL && tippy_mapfile_exists(MyDatabaseId))
+		tippy_database_claim(TIPPY_PHASE_LEAVING);
 	CommitTransactionCommand();
 }
 

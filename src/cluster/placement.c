@@ -120,6 +120,20 @@ tippy_place_followers(TippyRecords *records, TippyNodeId primary, TippyNodeSet a
 	return tippy_place_synchronous(records, primary) || node->followers != before;
 }
 
+bool
+tippy_placement_is_settled(const TippyRecords *records)
+{
+	static TippyRecords trial;
+	TippyNodeSet up = tippy_nodes_in_state(&records->map, TIPPY_NODE_UP);
+
+	trial = *records;
+	foreach_node_id (id, up)
+		if (tippy_place_followers(&trial, id, 0) ||
+			(trial.map.nodes[id].followers & up & ~trial.map.nodes[id].caught_up) != 0)
+			return false;
+	return true;
+}
+
 void
 tippy_placement_log(const TippyRecords *records, TippyNodeId primary, const char *reason)
 {

@@ -17,6 +17,9 @@
 extern bool tippy_place_followers(TippyRecords *records, TippyNodeId primary, TippyNodeSet absent);
 extern bool tippy_place_synchronous(TippyRecords *records, TippyNodeId primary);
 
+/* Does every node that is up have the followers that it should, and have they caught up?  Never raises. */
+extern bool tippy_placement_is_settled(const TippyRecords *records);
+
 /* Log the primary's sets, and why they are as they are. */
 extern void tippy_placement_log(const TippyRecords *records, TippyNodeId primary, const char *reason);
 

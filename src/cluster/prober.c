@@ -59,19 +59,19 @@ typedef struct Peer
 	char token[TIPPY_TOKEN_LEN]; /* empty for an id that is not in use */
 	char address[TIPPY_ADDRESS_LEN];
 	NameData name;
-	int64 lease;
+	char failure[256]; /* why the last probe failed, if it did */
+	bool confirmed;	   /* the present probe's answer was yes */
+	bool silent;
+	int64 lease; /* the last that it was seen to hold */
 
-	Step step;
 	PGconn *connection;
+	Step step;
 	int events;		/* that the connection waits for */
 	int64 began_us; /* when this step did */
 	int64 due_us;	/* when to connect or ask next */
 	int64 retry_ms;
-	bool confirmed; /* the present probe's answer was yes */
-	char failure[256];
 
 	int64 unanswered_us;
-	bool silent;
 	int64 nsamples;
 	int32 samples[SAMPLES];
 } Peer;

@@ -2,10 +2,11 @@
 
 import shutil
 
+import psutil
 import psycopg
 import pytest
 
-from cluster.helpers import ONE, TWO, records, refusal, states
+from cluster.helpers import ONE, TWO, records, refusal, states, worker_pid
 from harness import wait_until, workspace
 
 NODES = "TABLE tippy.nodes"
@@ -149,6 +150,18 @@ def test_a_sole_member_is_dropped_and_made_again(make_cluster):
     wait_until(lambda: records(cluster.etcd, "/tippy/") == {}, "the records to go")
     assert list(node.directory.glob("pg_tippy_map/[0-9]*")) == []
     assert node.value("SELECT count(*) FROM pg_replication_slots") == 0
+
+
+def test_leaving_is_finished_after_a_crash(make_cluster):
+    node = make_cluster(ONE)["a"]
+    psutil.Process(worker_pid(node, "tippy launcher")).suspend()
+    node.sql("DROP EXTENSION tippy CASCADE")
+    node.kill()
+    node.start()
+    wait_until(lambda: not list(node.directory.glob("pg_tippy_map/[0-9]*")), "the map to go")
+    assert node.value("SELECT count(*) FROM pg_replication_slots") == 0
+    node.sql("CREATE EXTENSION tippy")
+    assert states(node) == {"a": "up"}
 
 
 def test_a_drop_that_fails_leaves_the_member_running(make_cluster):

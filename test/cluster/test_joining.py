@@ -8,7 +8,7 @@ import time
 import psycopg
 import pytest
 
-from cluster.helpers import ONE, TWO, put, records, refusal, states
+from cluster.helpers import ONE, TWO, put, records, refusal, sets, states
 from harness import Cluster, free_port, wait_until, workspace
 
 CREATE = "CREATE EXTENSION tippy"
@@ -134,12 +134,12 @@ def test_what_is_rolled_back_joins_nothing(candidate):
     assert node.value("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'tippy agent'") == 0
 
 
-def test_create_extension_returns_with_the_node_open(make_cluster):
+def test_create_extension_returns_with_the_node_open_and_copied(make_cluster):
     cluster = make_cluster(TWO, join=False)
     cluster["a"].sql(CREATE)
     cluster["b"].sql(CREATE)
     assert states(cluster["b"]) == {"a": "up", "b": "up"}
-    assert "b" in states(cluster["a"])
+    assert sets(cluster.etcd, "synchronous") == {"a": {"b"}, "b": {"a"}}
 
 
 def test_nodes_join_all_at_once(make_cluster):
