@@ -15,6 +15,7 @@
 #include "common/shared.h"
 #include "peer/link.h"
 #include "repl/repl.h"
+#include "route/route.h"
 #include "store/store.h"
 
 PG_MODULE_MAGIC;
@@ -50,6 +51,7 @@ _PG_init(void)
 	tippy_repl_init();
 
 	/* route */
+	tippy_route_init();
 
 	/* ddl */
 

@@ -124,4 +124,29 @@
 #define TIPPY_SO_NEED_TUPLES 0
 #endif
 
+/* The role whose privileges are checked for a table, if not the current one. */
+#if PG_VERSION_NUM >= 160000
+#define tippy_rte_check_as(query, rte) \
+	((rte)->perminfoindex != 0 ? getRTEPermissionInfo((query)->rteperminfos, rte)->checkAsUser : InvalidOid)
+#define tippy_rte_set_check_as(query, rte, role) \
+	((rte)->perminfoindex != 0 ? (void) (getRTEPermissionInfo((query)->rteperminfos, rte)->checkAsUser = (role)) : \
+								 (void) 0)
+#define tippy_all_settings(count) get_guc_variables(count)
+#define tippy_group_clause(root) ((root)->processed_groupClause)
+#else
+#define tippy_rte_check_as(query, rte) ((rte)->checkAsUser)
+#define tippy_rte_set_check_as(query, rte, role) ((rte)->checkAsUser = (role))
+#define tippy_all_settings(count) (*(count) = GetNumConfigOptions(), get_guc_variables())
+#define tippy_group_clause(root) ((root)->parse->groupClause)
+#define EXEC_FLAG_EXPLAIN_GENERIC 0
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define tippy_client_has_input() (pq_buffer_remaining_data() > 0)
+#define tippy_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
+#else
+#define tippy_client_has_input() pq_buffer_has_data()
+#define tippy_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#endif
+
 #endif /* TIPPY_COMPAT_H */

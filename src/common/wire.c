@@ -4,6 +4,7 @@
  *
  *		string		its bytes in the server's encoding, and a zero byte
  *		relation	string (schema), string (name)
+ *		type		int32 OID if built in; else 0, string (schema), string (name)
  *		value		int32 length, -1 for NULL, and that many bytes
  *
  * A value of a built-in type travels as it is stored, without a varlena
@@ -14,6 +15,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/transam.h"
 #include "access/tupmacs.h"
 #include "catalog/namespace.h"
@@ -22,6 +24,7 @@
 #include "storage/lmgr.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 
 #include "common/compat.h"
 #include "common/wire.h"
@@ -42,15 +45,18 @@ static const struct
 	{"xmloption", "content"},
 };
 
-static bool
-stored_form_is_portable(Oid type)
+static Oid
+element_or_self(Oid type)
 {
 	Oid element = get_element_type(type);
 
-	if (OidIsValid(element))
-		type = element;
+	return OidIsValid(element) ? element : type;
+}
 
-	switch (type)
+bool
+tippy_wire_names_object(Oid type)
+{
+	switch (element_or_self(type))
 	{
 		case ACLITEMOID:
 		case REGCLASSOID:
@@ -64,11 +70,18 @@ stored_form_is_portable(Oid type)
 		case REGPROCOID:
 		case REGROLEOID:
 		case REGTYPEOID:
-			return false;
+			return true;
 		default:
-			return type < FirstGenbkiObjectId && get_typtype(type) != TYPTYPE_COMPOSITE &&
-				   get_typtype(type) != TYPTYPE_PSEUDO;
+			return false;
 	}
+}
+
+static bool
+stored_form_is_portable(Oid type)
+{
+	type = element_or_self(type);
+	return type < FirstGenbkiObjectId && !tippy_wire_names_object(type) && get_typtype(type) != TYPTYPE_COMPOSITE &&
+		   get_typtype(type) != TYPTYPE_PSEUDO;
 }
 
 void
@@ -227,6 +240,42 @@ tippy_wire_get_relation(StringInfo in, int lockmode)
 			return relid;
 		UnlockRelationOid(relid, lockmode);
 	}
+}
+
+void
+tippy_wire_put_type(StringInfo out, Oid type)
+{
+	HeapTuple tuple;
+
+	pq_sendint32(out, type < FirstGenbkiObjectId ? type : InvalidOid);
+	if (type < FirstGenbkiObjectId)
+		return;
+
+	tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for type %u", type);
+	tippy_wire_put_string(out, get_namespace_name(((Form_pg_type) GETSTRUCT(tuple))->typnamespace));
+	tippy_wire_put_string(out, NameStr(((Form_pg_type) GETSTRUCT(tuple))->typname));
+	ReleaseSysCache(tuple);
+}
+
+Oid
+tippy_wire_get_type(StringInfo in)
+{
+	Oid type = pq_getmsgint(in, 4);
+	const char *schema;
+	const char *name;
+
+	if (OidIsValid(type))
+		return type;
+
+	schema = tippy_wire_get_string(in);
+	name = tippy_wire_get_string(in);
+	type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
+						   ObjectIdGetDatum(get_namespace_oid(schema, false)));
+	if (!OidIsValid(type))
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("type \"%s.%s\" does not exist", schema, name)));
+	return type;
 }
 
 int

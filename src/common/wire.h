@@ -40,6 +40,12 @@ extern const char *tippy_wire_get_string(StringInfo in);
 extern void tippy_wire_put_relation(StringInfo out, Oid relid);
 extern Oid tippy_wire_get_relation(StringInfo in, int lockmode);
 
+extern void tippy_wire_put_type(StringInfo out, Oid type);
+extern Oid tippy_wire_get_type(StringInfo in);
+
+/* Are this built-in type's values OIDs that read and print as names? */
+extern bool tippy_wire_names_object(Oid type);
+
 /*
  * Switch to the settings under which text is written for, and read from,
  * another node.  Pass the result to tippy_wire_end_text(); an abort also

@@ -11,13 +11,19 @@
 
 #include "lib/stringinfo.h"
 
-#include "cluster/cluster.h"
+#include "route/participant.h"
 
 /* Reads its request, and appends its answer to "reply". */
 typedef void (*TippyProcedure)(StringInfo request, StringInfo reply);
 
-/* Call while the library is preloaded.  The name is part of the protocol. */
+extern void tippy_call_init(void);
+
+/*
+ * Call while the library is preloaded.  The name is part of the protocol.  An
+ * internal procedure runs no users' code, and so as the peers' own role.
+ */
 extern void tippy_call_register(const char *name, TippyProcedure procedure);
+extern void tippy_call_register_internal(const char *name, TippyProcedure procedure);
 
 /*
  * Call a procedure on all the given nodes at once, this one too if it is among
@@ -25,6 +31,16 @@ extern void tippy_call_register(const char *name, TippyProcedure procedure);
  * "replies" is not NULL, it has TIPPY_MAX_NODES elements, and each node's is set.
  */
 extern void tippy_call(TippyNodeSet nodes, const char *name, const StringInfoData *request, StringInfoData *replies);
+
+/* Begin a call to one other node; "then" and "flags" are tippy_exchange_send()'s. */
+extern TippyExchange *tippy_call_start(TippyNodeId node, const char *name, const StringInfoData *request,
+									   const char *then, int flags);
+
+/* Wait for a call that sends no parts, and free it.  "reply" may be NULL. */
+extern void tippy_call_finish(TippyExchange *exchange, StringInfo reply);
+
+/* In a procedure: send a message ahead of the reply. */
+extern void tippy_call_send_part(const StringInfoData *part);
 
 /* Is this backend working for a session on another node?  Then it may call no others. */
 extern bool tippy_serving_peer(void);

@@ -7,7 +7,7 @@ set -euo pipefail
 
 major=15
 wanted=(build-essential "postgresql-$major" "postgresql-server-dev-$major" libpq-dev libleveldb-dev liblz4-dev
-	libcurl4-openssl-dev libjansson-dev)
+	libcurl4-openssl-dev libjansson-dev libkrb5-dev libssl-dev)
 harness=(etcd-server etcd-client python3-psycopg python3-psutil)
 
 for group in "$@"; do

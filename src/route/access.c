@@ -1,0 +1,50 @@
+/*
+ * access.c
+ *	  Accesses as lists of nodes, which the plan cache can copy.
+ */
+#include "postgres.h"
+
+#include "nodes/nodeFuncs.h"
+
+#include "route/access.h"
+
+List *
+tippy_access_pack(const TippyAccess *access)
+{
+	List *numbers = list_make4_int(access->kind, (int) access->table, (int) access->check_as, access->late);
+
+	return list_make4(numbers, access->home, access->query, access->params);
+}
+
+TippyAccess *
+tippy_access_unpack(List *packed)
+{
+	TippyAccess *access = palloc(sizeof(TippyAccess));
+	List *numbers = linitial(packed);
+
+	access->kind = linitial_int(numbers);
+	access->table = lsecond_int(numbers);
+	access->check_as = lthird_int(numbers);
+	access->late = lfourth_int(numbers);
+	access->home = lsecond(packed);
+	access->query = lthird(packed);
+	access->params = lfourth(packed);
+	return access;
+}
+
+List *
+tippy_access_result_types(const TippyAccess *access)
+{
+	Query *query = access->query;
+	List *types = NIL;
+	ListCell *cell;
+
+	foreach (cell, query->commandType == CMD_SELECT ? query->targetList : query->returningList)
+	{
+		TargetEntry *entry = lfirst(cell);
+
+		if (!entry->resjunk)
+			types = lappend_oid(types, exprType((Node *) entry->expr));
+	}
+	return types;
+}

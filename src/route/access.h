@@ -1,0 +1,38 @@
+/*
+ * access.h
+ *	  What a plan asks of other nodes.
+ */
+#ifndef TIPPY_ACCESS_H
+#define TIPPY_ACCESS_H
+
+#include "nodes/parsenodes.h"
+
+typedef enum TippyAccessKind
+{
+	TIPPY_ACCESS_SCAN,		/* a table's rows */
+	TIPPY_ACCESS_AGGREGATE, /* their partial aggregates */
+	TIPPY_ACCESS_GUARD,		/* the plan works on local rows; no far row may match */
+	TIPPY_ACCESS_WHOLE,		/* the statement, if one far node has all that it needs */
+	TIPPY_ACCESS_DIVISIBLE, /* the statement, which each node can run on its own rows */
+	TIPPY_ACCESS_INSERT		/* the insertion of one row */
+} TippyAccessKind;
+
+typedef struct TippyAccess
+{
+	TippyAccessKind kind;
+	Oid table;	  /* for a statement: the one that it writes to, if any */
+	Oid check_as; /* the owner of the view through which the table is read */
+	Expr *home;	  /* the value, or array of values, of the home column; or NULL */
+	Query *query; /* NULL for a guard that cannot ask, and so must refuse */
+	List *params; /* expressions for the query's parameters */
+	bool late;	  /* "home" or "params" need values from the running plan */
+} TippyAccess;
+
+/* To and from a form that can be part of a plan. */
+extern List *tippy_access_pack(const TippyAccess *access);
+extern TippyAccess *tippy_access_unpack(List *packed);
+
+/* The types of the query's result columns. */
+extern List *tippy_access_result_types(const TippyAccess *access);
+
+#endif /* TIPPY_ACCESS_H */

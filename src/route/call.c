@@ -1,0 +1,322 @@
+/*
+ * call.c
+ *	  Both ends of a call to another node.
+ *
+ * A call is SELECT tippy.serve(request).  The request, in wire.h's terms:
+ *
+ *		int16	protocol version
+ *		string	procedure
+ *		int64	the calling session (see deadlock.h)
+ *		string	role; internal procedures have neither this nor settings
+ *		string, string ...	settings and their values, up to an empty name
+ *		...		the procedure's own request
+ *
+ * Each row of the result is a message: a TIPPY_MESSAGE byte and a payload.
+ */
+#include "postgres.h"
+
+#include "access/parallel.h"
+#include "access/xact.h"
+#include "funcapi.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/guc.h"
+#include "utils/guc_tables.h"
+#include "utils/memutils.h"
+
+#include "common/compat.h"
+#include "common/wire.h"
+#include "route/call.h"
+#include "route/deadlock.h"
+
+#define PROTOCOL_VERSION 1
+
+typedef struct Procedure
+{
+	const char *name;
+	TippyProcedure run;
+	bool internal;
+} Procedure;
+
+/* The server's own settings that change what a statement does. */
+static const char *const forwarded_settings[] = {
+	"search_path",
+	"DateStyle",
+	"IntervalStyle",
+	"TimeZone",
+	"timezone_abbreviations",
+	"extra_float_digits",
+	"bytea_output",
+	"standard_conforming_strings",
+	"backslash_quote",
+	"array_nulls",
+	"transform_null_equals",
+	"quote_all_identifiers",
+	"xmloption",
+	"xmlbinary",
+	"lc_monetary",
+	"lc_numeric",
+	"lc_time",
+	"default_text_search_config",
+	"default_table_access_method",
+	"default_tablespace",
+	"default_toast_compression",
+	"check_function_bodies",
+	"row_security",
+	"session_replication_role",
+	"lock_timeout",
+	"client_min_messages",
+};
+
+static List *procedures;
+static bool serving;
+static ReturnSetInfo *current_result;
+
+PG_FUNCTION_INFO_V1(tippy_serve);
+
+static void
+add_procedure(const char *name, TippyProcedure run, bool internal)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	Procedure *procedure = palloc(sizeof(Procedure));
+
+	*procedure = (Procedure){name, run, internal};
+	procedures = lappend(procedures, procedure);
+	MemoryContextSwitchTo(caller);
+}
+
+void
+tippy_call_register(const char *name, TippyProcedure procedure)
+{
+	add_procedure(name, procedure, false);
+}
+
+void
+tippy_call_register_internal(const char *name, TippyProcedure procedure)
+{
+	add_procedure(name, procedure, true);
+}
+
+static const Procedure *
+find_procedure(const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, procedures)
+		if (strcmp(((Procedure *) lfirst(cell))->name, name) == 0)
+			return lfirst(cell);
+
+	ereport(ERROR,
+			(errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("another node asked for unknown procedure \"%s\"", name),
+			 errhint("Run the same version of tippy on every node.")));
+}
+
+static void
+put_setting(StringInfo out, const char *name)
+{
+	const char *value = GetConfigOption(name, true, false);
+
+	if (value == NULL)
+		return;
+	tippy_wire_put_string(out, name);
+	tippy_wire_put_string(out, value);
+}
+
+/* Add those that applications and other extensions define; policies read them. */
+static void
+put_settings(StringInfo out)
+{
+	int count;
+	struct config_generic **settings = tippy_all_settings(&count);
+
+	for (int i = 0; i < lengthof(forwarded_settings); i++)
+		put_setting(out, forwarded_settings[i]);
+
+	for (int i = 0; i < count; i++)
+		if (settings[i]->group == CUSTOM_OPTIONS && settings[i]->context == PGC_USERSET &&
+			settings[i]->source != PGC_S_DEFAULT && strncmp(settings[i]->name, "tippy.", strlen("tippy.")) != 0)
+			put_setting(out, settings[i]->name);
+	tippy_wire_put_string(out, "");
+}
+
+static void
+check_may_call(TippyNodeId node)
+{
+	const char *name = NameStr(tippy_map()->nodes[node].name);
+
+	if (serving)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot reach node \"%s\" while working for another node", name),
+						errdetail("A trigger, policy or function that runs at a far row needs rows of a further node."),
+						errhint("Run the statement on the node that holds the row.")));
+	if (IsParallelWorker())
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot reach node \"%s\" from a parallel worker", name),
+						errhint("Mark functions that read tippy tables PARALLEL RESTRICTED.")));
+}
+
+TippyExchange *
+tippy_call_start(TippyNodeId node, const char *name, const StringInfoData *request, const char *then, int flags)
+{
+	StringInfoData message;
+	TippyExchange *exchange;
+
+	check_may_call(node);
+
+	initStringInfo(&message);
+	pq_sendint16(&message, PROTOCOL_VERSION);
+	tippy_wire_put_string(&message, name);
+	pq_sendint64(&message, tippy_session_id());
+	if (!find_procedure(name)->internal)
+	{
+		tippy_wire_put_string(&message, GetUserNameFromId(GetUserId(), false));
+		put_settings(&message);
+	}
+	if (request)
+		pq_sendbytes(&message, request->data, request->len);
+
+	exchange = tippy_exchange_send(node, &message, then, flags);
+	pfree(message.data);
+	return exchange;
+}
+
+void
+tippy_call_finish(TippyExchange *exchange, StringInfo reply)
+{
+	StringInfoData message;
+
+	if (reply)
+		initStringInfo(reply);
+	while (tippy_exchange_next(exchange, &message))
+		if (reply)
+			appendBinaryStringInfo(reply, message.data + message.cursor, message.len - message.cursor);
+	tippy_exchange_free(exchange);
+}
+
+void
+tippy_call(TippyNodeSet nodes, const char *name, const StringInfoData *request, StringInfoData *replies)
+{
+	TippyNodeId self = tippy_map()->self;
+	TippyNodeSet others = nodes & ~TIPPY_NODE_BIT(self);
+	TippyExchange *exchanges[TIPPY_MAX_NODES];
+
+	foreach_node_id (node, others)
+		exchanges[node] = tippy_call_start(node, name, request, NULL, 0);
+
+	if (others != nodes)
+	{
+		StringInfoData own_request = request ? *request : (StringInfoData){.data = ""};
+		StringInfoData reply;
+
+		own_request.cursor = 0;
+		initStringInfo(&reply);
+		find_procedure(name)->run(&own_request, &reply);
+		if (replies)
+			replies[self] = reply;
+	}
+
+	foreach_node_id (node, others)
+		tippy_call_finish(exchanges[node], replies ? &replies[node] : NULL);
+}
+
+static void
+send_message(char kind, const StringInfoData *payload)
+{
+	bytea *message = palloc(VARHDRSZ + 1 + (Size) payload->len);
+	Datum value = PointerGetDatum(message);
+	bool isnull = false;
+
+	SET_VARSIZE(message, VARHDRSZ + 1 + payload->len);
+	VARDATA(message)[0] = kind;
+	memcpy(VARDATA(message) + 1, payload->data, payload->len);
+	tuplestore_putvalues(current_result->setResult, current_result->setDesc, &value, &isnull);
+	pfree(message);
+}
+
+void
+tippy_call_send_part(const StringInfoData *part)
+{
+	send_message(TIPPY_MESSAGE_PART, part);
+}
+
+/*
+ * Run a procedure as its caller.  The security context keeps users' code from
+ * changing role, and from leaving anything in a session that others will use:
+ * temporary tables, held cursors, or deferred triggers, which would fire at
+ * commit with the rights of the peers' role.
+ */
+static void
+run_as_caller(const Procedure *procedure, StringInfo request, StringInfo reply)
+{
+	const char *name = tippy_wire_get_string(request);
+	Oid role = get_role_oid(name, true);
+	int level = NewGUCNestLevel();
+	Oid own_role;
+	int own_context;
+
+	if (!OidIsValid(role))
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("role \"%s\" does not exist", name),
+						errhint("Create the role on every node.")));
+
+	while (*(name = tippy_wire_get_string(request)) != '\0')
+		tippy_wire_apply_setting(name, tippy_wire_get_string(request));
+
+	GetUserIdAndSecContext(&own_role, &own_context);
+	SetUserIdAndSecContext(role, own_context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	procedure->run(request, reply);
+	SetUserIdAndSecContext(own_role, own_context);
+	AtEOXact_GUC(false, level);
+}
+
+Datum
+tippy_serve(PG_FUNCTION_ARGS)
+{
+	bytea *argument = PG_GETARG_BYTEA_PP(0);
+	StringInfoData request = {.data = VARDATA_ANY(argument), .len = (int) VARSIZE_ANY_EXHDR(argument)};
+	int version = (int) pq_getmsgint(&request, 2);
+	const Procedure *procedure;
+	StringInfoData reply;
+
+	if (version != PROTOCOL_VERSION)
+		ereport(ERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION),
+						errmsg("another node speaks protocol version %d, and this one %d", version, PROTOCOL_VERSION),
+						errhint("Run the same version of tippy on every node.")));
+	procedure = find_procedure(tippy_wire_get_string(&request));
+	tippy_session_work_for(pq_getmsgint64(&request));
+	serving = true;
+
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+	current_result = (ReturnSetInfo *) fcinfo->resultinfo;
+
+	initStringInfo(&reply);
+	if (procedure->internal)
+		procedure->run(&request, &reply);
+	else
+		run_as_caller(procedure, &request, &reply);
+
+	send_message(TransactionIdIsValid(GetTopTransactionIdIfAny()) ? TIPPY_MESSAGE_WROTE : TIPPY_MESSAGE_READ, &reply);
+	return (Datum) 0;
+}
+
+bool
+tippy_serving_peer(void)
+{
+	return serving;
+}
+
+static void
+stop_serving(XactEvent event, void *arg)
+{
+	if (serving && (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE))
+	{
+		serving = false;
+		tippy_session_work_for(0);
+	}
+}
+
+void
+tippy_call_init(void)
+{
+	RegisterXactCallback(stop_serving, NULL);
+}

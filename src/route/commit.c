@@ -1,0 +1,258 @@
+/*
+ * commit.c
+ *	  The coordinator's side of a commit.
+ *
+ * Far transactions that only read are rolled back.  If just one node wrote,
+ * it simply commits.  Otherwise the far writers prepare, and the local commit
+ * is the decision: it adds a row to tippy.decisions.  The prepared parts are
+ * committed once that is durable and acknowledged.  Whatever is left prepared,
+ * by an abort or by a failure, falls to resolve.c.
+ */
+#include "postgres.h"
+
+#include <inttypes.h>
+
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/twophase.h"
+#include "catalog/namespace.h"
+#include "executor/spi.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "port/pg_bitutils.h"
+#include "storage/ipc.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
+#include "utils/timestamp.h"
+
+#include "common/compat.h"
+#include "repl/repl.h"
+#include "route/call.h"
+#include "route/commit.h"
+
+#include "store/store.h"
+
+/* A prepared part's name: the commit, and the nodes that have a part in it. */
+#define GID_FORMAT "tippy:%" PRIx64 ":%" PRIx64
+
+#define SECOND_PHASE_WAIT_MS 30000
+
+/* The distributed commit under way, if "prepared" is not empty. */
+static TippyNodeSet prepared;
+static char gid[GIDSIZE];
+static bool decision_acknowledged;
+
+Oid
+tippy_decisions_table(void)
+{
+	return get_relname_relid("decisions", get_namespace_oid("tippy", true));
+}
+
+List *
+tippy_prepared_parts(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	List *parts = NIL;
+
+	SPI_connect();
+	if (SPI_execute("SELECT gid, transaction, prepared FROM pg_catalog.pg_prepared_xacts"
+					" WHERE database OPERATOR(pg_catalog.=) pg_catalog.current_database()",
+					true, 0) != SPI_OK_SELECT)
+		elog(ERROR, "could not list prepared transactions");
+
+	MemoryContextSwitchTo(caller);
+	for (uint64 i = 0; i < SPI_processed; i++)
+	{
+		TippyPreparedPart *part = palloc(sizeof(TippyPreparedPart));
+		Datum values[3];
+		bool nulls[3];
+
+		heap_deform_tuple(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, values, nulls);
+		text_to_cstring_buffer(DatumGetTextPP(values[0]), part->gid, sizeof(part->gid));
+		part->xid = DatumGetTransactionId(values[1]);
+		part->since = DatumGetTimestampTz(values[2]);
+		if (sscanf(part->gid, GID_FORMAT, &part->id, &part->nodes) == 2) /* NOLINT(cert-err34-c) */
+			parts = lappend(parts, part);
+	}
+	SPI_finish();
+	return parts;
+}
+
+void
+tippy_commit_recover_ledger(void)
+{
+	/* A restart ends every process, so once in each is enough. */
+	static bool recovered;
+	ListCell *cell;
+
+	if (recovered)
+		return;
+	foreach (cell, tippy_prepared_parts())
+	{
+		TippyPreparedPart *part = lfirst(cell);
+
+		tippy_ledger_add(part->id, part->nodes, part->xid);
+	}
+	recovered = true;
+}
+
+/* Runs just before COMMIT, and fails if the far transaction has. */
+static void
+serve_commit(StringInfo request, StringInfo reply)
+{
+}
+
+static void
+serve_prepare(StringInfo request, StringInfo reply)
+{
+	TippyCommitId id = pq_getmsgint64(request);
+	TippyNodeSet nodes = pq_getmsgint64(request);
+
+	tippy_ledger_add(id, nodes, GetTopTransactionId());
+}
+
+static void
+record_decision(TippyCommitId id, TippyNodeSet writers)
+{
+	Relation decisions = table_open(tippy_decisions_table(), RowExclusiveLock);
+	Datum values[] = {Int64GetDatum(id), Int64GetDatum(writers)};
+	bool nulls[] = {false, false};
+
+	simple_heap_insert(decisions, heap_form_tuple(RelationGetDescr(decisions), values, nulls));
+	table_close(decisions, NoLock);
+	ForceSyncCommit();
+}
+
+static void
+prepare(TippyNodeSet writers)
+{
+	TippyNodeId self = tippy_map()->self;
+	TippyNodeSet nodes = writers | TIPPY_NODE_BIT(self);
+	TippyExchange *exchanges[TIPPY_MAX_NODES];
+	StringInfoData request;
+	TippyCommitId id;
+	char *command;
+
+	tippy_ledger_obey_pause();
+	id = tippy_clock_next() * TIPPY_MAX_NODES + self;
+	snprintf(gid, sizeof(gid), GID_FORMAT, id, nodes);
+	record_decision(id, writers);
+
+	/* From here on, a participant that asks is told to wait for us. */
+	tippy_ledger_add(id, nodes, GetTopTransactionId());
+
+	initStringInfo(&request);
+	pq_sendint64(&request, id);
+	pq_sendint64(&request, nodes);
+	command = psprintf("PREPARE TRANSACTION '%s'", gid);
+	foreach_node_id (node, writers)
+	{
+		exchanges[node] = tippy_call_start(node, "prepare", &request, command, 0);
+		prepared |= TIPPY_NODE_BIT(node);
+	}
+	foreach_node_id (node, writers)
+		tippy_call_finish(exchanges[node], NULL);
+}
+
+static void
+before_commit(void)
+{
+	TippyNodeSet writers = tippy_participants_written();
+
+	if (writers == 0)
+		return;
+	if (pg_popcount64(writers) > 1 || TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		prepare(writers);
+	else
+		tippy_call_finish(tippy_call_start(pg_rightmost_one_pos64(writers), "commit", NULL, TIPPY_THEN_COMMIT,
+										   TIPPY_EXCHANGE_COMMITS),
+						  NULL);
+}
+
+/* The client is answered only afterwards, so that it finds its own writes. */
+static void
+second_phase(bool commit)
+{
+	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "tippy second phase", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	char *command = psprintf("%s PREPARED '%s'", commit ? "COMMIT" : "ROLLBACK", gid);
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), commit ? SECOND_PHASE_WAIT_MS : 1000);
+	TippyNodeSet nodes = prepared;
+	TippyExchange *exchanges[TIPPY_MAX_NODES];
+
+	prepared = 0;
+	foreach_node_id (node, nodes)
+		exchanges[node] = tippy_participant_finish(node, command);
+	foreach_node_id (node, nodes)
+		if (!tippy_exchange_succeeds(exchanges[node], deadline) && commit)
+			ereport(WARNING, (errcode(ERRCODE_CONNECTION_FAILURE),
+							  errmsg("the transaction is committed, but node \"%s\" has not confirmed its part",
+									 NameStr(tippy_map()->nodes[node].name)),
+							  errdetail("The node will finish its part as soon as it can reach this one.")));
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}
+
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	if (tippy_participants() == 0)
+		return;
+
+	switch (event)
+	{
+		case XACT_EVENT_PRE_COMMIT:
+			before_commit();
+			break;
+		case XACT_EVENT_PRE_PREPARE:
+			if (tippy_participants_written() != 0)
+				ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+								errmsg("cannot PREPARE a transaction that has written on another node"),
+								errhint("Run it on the node that holds its rows, or use COMMIT.")));
+			break;
+		case XACT_EVENT_COMMIT:
+			decision_acknowledged = prepared != 0 && tippy_repl_wait_commit();
+			break;
+		case XACT_EVENT_ABORT:
+			if (tippy_participant_committed() != TIPPY_NO_NODE)
+				ereport(WARNING, (errmsg("the transaction had already committed on node \"%s\"",
+										 NameStr(tippy_map()->nodes[tippy_participant_committed()].name))));
+			break;
+		default:
+			break;
+	}
+}
+
+/* Local locks are gone by now, so nobody here waits for the second phase. */
+static void
+after_transaction(ResourceReleasePhase phase, bool commit, bool top_level, void *arg)
+{
+	if (phase != RESOURCE_RELEASE_AFTER_LOCKS || !top_level || CurrentResourceOwner != TopTransactionResourceOwner ||
+		tippy_participants() == 0)
+		return;
+
+	if (prepared != 0 && !proc_exit_inprogress && (!commit || decision_acknowledged))
+		second_phase(commit);
+	prepared = 0;
+	tippy_participants_release();
+}
+
+static void
+on_savepoint_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
+{
+	if (event == SUBXACT_EVENT_PRE_COMMIT_SUB || event == SUBXACT_EVENT_ABORT_SUB)
+		tippy_participants_end_savepoint(event == SUBXACT_EVENT_PRE_COMMIT_SUB);
+}
+
+void
+tippy_coordinator_init(void)
+{
+	tippy_call_register_internal("commit", serve_commit);
+	tippy_call_register_internal("prepare", serve_prepare);
+	RegisterXactCallback(on_transaction_event, NULL);
+	RegisterSubXactCallback(on_savepoint_event, NULL);
+	RegisterResourceReleaseCallback(after_transaction, NULL);
+}

@@ -1,0 +1,37 @@
+/*
+ * commit.h
+ *	  Commit a transaction on all the nodes where it wrote.
+ */
+#ifndef TIPPY_COMMIT_H
+#define TIPPY_COMMIT_H
+
+#include "access/xact.h"
+#include "nodes/pg_list.h"
+
+#include "route/ledger.h"
+
+/* A part of a distributed commit that is prepared in this database. */
+typedef struct TippyPreparedPart
+{
+	char gid[GIDSIZE];
+	TippyCommitId id;
+	TippyNodeSet nodes;
+	TransactionId xid;
+	TimestampTz since;
+} TippyPreparedPart;
+
+extern void tippy_coordinator_init(void);
+
+/* A list of TippyPreparedPart. */
+extern List *tippy_prepared_parts(void);
+
+/* Make sure that the ledger has the parts that were prepared before a restart. */
+extern void tippy_commit_recover_ledger(void);
+
+/* The table tippy.decisions, or InvalidOid once the extension is dropped. */
+extern Oid tippy_decisions_table(void);
+
+/* Commit a far transaction together with the request; see tippy_call_start(). */
+#define TIPPY_THEN_COMMIT "COMMIT"
+
+#endif /* TIPPY_COMMIT_H */

@@ -1,0 +1,48 @@
+/*
+ * cursor.h
+ *	  Run an access's query on another node and read its rows.
+ */
+#ifndef TIPPY_CURSOR_H
+#define TIPPY_CURSOR_H
+
+#include "cluster/cluster.h"
+#include "common/wire.h"
+#include "route/access.h"
+
+/* A query made ready to send. */
+typedef struct TippyRemoteQuery
+{
+	StringInfoData header;
+	int nparams;
+	int ncolumns;
+	TippyWireType *params;
+	TippyWireType *columns;
+} TippyRemoteQuery;
+
+/* Belongs to the memory context in which it was opened. */
+typedef struct TippyCursor TippyCursor;
+
+extern TippyRemoteQuery *tippy_remote_query(const TippyAccess *access);
+
+/*
+ * Neither waits.  "open" streams a query's rows.  "execute" runs a statement to
+ * its end, once for each set of parameters, and may commit along with it.
+ */
+extern TippyCursor *tippy_cursor_open(TippyNodeId node, TippyRemoteQuery *query, int32 snapshot,
+									  const StringInfoData *params);
+extern TippyCursor *tippy_cursor_execute(TippyNodeId node, TippyRemoteQuery *query, int32 snapshot,
+										 const StringInfoData *params, int sets, bool commit);
+
+/* Wait for an executed statement, keeping its rows; returns how many it changed. */
+extern uint64 tippy_cursor_finish(TippyCursor *cursor);
+
+/* The values are allocated in the current context. */
+extern bool tippy_cursor_next(TippyCursor *cursor, Datum *values, bool *nulls);
+
+extern void tippy_cursor_close(TippyCursor *cursor);
+
+/* The first byte of the parts that the far node sends. */
+#define TIPPY_PART_ROWS 'r'
+#define TIPPY_PART_KEYS 'k'
+
+#endif /* TIPPY_CURSOR_H */

@@ -1,0 +1,280 @@
+/*
+ * deadlock.c
+ *	  Find cycles in the union of the nodes' waits-for graphs.
+ *
+ * The vertices are sessions; a backend that serves a peer stands for the
+ * session that it serves.  The nodes' edges are not read at one moment, so they
+ * are read twice, and only waits that lasted from one reading to the next count.
+ * A cycle's victim is its highest-ranking member, so that every node picks the
+ * same one; the node where the victim waits ends that wait, as PostgreSQL's own
+ * detector would, and the victim raises 40P01.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "storage/lock.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
+#include "utils/array.h"
+#include "utils/fmgrprotos.h"
+#include "utils/timestamp.h"
+
+#include "common/compat.h"
+#include "common/shared.h"
+#include "route/call.h"
+#include "route/deadlock.h"
+#include "route/warden.h"
+
+#define VOLUNTEER_RANK (UINT64CONST(1) << 62)
+
+/* One for each PGPROC, written by its owner alone. */
+typedef struct Slot
+{
+	pg_atomic_uint64 session; /* whom it works for, or 0 */
+	pg_atomic_uint32 volunteer;
+} Slot;
+
+/* Sent as it is, between members of one architecture. */
+typedef struct Edge
+{
+	TippySessionId waiter;
+	TippySessionId holder;
+	uint64 rank;  /* the waiter's */
+	uint64 since; /* with the next two, names the wait */
+	int32 node;
+	int32 pid;
+} Edge;
+
+static Slot *slots;
+
+static Slot *
+slot_of(const PGPROC *proc)
+{
+	return &slots[proc - ProcGlobal->allProcs];
+}
+
+static TippySessionId
+own_session(int pid)
+{
+	return (uint64) pid * TIPPY_MAX_NODES + tippy_map()->self;
+}
+
+static TippySessionId
+session_of(const PGPROC *proc, int pid)
+{
+	TippySessionId served = pg_atomic_read_u64(&slot_of(proc)->session);
+
+	return served != 0 ? served : own_session(pid);
+}
+
+TippySessionId
+tippy_session_id(void)
+{
+	return own_session(MyProcPid);
+}
+
+void
+tippy_session_work_for(TippySessionId session)
+{
+	pg_atomic_write_u64(&slot_of(MyProc)->session, session);
+}
+
+void
+tippy_deadlock_volunteer(bool volunteer)
+{
+	pg_atomic_write_u32(&slot_of(MyProc)->volunteer, volunteer);
+}
+
+/* When the process began to wait for a lock, or 0.  Only a hint, read unlocked. */
+static TimestampTz
+waiting_since(PGPROC *proc)
+{
+	if (proc->pid == 0 || proc->databaseId != MyDatabaseId || proc->waitLock == NULL)
+		return 0;
+	return (TimestampTz) pg_atomic_read_u64(&proc->waitStart);
+}
+
+bool
+tippy_deadlock_suspected(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		TimestampTz since = waiting_since(&ProcGlobal->allProcs[i]);
+
+		if (since != 0 && TimestampDifferenceExceeds(since, now, DeadlockTimeout))
+			return true;
+	}
+	return false;
+}
+
+static void
+put_edges_from(StringInfo out, PGPROC *proc)
+{
+	Edge edge = {.node = tippy_map()->self, .pid = proc->pid, .since = waiting_since(proc)};
+	ArrayType *holders;
+
+	if (edge.since == 0)
+		return;
+	edge.waiter = session_of(proc, edge.pid);
+	edge.rank = edge.waiter | (pg_atomic_read_u32(&slot_of(proc)->volunteer) ? VOLUNTEER_RANK : 0);
+
+	holders = DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(edge.pid)));
+	for (int i = 0; i < ArrayGetNItems(ARR_NDIM(holders), ARR_DIMS(holders)); i++)
+	{
+		int pid = ((int32 *) ARR_DATA_PTR(holders))[i];
+		PGPROC *holder = BackendPidGetProc(pid);
+
+		/* A prepared transaction has no process, and waits for nobody. */
+		if (holder == NULL || holder - ProcGlobal->allProcs >= MaxBackends)
+			continue;
+		edge.holder = session_of(holder, pid);
+		pq_sendbytes(out, (const char *) &edge, sizeof(edge));
+	}
+}
+
+static void
+serve_waits(StringInfo request, StringInfo reply)
+{
+	for (int i = 0; i < MaxBackends; i++)
+		put_edges_from(reply, &ProcGlobal->allProcs[i]);
+}
+
+static List *
+read_edges(void)
+{
+	TippyNodeSet nodes = tippy_warden_reachable();
+	StringInfoData replies[TIPPY_MAX_NODES];
+	List *edges = NIL;
+
+	tippy_call(nodes, "waits", NULL, replies);
+	foreach_node_id (node, nodes)
+		while (replies[node].cursor < replies[node].len)
+		{
+			Edge *edge = palloc(sizeof(Edge));
+
+			pq_copymsgbytes(&replies[node], (char *) edge, sizeof(Edge));
+			edges = lappend(edges, edge);
+		}
+	return edges;
+}
+
+static List *
+edges_in_both(List *first, List *second)
+{
+	List *both = NIL;
+	ListCell *a;
+	ListCell *b;
+
+	foreach (a, first)
+		foreach (b, second)
+			if (memcmp(lfirst(a), lfirst(b), sizeof(Edge)) == 0)
+				both = lappend(both, lfirst(a));
+	return both;
+}
+
+/* Does the edge lead back to its waiter through lower-ranking waiters alone? */
+static bool
+is_victim(const Edge *start, List *edges)
+{
+	List *unused = list_copy(edges);
+	List *reached = list_make1(unconstify(Edge *, start));
+
+	for (int i = 0; i < list_length(reached); i++)
+	{
+		const Edge *last = list_nth(reached, i);
+		ListCell *cell;
+
+		if (last->holder == start->waiter)
+			return true;
+		foreach (cell, unused)
+		{
+			Edge *next = lfirst(cell);
+
+			if (next->waiter == last->holder && next->rank < start->rank)
+			{
+				reached = lappend(reached, next);
+				unused = foreach_delete_current(unused, cell);
+			}
+		}
+	}
+	return false;
+}
+
+static List *
+local_victims(List *edges)
+{
+	List *victims = NIL;
+	ListCell *cell;
+
+	foreach (cell, edges)
+		if (((Edge *) lfirst(cell))->node == tippy_map()->self && is_victim(lfirst(cell), edges))
+			victims = lappend(victims, lfirst(cell));
+	return victims;
+}
+
+static void
+end_wait(const Edge *edge)
+{
+	PGPROC *proc = BackendPidGetProc(edge->pid);
+	bool ended;
+
+	if (proc == NULL)
+		return;
+
+	for (int i = 0; i < NUM_LOCK_PARTITIONS; i++)
+		LWLockAcquire(LockHashPartitionLockByIndex(i), LW_EXCLUSIVE);
+	ended =
+		proc->pid == edge->pid && proc->waitStatus == PROC_WAIT_STATUS_WAITING && waiting_since(proc) == edge->since;
+	if (ended)
+	{
+		RemoveFromWaitQueue(proc, LockTagHashCode(&proc->waitLock->tag));
+		SetLatch(&proc->procLatch);
+	}
+	for (int i = NUM_LOCK_PARTITIONS - 1; i >= 0; i--)
+		LWLockRelease(LockHashPartitionLockByIndex(i));
+
+	if (ended)
+		ereport(LOG, (errmsg("ended the lock wait of process %d to break a deadlock between nodes", edge->pid)));
+}
+
+void
+tippy_deadlock_break(void *unused)
+{
+	List *edges = read_edges();
+	ListCell *cell;
+
+	if (local_victims(edges) == NIL)
+		return;
+	foreach (cell, local_victims(edges_in_both(edges, read_edges())))
+		end_wait(lfirst(cell));
+}
+
+static Size
+slots_size(void)
+{
+	return MaxBackends * sizeof(Slot);
+}
+
+static void
+start_slots(void *memory, LWLockPadded *locks)
+{
+	slots = memory;
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		pg_atomic_init_u64(&slots[i].session, 0);
+		pg_atomic_init_u32(&slots[i].volunteer, 0);
+	}
+}
+
+void
+tippy_deadlock_init(void)
+{
+	static const TippySharedArea area = {"tippy sessions", 0, slots_size, start_slots};
+
+	tippy_shared_request(&area);
+	tippy_call_register_internal("waits", serve_waits);
+}

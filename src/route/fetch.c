@@ -1,0 +1,187 @@
+/*
+ * fetch.c
+ *	  Choose the nodes for an access, and read them all.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "executor/executor.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/array.h"
+#include "utils/lsyscache.h"
+
+#include "common/compat.h"
+#include "route/fetch.h"
+#include "route/ship.h"
+
+static void
+set_nodes(TippyFetch *fetch, TippyNodeSet nodes)
+{
+	TippyNodeSet self = TIPPY_NODE_BIT(tippy_map()->self);
+
+	fetch->far_nodes = nodes & ~self;
+	fetch->reaches_self = (nodes & self) != 0;
+}
+
+TippyFetch *
+tippy_fetch_create(const TippyAccess *access)
+{
+	TippyFetch *fetch = palloc0(sizeof(TippyFetch));
+
+	fetch->context = CurrentMemoryContext;
+	fetch->access = access;
+	set_nodes(fetch, tippy_map()->primaries);
+	return fetch;
+}
+
+static ExprState *
+compile(TippyFetch *fetch, Expr *expression, ExprContext *econtext)
+{
+	MemoryContext caller = MemoryContextSwitchTo(fetch->context);
+	ExprState *state = ExecInitExprWithParams(expression, econtext->ecxt_param_list_info);
+
+	MemoryContextSwitchTo(caller);
+	return state;
+}
+
+void
+tippy_fetch_locate(TippyFetch *fetch, ExprContext *econtext)
+{
+	Expr *home = fetch->access->home;
+	TippyNodeSet nodes = 0;
+	MemoryContext caller;
+	Datum value;
+	bool isnull;
+	Datum *keys = &value;
+	bool *nulls = &isnull;
+	int count = 1;
+
+	if (home == NULL)
+		return;
+	if (fetch->home == NULL)
+		fetch->home = compile(fetch, home, econtext);
+
+	caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
+	value = ExecEvalExpr(fetch->home, econtext, &isnull);
+	if (!isnull && type_is_array_domain(exprType((Node *) home)))
+	{
+		ArrayType *array = DatumGetArrayTypeP(value);
+
+		deconstruct_array(array, ARR_ELEMTYPE(array), TIPPY_KEY_LEN, false, TYPALIGN_CHAR, &keys, &nulls, &count);
+	}
+	MemoryContextSwitchTo(caller);
+
+	fetch->all_named = true;
+	for (int i = 0; i < count; i++)
+	{
+		TippyNodeId primary;
+
+		if (nulls[i])
+			continue;
+		primary = tippy_key_primary((const TippyKey *) DatumGetPointer(keys[i]));
+		fetch->all_named &= primary != TIPPY_NO_NODE;
+		nodes |= primary != TIPPY_NO_NODE ? TIPPY_NODE_BIT(primary) : tippy_map()->primaries;
+	}
+
+	/* With no value to look for, the local plan says what no rows amount to. */
+	set_nodes(fetch, nodes != 0 ? nodes : TIPPY_NODE_BIT(tippy_map()->self));
+}
+
+void
+tippy_fetch_put_params(TippyFetch *fetch, ExprContext *econtext, StringInfo out)
+{
+	MemoryContext caller = MemoryContextSwitchTo(fetch->context);
+	ListCell *cell;
+
+	if (fetch->query == NULL)
+	{
+		foreach (cell, fetch->access->params)
+			fetch->params = lappend(fetch->params, compile(fetch, lfirst(cell), econtext));
+		fetch->query = tippy_remote_query(fetch->access);
+	}
+
+	MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
+	foreach (cell, fetch->params)
+	{
+		bool isnull;
+		Datum value = ExecEvalExpr(lfirst(cell), econtext, &isnull);
+
+		tippy_wire_put_value(out, &fetch->query->params[foreach_current_index(cell)], value, isnull);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+void
+tippy_fetch_open(TippyFetch *fetch, ExprContext *econtext)
+{
+	MemoryContext caller = MemoryContextSwitchTo(fetch->context);
+	StringInfoData params;
+
+	if (fetch->access->late)
+		tippy_fetch_locate(fetch, econtext);
+
+	if (fetch->far_nodes != 0)
+	{
+		initStringInfo(&params);
+		tippy_fetch_put_params(fetch, econtext, &params);
+		foreach_node_id (node, fetch->far_nodes)
+			fetch->cursors = lappend(
+				fetch->cursors, tippy_cursor_open(node, fetch->query, tippy_snapshot_id(fetch->snapshot), &params));
+		pfree(params.data);
+	}
+	fetch->open = true;
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+close_first_cursor(TippyFetch *fetch)
+{
+	TippyCursor *cursor = linitial(fetch->cursors);
+
+	fetch->cursors = list_delete_first(fetch->cursors);
+	tippy_cursor_close(cursor);
+}
+
+bool
+tippy_fetch_next(TippyFetch *fetch, Datum *values, bool *nulls)
+{
+	for (; fetch->cursors != NIL; close_first_cursor(fetch))
+		if (tippy_cursor_next(linitial(fetch->cursors), values, nulls))
+			return true;
+	return false;
+}
+
+void
+tippy_fetch_close(TippyFetch *fetch)
+{
+	while (fetch->cursors != NIL)
+		close_first_cursor(fetch);
+	fetch->open = false;
+}
+
+void
+tippy_fetch_explain(TippyFetch *fetch, ExplainState *es)
+{
+	const TippyMap *map = tippy_map();
+	List *names = NIL;
+
+	if (fetch->access->home != NULL && (fetch->access->late || fetch->access->kind == TIPPY_ACCESS_INSERT))
+		ExplainPropertyText("Nodes", "by key, as the plan runs", es);
+	else
+	{
+		foreach_node_id (node, fetch->far_nodes | (fetch->reaches_self ? TIPPY_NODE_BIT(map->self) : 0))
+			names = lappend(names, pstrdup(NameStr(map->nodes[node].name)));
+		ExplainPropertyList("Nodes", names, es);
+	}
+
+	if (es->verbose && fetch->far_nodes != 0)
+	{
+		char *text = tippy_ship_text(fetch->access->query);
+
+		/* The deparser breaks lines before each clause. */
+		for (char *c = text; es->format == EXPLAIN_FORMAT_TEXT && *c; c++)
+			if (*c == '\n')
+				*c = ' ';
+		ExplainPropertyText("Remote SQL", text + strspn(text, " "), es);
+	}
+}

@@ -1,0 +1,64 @@
+/*
+ * placement.c
+ *	  The shard map, as the access method needs it.
+ *
+ * Every write of a primary row passes through here, whatever statement makes it,
+ * so this is where a row that routing could not bring home is refused.
+ */
+#include "postgres.h"
+
+#include "utils/rel.h"
+
+#include "am/am.h"
+#include "cluster/cluster.h"
+#include "repl/repl.h"
+#include "route/placement.h"
+#include "route/unique.h"
+
+static bool
+names_shard(const TippyKey *key)
+{
+	tippy_cluster_wait_open();
+	return tippy_key_primary(key) != TIPPY_NO_NODE;
+}
+
+static bool
+is_primary(const TippyKey *key)
+{
+	return tippy_row_primary(key) == tippy_map()->self;
+}
+
+static void
+report_far_home(Relation rel, const TippyRowId *id, bool update)
+{
+	const char *node = NameStr(tippy_map()->nodes[tippy_row_primary(&id->key)].name);
+	const char *column = NameStr(TupleDescAttr(RelationGetDescr(rel), tippy_home_column(rel) - 1)->attname);
+
+	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					update ? errmsg("cannot move a row of \"%s\" to node \"%s\"", RelationGetRelationName(rel), node) :
+							 errmsg("this statement cannot send a row of \"%s\" to node \"%s\"",
+									RelationGetRelationName(rel), node),
+					errdetail("The value of column \"%s\" decides where the row lives.", column),
+					update ? errhint("Delete the row and insert it again.") :
+							 errhint("Use a plain INSERT, or run the statement on that node.")));
+}
+
+static void
+before_write(Relation rel, const TippyRowId *id, TupleTableSlot *old, TupleTableSlot *row)
+{
+	tippy_cluster_wait_open();
+	if (row && !is_primary(&id->key))
+		report_far_home(rel, id, old != NULL);
+
+	tippy_repl_note_write(rel);
+	if (row && tippy_map()->primaries != TIPPY_NODE_BIT(tippy_map()->self))
+		tippy_unique_note_row(rel, old, row, id->serial != 0);
+}
+
+void
+tippy_placement_init(void)
+{
+	static const TippyPlacement placement = {tippy_is_shared_table, names_shard, is_primary, before_write};
+
+	tippy_placement = &placement;
+}

@@ -1,0 +1,10 @@
+/*
+ * placement.h
+ *	  Tell the access method which rows are this node's.
+ */
+#ifndef TIPPY_PLACEMENT_H
+#define TIPPY_PLACEMENT_H
+
+extern void tippy_placement_init(void);
+
+#endif /* TIPPY_PLACEMENT_H */

@@ -1,0 +1,251 @@
+/*
+ * route.c
+ *	  The executor's and the utility hooks, through which routing takes part.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "commands/copy.h"
+#include "executor/executor.h"
+#include "nodes/makefuncs.h"
+#include "tcop/utility.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+#include "common/compat.h"
+#include "repl/repl.h"
+#include "route/call.h"
+#include "route/commit.h"
+#include "route/deadlock.h"
+#include "route/execute.h"
+#include "route/insert.h"
+#include "route/paths.h"
+#include "route/placement.h"
+#include "route/planner.h"
+#include "route/probe.h"
+#include "route/resolve.h"
+#include "route/route.h"
+#include "route/scan.h"
+#include "route/statement.h"
+#include "route/top.h"
+#include "route/unique.h"
+#include "route/warden.h"
+
+static ExecutorStart_hook_type next_start;
+static ExecutorRun_hook_type next_run;
+static ExecutorFinish_hook_type next_finish;
+static ProcessUtility_hook_type next_utility;
+
+/* One stage of a statement's execution. */
+typedef struct Stage
+{
+	TippyUniqueScope unique;
+	bool pushed_snapshot;
+} Stage;
+
+static bool
+has_on_conflict(Plan *plan)
+{
+	if (plan != NULL && IsA(plan, CustomScan))
+		plan = outerPlan(plan);
+	return plan != NULL && IsA(plan, ModifyTable) && ((ModifyTable *) plan)->onConflictAction != ONCONFLICT_NONE;
+}
+
+static void
+enter_stage(Stage *stage, QueryDesc *query)
+{
+	TippyStatement *statement = tippy_statement_of(query->estate);
+	bool on_conflict = has_on_conflict(query->plannedstmt->planTree);
+	ListCell *cell;
+
+	foreach (cell, query->plannedstmt->subplans)
+		on_conflict |= has_on_conflict(lfirst(cell));
+
+	/* Stable functions read with the active snapshot, which must be the statement's. */
+	stage->pushed_snapshot = statement && statement->new_snapshot;
+	if (stage->pushed_snapshot)
+		PushActiveSnapshot(query->snapshot);
+	tippy_unique_enter(&stage->unique, on_conflict ? TIPPY_UNIQUE_ON_CONFLICT : TIPPY_UNIQUE_CHECK);
+}
+
+static void
+complete_stage(Stage *stage)
+{
+	if (stage->pushed_snapshot)
+		PopActiveSnapshot();
+	tippy_unique_check(&stage->unique);
+}
+
+static void
+start_executor(QueryDesc *query, int eflags)
+{
+	TippyStatement *statement = tippy_statement_begin(query, eflags);
+	bool new_snapshot = statement && statement->new_snapshot;
+
+	if (new_snapshot)
+		PushActiveSnapshot(query->snapshot);
+	(next_start ? next_start : standard_ExecutorStart)(query, eflags);
+	if (new_snapshot)
+		PopActiveSnapshot();
+	if (statement)
+		tippy_statement_started(statement, eflags);
+}
+
+static void
+run_executor(QueryDesc *query, TIPPY_RUN_PARAMETERS)
+{
+	ExecutorRun_hook_type run = next_run ? next_run : standard_ExecutorRun;
+	Stage stage;
+
+	if (!tippy_in_cluster())
+	{
+		run(query, TIPPY_RUN_ARGUMENTS);
+		return;
+	}
+
+	enter_stage(&stage, query);
+	PG_TRY();
+	{
+		run(query, TIPPY_RUN_ARGUMENTS);
+	}
+	PG_FINALLY();
+	{
+		tippy_unique_leave(&stage.unique);
+	}
+	PG_END_TRY();
+	complete_stage(&stage);
+}
+
+/* This is where a WITH query that nobody has read does its writing. */
+static void
+finish_executor(QueryDesc *query)
+{
+	ExecutorFinish_hook_type finish = next_finish ? next_finish : standard_ExecutorFinish;
+	Stage stage;
+
+	if (!query->plannedstmt->hasModifyingCTE || !tippy_in_cluster())
+	{
+		finish(query);
+		return;
+	}
+
+	enter_stage(&stage, query);
+	PG_TRY();
+	{
+		finish(query);
+	}
+	PG_FINALLY();
+	{
+		tippy_unique_leave(&stage.unique);
+	}
+	PG_END_TRY();
+	complete_stage(&stage);
+}
+
+static ResTarget *
+select_column(const char *name)
+{
+	ResTarget *target = makeNode(ResTarget);
+	ColumnRef *column = makeNode(ColumnRef);
+
+	column->fields = list_make1(makeString(pstrdup(name)));
+	column->location = -1;
+	target->val = (Node *) column;
+	target->location = -1;
+	return target;
+}
+
+/* COPY table TO scans this node alone; as COPY (SELECT ...) TO it is planned. */
+static PlannedStmt *
+plan_copy_to(PlannedStmt *plan)
+{
+	CopyStmt *copy = (CopyStmt *) plan->utilityStmt;
+	Relation rel = table_openrv(copy->relation, AccessShareLock);
+	ListCell *cell;
+
+	if (tippy_is_shared_table(rel))
+	{
+		SelectStmt *select = makeNode(SelectStmt);
+		RangeVar *table =
+			makeRangeVar(get_namespace_name(RelationGetNamespace(rel)), pstrdup(RelationGetRelationName(rel)), -1);
+
+		table->inh = false;
+		select->fromClause = list_make1(table);
+		foreach (cell, CopyGetAttnums(RelationGetDescr(rel), rel, copy->attlist))
+			select->targetList =
+				lappend(select->targetList,
+						select_column(NameStr(TupleDescAttr(RelationGetDescr(rel), lfirst_int(cell) - 1)->attname)));
+
+		plan = copyObject(plan);
+		copy = (CopyStmt *) plan->utilityStmt;
+		copy->query = (Node *) select;
+		copy->relation = NULL;
+		copy->attlist = NIL;
+	}
+	table_close(rel, NoLock);
+	return plan;
+}
+
+static void
+process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityContext context,
+				ParamListInfo params, QueryEnvironment *environment, DestReceiver *dest, QueryCompletion *completion)
+{
+	ProcessUtility_hook_type process = next_utility ? next_utility : standard_ProcessUtility;
+	Node *command = plan->utilityStmt;
+	TippyUniqueScope unique;
+
+	if (IsA(command, VariableSetStmt) && ((VariableSetStmt *) command)->kind == VAR_SET_MULTI &&
+		strcmp(((VariableSetStmt *) command)->name, "TRANSACTION SNAPSHOT") == 0)
+		tippy_snapshot_note_import();
+
+	if (!IsA(command, CopyStmt) || ((CopyStmt *) command)->relation == NULL || !tippy_in_cluster())
+	{
+		process(plan, text, read_only, context, params, environment, dest, completion);
+		return;
+	}
+
+	if (!((CopyStmt *) command)->is_from)
+		plan = plan_copy_to(plan);
+	tippy_unique_enter(&unique, TIPPY_UNIQUE_CHECK);
+	PG_TRY();
+	{
+		process(plan, text, read_only, context, params, environment, dest, completion);
+	}
+	PG_FINALLY();
+	{
+		tippy_unique_leave(&unique);
+	}
+	PG_END_TRY();
+	tippy_unique_check(&unique);
+}
+
+void
+tippy_route_init(void)
+{
+	tippy_call_init();
+	tippy_ledger_init();
+	tippy_coordinator_init();
+	tippy_resolve_init();
+	tippy_deadlock_init();
+	tippy_warden_init();
+	tippy_snapshot_init();
+	tippy_execute_init();
+	tippy_probe_init();
+	tippy_placement_init();
+	tippy_planner_init();
+	tippy_paths_init();
+	tippy_aggregate_init();
+	tippy_scan_init();
+	tippy_insert_init();
+	tippy_top_init();
+
+	next_start = ExecutorStart_hook;
+	ExecutorStart_hook = start_executor;
+	next_run = ExecutorRun_hook;
+	ExecutorRun_hook = run_executor;
+	next_finish = ExecutorFinish_hook;
+	ExecutorFinish_hook = finish_executor;
+	next_utility = ProcessUtility_hook;
+	ProcessUtility_hook = process_utility;
+}

@@ -1,0 +1,20 @@
+/*
+ * scan.h
+ *	  The plan node that adds other nodes' rows to this node's.
+ */
+#ifndef TIPPY_SCAN_H
+#define TIPPY_SCAN_H
+
+#include "nodes/plannodes.h"
+
+#define TIPPY_SCAN_NAME "Tippy Scan"
+
+extern void tippy_scan_init(void);
+
+/*
+ * "access" is a position among the statement's accesses.  Its query and the one
+ * child return the same columns, which go to "columns" of the scan's row.
+ */
+extern CustomScan *tippy_scan_plan(List *tlist, List *children, int access, List *columns);
+
+#endif /* TIPPY_SCAN_H */

@@ -1,0 +1,45 @@
+/*
+ * statement.h
+ *	  A running statement on shared tables.
+ */
+#ifndef TIPPY_STATEMENT_H
+#define TIPPY_STATEMENT_H
+
+#include "executor/execdesc.h"
+#include "lib/ilist.h"
+
+#include "route/fetch.h"
+
+typedef struct TippyStatement
+{
+	dlist_node link;
+	MemoryContext context;
+	MemoryContextCallback on_free;
+	QueryDesc *query;
+	EState *estate; /* once the executor has started */
+
+	List *fetches;		/* one for each of the plan's accesses */
+	TippyFetch *whole;	/* the statement or insertion, if it is sent away */
+	bool runs_here;		/* is the local plan needed? */
+	bool new_snapshot;	/* query->snapshot is not the caller's */
+	uint64 round_trips; /* the backend's count when it began */
+
+	/* What a statement that writes or locks on several nodes returned. */
+	struct TippyResults *results;
+} TippyStatement;
+
+/*
+ * Call around the executor's start.  "begin" chooses the nodes, settles their
+ * snapshots and sends the scans off; it returns NULL if the plan needs none of
+ * that.  It may replace the query's snapshot.
+ */
+extern TippyStatement *tippy_statement_begin(QueryDesc *query, int eflags);
+extern void tippy_statement_started(TippyStatement *statement, int eflags);
+
+/* The statement that an executor, or its recheck, belongs to; or NULL. */
+extern TippyStatement *tippy_statement_of(EState *estate);
+
+/* A fetch for the access at this position, for one scan node's sole use. */
+extern TippyFetch *tippy_statement_claim_fetch(EState *estate, int access);
+
+#endif /* TIPPY_STATEMENT_H */

@@ -1,0 +1,26 @@
+/*
+ * top.h
+ *	  The plan node on top of a statement on shared tables.
+ */
+#ifndef TIPPY_TOP_H
+#define TIPPY_TOP_H
+
+#include "nodes/extensible.h"
+#include "nodes/plannodes.h"
+
+extern void tippy_top_init(void);
+
+/* "accesses" are packed, as is "whole", the statement to send away, unless NIL. */
+extern Plan *tippy_top_plan(Plan *local, List *accesses, List *whole);
+
+/* The plan's top node, or NULL if it uses no shared table. */
+extern CustomScan *tippy_top_of(const PlannedStmt *plan);
+
+#define tippy_top_accesses(top) ((List *) linitial((top)->custom_private))
+#define tippy_top_whole(top) ((List *) lsecond((top)->custom_private))
+
+/* A node for a finished plan that returns the rows of its outer plan unchanged. */
+extern CustomScan *tippy_wrap_plan(Plan *outer, const CustomScanMethods *methods);
+extern void tippy_begin_wrapper(CustomScanState *node, EState *estate, int eflags);
+
+#endif /* TIPPY_TOP_H */
