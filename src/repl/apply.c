@@ -71,6 +71,7 @@ static bool in_snapshot;
 static int64 snapshot_version;
 
 /* The current transaction. */
+static bool holds_locks;
 static uint64 batch_rows;
 static XLogRecPtr batch_position;
 static TimestampTz batch_commit_time;
@@ -79,7 +80,6 @@ static XLogRecPtr applied;
 
 /* Set when the transaction was given up for want of this table's lock. */
 static Oid contested_table;
-static bool yielded;
 
 static TippySource
 read_source(void)
@@ -160,6 +160,7 @@ commit_batch(void)
 	replorigin_session_origin_lsn = InvalidXLogRecPtr;
 	MemoryContextSwitchTo(row_context);
 
+	holds_locks = false;
 	batch_rows = 0;
 	pgstat_report_stat(false);
 }
@@ -185,15 +186,14 @@ lock_table(Oid relid)
 	{
 		if (start == 0)
 			start = GetCurrentTimestamp();
-		if ((tippy_copies_any_open() || OidIsValid(contested_table)) && contested_table != relid &&
-			TimestampDifferenceExceeds(start, GetCurrentTimestamp(), DeadlockTimeout))
+		if (holds_locks && TimestampDifferenceExceeds(start, GetCurrentTimestamp(), DeadlockTimeout))
 		{
 			contested_table = relid;
-			yielded = true;
 			ereport(ERROR, (errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg_internal("apply yields its locks")));
 		}
 		nap(pause);
 	}
+	holds_locks = true;
 }
 
 static void
@@ -581,7 +581,6 @@ apply_entry(XLogRecPtr limit)
 	batch_position = frame.position;
 	batch_commit_time = frame.commit_time;
 	entry_tables = NIL;
-	contested_table = InvalidOid;
 	MemoryContextReset(entry_context);
 
 	if (in_snapshot)
@@ -621,11 +620,14 @@ apply_for_ever(void)
 	tippy_log_begin_read(&reader, source_id, batch_position = applied);
 	MemoryContextSwitchTo(row_context);
 
-	if (yielded)
+	/* Wait for it while we hold nothing else. */
+	if (OidIsValid(contested_table))
 	{
-		yielded = false;
+		Oid relid = contested_table;
+
+		contested_table = InvalidOid;
 		begin_batch();
-		lock_table(contested_table);
+		lock_table(relid);
 	}
 
 	for (;;)
@@ -672,6 +674,7 @@ static void
 recover_from_error(void)
 {
 	int code = geterrcode();
+	bool yielded = OidIsValid(contested_table);
 
 	HOLD_INTERRUPTS();
 	if (!yielded)
@@ -685,7 +688,9 @@ recover_from_error(void)
 	tippy_copies_forget();
 	tippy_log_end_read(&reader);
 	entry_tables = NIL;
+	holds_locks = false;
 	batch_rows = 0;
+	in_snapshot = false;
 	MemoryContextReset(entry_context);
 	if (yielded)
 		return;

@@ -174,6 +174,8 @@ abandon_commit(const char *reason)
 	}
 	MemoryContextSwitchTo(caller);
 
+	/* Some drivers drop the SQLSTATE if the connection ends before the command does. */
+	ReadyForQuery(whereToSendOutput);
 	whereToSendOutput = DestNone;
 	ProcDiePending = true;
 	InterruptPending = true;

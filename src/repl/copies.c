@@ -119,12 +119,6 @@ tippy_copies_open(Oid relid)
 	return table;
 }
 
-bool
-tippy_copies_any_open(void)
-{
-	return open_tables != NIL;
-}
-
 /* Settings that one owner's code has changed do not reach the next. */
 static void
 stop_using(void)

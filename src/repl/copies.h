@@ -28,7 +28,6 @@ extern void tippy_copies_init(TippyNodeId source);
 extern bool tippy_copies_try_lock(Oid relid, bool as_guest);
 
 extern TippyCopies *tippy_copies_open(Oid relid);
-extern bool tippy_copies_any_open(void);
 
 /* Call before the transaction commits; "forget" is for after an abort. */
 extern void tippy_copies_close(void);

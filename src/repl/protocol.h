@@ -8,7 +8,8 @@
  *				u64 epoch, u64 system identifier, u64 birth of the log,
  *				u64 end of the source's WAL
  *		data	u8 'D', u64 acknowledged, u64 needed, and any number of frames
- *		answer	u8 TippyCopyState, u64 received, u64 applied
+ *		answer	u8 TippyCopyState, u64 received, u64 applied,
+ *				u64 position of the snapshot that the copy began with
  *
  * Hello comes first.  What an answer calls received is durable.  The first frame
  * of a snapshot makes the follower discard its log.  Any error ends the session.
@@ -19,6 +20,6 @@
 #define TIPPY_PROTOCOL_VERSION 1
 #define TIPPY_MESSAGE_HELLO 'H'
 #define TIPPY_MESSAGE_DATA 'D'
-#define TIPPY_ANSWER_SIZE 17
+#define TIPPY_ANSWER_SIZE 25
 
 #endif /* TIPPY_REPL_PROTOCOL_H */

@@ -318,5 +318,6 @@ tippy_receive(PG_FUNCTION_ARGS)
 	pq_sendbyte(&answer, source.state);
 	pq_sendint64(&answer, source.received);
 	pq_sendint64(&answer, source.applied);
+	pq_sendint64(&answer, snapshot_position);
 	PG_RETURN_BYTEA_P(pq_endtypsend(&answer));
 }

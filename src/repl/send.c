@@ -26,6 +26,7 @@
 PGDLLEXPORT void tippy_sender_main(Datum argument);
 
 static TippyReplState *state;
+static XLogRecPtr wal_at_start;
 static TippyStream streams[TIPPY_MAX_NODES];
 static TippyNodeSet followers; /* that have a stream */
 static TimestampTz reported_at[TIPPY_MAX_NODES];
@@ -52,6 +53,8 @@ read_own_log(TippyRound *round)
 	round->progress_wanted = state->progress_requests != requests_seen;
 	requests_seen = state->progress_requests;
 	SpinLockRelease(&state->mutex);
+
+	round->log_is_ready = !XLogRecPtrIsInvalid(round->birth) && round->decoded >= wal_at_start;
 }
 
 /* A node that is still joining may lack the schema, so its stream waits. */
@@ -301,6 +304,7 @@ tippy_sender_main(Datum argument)
 
 	tippy_repl_worker_start(DatumGetObjectId(argument), sender_latch);
 	state = tippy_repl_state();
+	wal_at_start = GetFlushRecPtr(NULL);
 	before_shmem_exit(stop_helpers, 0);
 
 	StartTransactionCommand();

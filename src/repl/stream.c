@@ -229,6 +229,27 @@ start_build(TippyStream *stream, TippyRound *round)
 		ereport(LOG, (errmsg("building a new copy on node \"%s\"", follower_name(stream))));
 }
 
+/*
+ * Does a follower's last entry appear in this log?  If this node was restored
+ * from a backup, its WAL can have grown past that position with other commits.
+ * What has been trimmed away cannot be checked.
+ */
+static bool
+is_in_log(XLogRecPtr position, const TippyRound *round)
+{
+	TippyLogReader reader;
+	TippyFrame frame;
+	bool found;
+
+	if (position >= round->last)
+		return position == round->last;
+
+	tippy_log_begin_read(&reader, TIPPY_OUTGOING, position);
+	found = !tippy_log_read(&reader, &frame) || frame.previous == position;
+	tippy_log_end_read(&reader);
+	return found;
+}
+
 static void
 handle_answer(TippyStream *stream, TippyRound *round, StringInfo answer)
 {
@@ -251,6 +272,11 @@ handle_answer(TippyStream *stream, TippyRound *round, StringInfo answer)
 		stream->ask_ms = MIN_ASK_MS;
 		if (stream->must_build || stream->copy_state == TIPPY_COPY_VOID)
 			start_build(stream, round);
+		else if (stream->received != (XLogRecPtr) pq_getmsgint64(answer) && !is_in_log(stream->received, round))
+		{
+			stream->received = stream->applied = InvalidXLogRecPtr;
+			fail(stream, round, "it holds commits that this node has lost, as by a restore from a backup");
+		}
 		else
 			go_live(stream, stream->received);
 	}
@@ -306,7 +332,7 @@ tippy_stream_receive(TippyStream *stream, TippyRound *round, bool socket_ready)
 
 	if (stream->phase == TIPPY_STREAM_DOWN)
 	{
-		if (!XLogRecPtrIsInvalid(round->birth) && is_due(round, stream->retry_at, 0))
+		if (round->log_is_ready && is_due(round, stream->retry_at, 0))
 			start_connecting(stream, round);
 	}
 	else if (stream->phase == TIPPY_STREAM_CONNECTING)

@@ -29,6 +29,7 @@ typedef struct TippyRound
 	XLogRecPtr decoded;
 	XLogRecPtr acknowledged;
 	XLogRecPtr needed;
+	bool log_is_ready; /* it holds all that a follower may have had before a crash */
 	bool progress_wanted;
 } TippyRound;
 
@@ -36,8 +37,9 @@ typedef struct TippyStream
 {
 	TippyNodeId id;
 	TippyStreamPhase phase;
+	uint32 events;	 /* that the socket is to be watched for */
+	bool must_build; /* whatever the follower says */
 	struct pg_conn *connection;
-	uint32 events; /* that the socket is to be watched for */
 
 	/* The log that hello spoke of. */
 	uint64 epoch;
@@ -45,7 +47,6 @@ typedef struct TippyStream
 
 	TippyBuild *build;
 	TippyLogReader reader;
-	bool must_build; /* whatever the follower says */
 
 	/* Counts of this connection's messages. */
 	uint64 sent;
@@ -54,9 +55,9 @@ typedef struct TippyStream
 	uint64 window;	  /* how many may be unanswered */
 
 	/* From the answers. */
-	TippyCopyState copy_state;
 	XLogRecPtr received;
 	XLogRecPtr applied;
+	TippyCopyState copy_state;
 	bool took_data; /* since the sender last looked */
 
 	XLogRecPtr announced;
