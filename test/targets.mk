@@ -28,9 +28,16 @@ demo: server
 
 PG_SOURCE ?= $(CACHE)/source-$(or $(MAJORVERSION),15)
 
-conformance: server | $(PG_SOURCE)
+# The suites' scripts rely on details of psql that change even between minor versions.
+SOURCE_PSQL = $(CACHE)/psql-$(notdir $(abspath $(PG_SOURCE)))
+
+conformance: server $(SOURCE_PSQL)/installed | $(PG_SOURCE)
 	@$(PACKAGES) source
-	@$(HARNESS) -m conformance --source='$(PG_SOURCE)' $(SUITES)
+	@$(HARNESS) -m conformance --source='$(PG_SOURCE)' --psql='$(SOURCE_PSQL)/bin/psql' $(SUITES)
+
+$(SOURCE_PSQL)/installed: | $(PG_SOURCE)
+	@$(PACKAGES) source
+	test/tools/server.sh $(@D) psql '$(PG_SOURCE)'
 
 $(CACHE)/source-%:
 	@$(PACKAGES) source

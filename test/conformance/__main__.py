@@ -13,7 +13,8 @@ from harness.scripts import suite_program
 
 KNOWN_DIFFERENCES = Path(__file__).with_name("known-differences.txt")
 RESULTS = REPOSITORY / "build/conformance"
-TIMEOUT = 3600
+TIMEOUT = 1800
+STEP_TIMEOUT = {"PGISOLATIONTIMEOUT": "30", "PG_TEST_TIMEOUT_DEFAULT": "15"}
 
 
 @dataclass(frozen=True)
@@ -50,21 +51,22 @@ def build_regress_modules(source: Path, inputs: Path) -> None:
         shutil.copy(workspace().pkglibdir / name, inputs)
 
 
-def run_suite(suite: Suite, source: Path, method: str) -> Outcome:
+def run_suite(suite: Suite, source: Path, psql: Path, method: str) -> Outcome:
     scratch = workspace().new_directory(suite.name)
     shutil.copytree(source / "src/test" / suite.name, scratch, dirs_exist_ok=True)
     if suite.name == "regress":
         build_regress_modules(source, scratch)
+    shutil.copy(psql, scratch)
     workspace().give(scratch)
 
     preload = "tippy" if method == "tippy" else None
     with Server({"shared_preload_libraries": preload, "shared_buffers": None}, name=method) as server:
         database = server.create_database(suite.dbname, extension=method == "tippy")
         server.sql(f"ALTER DATABASE {suite.dbname} SET default_table_access_method = {method}")
-        options = [f"--dbname={suite.dbname}", f"--schedule={suite.schedule}", f"--bindir={workspace().bindir}"]
+        options = [f"--dbname={suite.dbname}", f"--schedule={suite.schedule}", f"--bindir={scratch}"]
         options += ["--use-existing", "--inputdir=.", "--outputdir=.", f"--dlpath={scratch}"]
         program = suite_program(suite.program)
-        report = database.run("timeout", str(TIMEOUT), program, *options, cwd=scratch, check=False)
+        report = database.run("timeout", str(TIMEOUT), program, *options, cwd=scratch, env=STEP_TIMEOUT, check=False)
         crashes = server.take_crashes()
 
     kept = RESULTS / f"{suite.name}-{method}"
@@ -116,6 +118,7 @@ def judge(suite: Suite, heap: Outcome, tippy: Outcome) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="conformance", description=__doc__)
     parser.add_argument("--source", type=Path, required=True, help="a source tree of the server's major version")
+    parser.add_argument("--psql", type=Path, required=True, help="psql, built from that tree")
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{' or '.join(SUITES)}; both by default")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
@@ -124,7 +127,7 @@ def main() -> int:
     verdicts = []
     for suite in (SUITES[name] for name in arguments.suites or SUITES):
         print(f"Running the suite {suite.name} on heap, then on tippy.", flush=True)
-        heap, tippy = (run_suite(suite, arguments.source, method) for method in ("heap", "tippy"))
+        heap, tippy = (run_suite(suite, arguments.source, arguments.psql, method) for method in ("heap", "tippy"))
         verdicts.append(judge(suite, heap, tippy))
     return 0 if all(verdicts) else 1
 
