@@ -29,6 +29,8 @@ ifdef PGXS
 override with_llvm = no
 # PGXS names its dependency files without their directories, so they would collide.
 override autodepend =
+# The tests' own modules call into the library, whose symbols PGXS 16 and later would hide.
+override CFLAGS_SL_MODULE =
 include $(PGXS)
 -include $(OBJS:.o=.d)
 

@@ -7,7 +7,7 @@
  * Nothing raises because of the peer: failures arrive as replies.
  *
  * The far session outlives the link, so leave nothing in it that outlasts a
- * transaction.  The functions are exported so that the tests can drive them.
+ * transaction.
  */
 #ifndef TIPPY_LINK_H
 #define TIPPY_LINK_H
@@ -39,23 +39,23 @@ typedef struct TippyReply
 extern void tippy_link_init(void);
 
 /* The link is the caller's until released, or until the process exits. */
-extern PGDLLEXPORT TippyLink *tippy_link_acquire(TippyNodeId node);
+extern TippyLink *tippy_link_acquire(TippyNodeId node);
 
 /* Add one command to the current batch.  "argument" is its bytea $1, or NULL. */
-extern PGDLLEXPORT void tippy_link_add(TippyLink *link, const char *sql, const StringInfoData *argument);
+extern void tippy_link_add(TippyLink *link, const char *sql, const StringInfoData *argument);
 
 /* Send the batch, closed by a Sync.  Several batches may be under way; each holds at most 1 GB. */
-extern PGDLLEXPORT void tippy_link_send(TippyLink *link);
+extern void tippy_link_send(TippyLink *link);
 
 /* Take the link's next reply, if one has arrived. */
-extern PGDLLEXPORT bool tippy_link_poll(TippyLink *link, TippyReply *reply);
+extern bool tippy_link_poll(TippyLink *link, TippyReply *reply);
 
 /*
  * Sleep until a reply may have arrived on any link, serving interrupts unless
  * they are held.  Returns false at the deadline (0 for none: a link to a silent
  * node breaks by itself).
  */
-extern PGDLLEXPORT bool tippy_link_wait(TimestampTz deadline);
+extern bool tippy_link_wait(TimestampTz deadline);
 
 /*
  * The rest never wait or raise, so they may be called while aborting.
@@ -67,13 +67,13 @@ extern PGDLLEXPORT bool tippy_link_wait(TimestampTz deadline);
  * "release" drops unread replies.  The worker cancels what is still running,
  * rolls back an open transaction and keeps the connection for another backend.
  */
-extern PGDLLEXPORT void tippy_link_cancel(TippyLink *link);
-extern PGDLLEXPORT void tippy_link_release(TippyLink *link);
+extern void tippy_link_cancel(TippyLink *link);
+extern void tippy_link_release(TippyLink *link);
 
 /* Report a reply's notice or error at "elevel", naming the node. */
-extern PGDLLEXPORT void tippy_link_report(int elevel, TippyNodeId node, const TippyReply *reply);
+extern void tippy_link_report(int elevel, TippyNodeId node, const TippyReply *reply);
 
 /* Batches that this server's backends have sent to peers. */
-extern PGDLLEXPORT uint64 tippy_link_calls(void);
+extern uint64 tippy_link_calls(void);
 
 #endif /* TIPPY_LINK_H */
