@@ -31,6 +31,8 @@ typedef struct HoldingReceiver
 	Tuplestorestate *rows;
 } HoldingReceiver;
 
+bool (*tippy_repl_runs_elsewhere)(const QueryDesc *query);
+
 static ExecutorRun_hook_type next_run_hook;
 
 static uint64
@@ -48,9 +50,12 @@ shared_table_bit(Oid relid)
 static bool
 is_blind_insert(const PlannedStmt *statement)
 {
+	const Plan *plan = statement->planTree;
+
+	if (IsA(plan, CustomScan) && outerPlan(plan) != NULL)
+		plan = outerPlan(plan);
 	return statement->commandType == CMD_INSERT && !statement->hasModifyingCTE && statement->rowMarks == NIL &&
-		   IsA(statement->planTree, ModifyTable) &&
-		   castNode(ModifyTable, statement->planTree)->onConflictAction == ONCONFLICT_NONE;
+		   IsA(plan, ModifyTable) && ((const ModifyTable *) plan)->onConflictAction == ONCONFLICT_NONE;
 }
 
 /* The shared tables that a statement reads.  The executor has locked them all. */
@@ -177,7 +182,8 @@ executor_run(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 	 * returns no rows, and serves a write that comes later in the log than all
 	 * that it saw.
 	 */
-	if (!tippy_in_cluster() || IsParallelWorker() || InNoForceRLSOperation() || RecoveryInProgress())
+	if (!tippy_in_cluster() || IsParallelWorker() || InNoForceRLSOperation() || RecoveryInProgress() ||
+		(tippy_repl_runs_elsewhere != NULL && tippy_repl_runs_elsewhere(query)))
 		run_next(query, TIPPY_RUN_ARGUMENTS);
 	else if (IsMVCCSnapshot(snapshot) &&
 			 (is_blind_insert(statement) ||

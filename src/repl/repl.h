@@ -5,6 +5,7 @@
 #ifndef TIPPY_REPL_H
 #define TIPPY_REPL_H
 
+#include "executor/execdesc.h"
 #include "utils/relcache.h"
 
 extern void tippy_repl_init(void);
@@ -24,6 +25,12 @@ extern void tippy_repl_note_write(Relation rel);
  * told 08007, and the session ends at its next check for interrupts.
  */
 extern bool tippy_repl_wait_commit(void);
+
+/*
+ * The executor holds a statement's results until what it saw is acknowledged.
+ * This hook exempts a statement that reads none of this node's rows.
+ */
+extern bool (*tippy_repl_runs_elsewhere)(const QueryDesc *query);
 
 /* Wait until every commit that is visible now has been acknowledged. */
 extern void tippy_repl_wait_visible(void);
