@@ -64,7 +64,8 @@ encode(const char *text)
 	int room = pg_b64_enc_len(length);
 	char *encoded = palloc0(room + 1);
 
-	pg_b64_encode((const void *) text, length, encoded, room);
+	if (pg_b64_encode((const void *) text, length, encoded, room) < 0)
+		elog(ERROR, "could not encode %d bytes in base64", length);
 	return encoded;
 }
 

@@ -8,6 +8,7 @@
 #include "commands/explain.h"
 #include "nodes/execnodes.h"
 
+#include "common/compat.h"
 #include "route/cursor.h"
 #include "route/snapshot.h"
 

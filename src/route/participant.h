@@ -5,6 +5,7 @@
 #ifndef TIPPY_PARTICIPANT_H
 #define TIPPY_PARTICIPANT_H
 
+#include "datatype/timestamp.h"
 #include "lib/stringinfo.h"
 
 #include "cluster/cluster.h"
