@@ -110,6 +110,7 @@ check_kind(Check *check, TippyKind kind, TippyKeySet *keys, Inspector inspect, c
 static void
 check_table(Check *check)
 {
+	tippy_store_check_files();
 	check->stubs = tippy_keyset_create();
 	check->parts = tippy_keyset_create();
 	check->handles = tippy_keyset_create();

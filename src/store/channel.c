@@ -174,7 +174,8 @@ tippy_channel_call(const TippyRequest *request)
 	reply.error.fault = channel->reply.error.fault;
 	if (reply.error.fault != TIPPY_FAULT_NONE)
 		reply.error = channel->reply.error;
-	reply.number = channel->reply.number;
+	reply.ticket = channel->reply.ticket;
+	reply.yes = channel->reply.yes;
 	reply.out.size = channel->reply.out.size;
 	memcpy(reply.out.data, channel->output, reply.out.size);
 	release(channel);

@@ -6,7 +6,6 @@
 #include <system_error>
 
 #include <leveldb/cache.h>
-#include <leveldb/filter_policy.h>
 #include <leveldb/table.h>
 #include <leveldb/write_batch.h>
 
@@ -19,10 +18,6 @@ using tippy::Failure;
 
 namespace
 {
-
-constexpr size_t block_size = size_t{8} * 1024;
-constexpr size_t table_size = size_t{8} * 1024 * 1024;
-constexpr int bloom_bits_per_key = 10;
 
 /* So many keys are worth an iterator, and so many steps of that are cheaper than a seek. */
 constexpr size_t keys_for_iterator = 8;
@@ -57,6 +52,15 @@ read_options(bool fill_cache)
 	options.verify_checksums = true;
 	options.fill_cache = fill_cache;
 	return options;
+}
+
+/* Without the name of the status's code. */
+std::string
+reason(const Status &status)
+{
+	std::string text = status.ToString();
+
+	return text.substr(text.find(": ") + 2);
 }
 
 const char *
@@ -140,6 +144,8 @@ public:
 	uint64_t measure(const Slice &first, const Slice &last);
 	void make_point(bool sync_logs, uint64_t position);
 	void release();
+	bool is_compacted(uint64_t ticket);
+	void check_files();
 	void check_health();
 	void count(TippyEngineStats *stats);
 
@@ -147,12 +153,11 @@ public:
 
 private:
 	void check(const Status &status);
-	bool is_sound(const std::string &table);
+	void check_table(const std::string &table, bool whole);
 	template <typename Work> void watch(std::optional<Failure> *outcome, Work work);
 
 	const TippyEngineOptions options_;
 	const tippy::Points points_;
-	const std::unique_ptr<const leveldb::FilterPolicy> bloom_;
 	const std::unique_ptr<leveldb::Cache> cache_;
 	std::unique_ptr<tippy::Files> files_;
 	Listener listener_;
@@ -169,23 +174,19 @@ private:
 };
 
 TippyEngine::TippyEngine(const TippyEngineOptions &options)
-	: options_(options), points_(options), bloom_(leveldb::NewBloomFilterPolicy(bloom_bits_per_key)),
-	  cache_(leveldb::NewLRUCache(options.block_cache_size)), point_(points_.newest())
+	: options_(options), points_(options), cache_(leveldb::NewLRUCache(options.block_cache_size)),
+	  point_(points_.newest())
 {
-	leveldb::Options settings;
+	leveldb::Options settings = tippy::table_options();
 	leveldb::DB *db = nullptr;
 
 	settings.create_if_missing = point_.files.empty();
-	settings.paranoid_checks = true;
 	settings.info_log = &listener_;
-	settings.filter_policy = bloom_.get();
 	settings.block_cache = cache_.get();
-	settings.block_size = block_size;
-	settings.max_file_size = table_size;
 	settings.write_buffer_size = options.write_buffer_size;
 	settings.max_open_files = options.max_open_files;
 
-	files_ = std::make_unique<tippy::Files>(points_.leveldb, options.sync);
+	files_ = std::make_unique<tippy::Files>(points_.leveldb, options);
 	settings.env = files_.get();
 	check(leveldb::DB::Open(settings, points_.leveldb.path(), &db));
 	db_.reset(db);
@@ -193,29 +194,33 @@ TippyEngine::TippyEngine(const TippyEngineOptions &options)
 	reclaimer = std::make_unique<tippy::Reclaimer>(db);
 }
 
-bool
-TippyEngine::is_sound(const std::string &table)
+/* Read a table's index, or all of it, from the disk. */
+void
+TippyEngine::check_table(const std::string &table, bool whole)
 {
+	std::string path = points_.leveldb.path(table);
 	leveldb::RandomAccessFile *file = nullptr;
 	leveldb::Table *contents = nullptr;
-	leveldb::Options settings;
 	uint64_t size = 0;
 
-	if (!points_.leveldb.find(table, &size) || !files_->NewRandomAccessFile(points_.leveldb.path(table), &file).ok())
-		return true; /* compacted away meanwhile */
+	/* It may have been compacted away meanwhile. */
+	if (!points_.leveldb.find(table, &size) || !files_->NewRandomAccessFile(path, &file).ok())
+		return;
 
 	std::unique_ptr<leveldb::RandomAccessFile> file_owner(file);
-
-	settings.paranoid_checks = true;
-	if (!leveldb::Table::Open(settings, file, size, &contents).ok())
-		return false;
-
+	Status status = leveldb::Table::Open(tippy::table_options(), file, size, &contents);
 	std::unique_ptr<leveldb::Table> contents_owner(contents);
-	std::unique_ptr<leveldb::Iterator> it(contents->NewIterator(read_options(false)));
 
-	for (it->SeekToFirst(); it->Valid();)
-		it->Next();
-	return it->status().ok();
+	if (status.ok() && whole)
+	{
+		std::unique_ptr<leveldb::Iterator> it(contents->NewIterator(read_options(false)));
+
+		for (it->SeekToFirst(); it->Valid();)
+			it->Next();
+		status = it->status();
+	}
+	if (!status.ok())
+		throw Failure(TIPPY_FAULT_DAMAGE, "file \"" + path + "\" is damaged: " + reason(status));
 }
 
 /* Throw if a status is bad.  LevelDB does not say which table is damaged, so look for it. */
@@ -225,31 +230,17 @@ TippyEngine::check(const Status &status)
 	if (status.ok())
 		return;
 
-	std::string text = status.ToString();
+	std::string text = reason(status);
 	auto mentions = [&text](int error) { return text.find(std::generic_category().message(error)) != text.npos; };
 
-	text.erase(0, text.find(": ") + 2);
 	if (mentions(ENOENT))
 		throw Failure(TIPPY_FAULT_DAMAGE, text);
 	if (!status.IsCorruption())
 		throw Failure(mentions(ENOSPC) || mentions(EDQUOT) ? TIPPY_FAULT_DISK_FULL : TIPPY_FAULT_IO, text);
 
-	std::vector<std::string> suspects = files_->recent_tables();
-
-	suspects.resize(std::min(suspects.size(), tables_to_suspect));
-	for (const std::string &table : suspects)
-		if (!is_sound(table))
-			throw Failure(TIPPY_FAULT_DAMAGE, "file \"" + points_.leveldb.path(table) + "\" is damaged: " + text);
-
-	/* Opening reads only the manifest and the logs. */
-	std::string names;
-
-	for (const auto &file : db_ ? tippy::FileSizes() : point_.files)
-		if (!tippy::is_table(file.first))
-			names += (names.empty() ? "file \"" : " or \"") + points_.leveldb.path(file.first) + "\"";
-	if (names.empty())
-		names = "a file in \"" + points_.leveldb.path() + "\"";
-	throw Failure(TIPPY_FAULT_DAMAGE, names + " is damaged: " + text);
+	for (const std::string &table : files_->recent_tables(tables_to_suspect))
+		check_table(table, true);
+	throw Failure(TIPPY_FAULT_DAMAGE, "a file in \"" + points_.leveldb.path() + "\" is damaged: " + text);
 }
 
 /* Remember how some work ended, for check_health(). */
@@ -447,6 +438,31 @@ TippyEngine::release()
 		write(nullptr, 0);
 }
 
+/* A compaction has no result, but the next write has its failure. */
+bool
+TippyEngine::is_compacted(uint64_t ticket)
+{
+	check_health();
+	if (!reclaimer->is_done(ticket))
+		return false;
+	write(nullptr, 0);
+	return true;
+}
+
+/* The index of a table that is open is not read again, so read it here. */
+void
+TippyEngine::check_files()
+{
+	{
+		std::lock_guard lock(point_mutex_);
+
+		points_.check_files(points_.newest());
+	}
+	for (const std::string &table : files_->recent_tables(options_.max_open_files))
+		check_table(table, false);
+	cache_->Prune();
+}
+
 void
 TippyEngine::count(TippyEngineStats *stats)
 {
@@ -543,6 +559,12 @@ tippy_engine_release(TippyEngine *engine, TippyEngineError *error)
 }
 
 bool
+tippy_engine_check(TippyEngine *engine, TippyEngineError *error)
+{
+	return guard(error, [&] { engine->check_files(); });
+}
+
+bool
 tippy_engine_compact(TippyEngine *engine, const char *range, uint64_t *ticket, TippyEngineError *error)
 {
 	Slice first;
@@ -553,9 +575,9 @@ tippy_engine_compact(TippyEngine *engine, const char *range, uint64_t *ticket, T
 }
 
 bool
-tippy_engine_compacted(TippyEngine *engine, uint64_t ticket)
+tippy_engine_compacted(TippyEngine *engine, uint64_t ticket, bool *done, TippyEngineError *error)
 {
-	return engine->reclaimer->is_done(ticket);
+	return guard(error, [&] { *done = engine->is_compacted(ticket); });
 }
 
 bool

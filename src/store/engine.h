@@ -112,6 +112,9 @@ extern "C"
 		bool sync;	  /* false under fsync = off */
 		bool salvage; /* give up what is damaged instead of refusing to start */
 
+		/* Extends the CRC-32C of earlier bytes, which is zero for none.  Called from any thread. */
+		uint32_t (*crc)(uint32_t crc, const char *data, size_t size);
+
 		/* These two are called from any thread, whenever a point is made. */
 		bool (*backup_is_running)(void);
 		size_t (*save_state)(char *state);
@@ -165,9 +168,12 @@ extern "C"
 	/* Remove the files that compactions have made obsolete, unless a backup is running. */
 	extern bool tippy_engine_release(TippyEngine *engine, TippyEngineError *error);
 
+	/* Check all that the next start would read, and have later reads go to the files again. */
+	extern bool tippy_engine_check(TippyEngine *engine, TippyEngineError *error);
+
 	/* Have a range compacted in the background, and ask whether that is done. */
 	extern bool tippy_engine_compact(TippyEngine *engine, const char *range, uint64_t *ticket, TippyEngineError *error);
-	extern bool tippy_engine_compacted(TippyEngine *engine, uint64_t ticket);
+	extern bool tippy_engine_compacted(TippyEngine *engine, uint64_t ticket, bool *done, TippyEngineError *error);
 
 	/* Returns false, and says why, while the engine cannot write. */
 	extern bool tippy_engine_is_healthy(TippyEngine *engine, TippyEngineError *error);

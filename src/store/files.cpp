@@ -122,7 +122,7 @@ public:
 
 		if (!status.ok())
 			return status;
-		if (owner_->durable_ && fdatasync(descriptor_.fd) != 0)
+		if (owner_->options_.sync && fdatasync(descriptor_.fd) != 0)
 			return Status::IOError(system_failure("fsync file", path_, errno).what());
 		owner_->note_sync(name_, file_.get());
 		return status;
@@ -137,8 +137,14 @@ private:
 
 			if (count < 0)
 				throw system_failure("write file", path_, errno);
+			written_.size += count;
+			if (!is_table(name_))
+				written_.crc = owner_->options_.crc(written_.crc, pending_.data(), count);
 			pending_.erase(0, count);
-			file_->written += count;
+
+			std::lock_guard lock(owner_->mutex_);
+
+			file_->written = written_;
 		}
 	}
 
@@ -148,17 +154,18 @@ private:
 	const Descriptor descriptor_;
 	const std::shared_ptr<File> file_;
 	std::string pending_;
+	Extent written_;
 };
 
 /* Of the files that are here already, LevelDB keeps only the tables that its manifest lists. */
-Files::Files(Directory directory, bool durable)
-	: EnvWrapper(leveldb::Env::Default()), directory_(std::move(directory)), durable_(durable)
+Files::Files(Directory directory, const TippyEngineOptions &options)
+	: EnvWrapper(leveldb::Env::Default()), directory_(std::move(directory)), options_(options)
 {
 	for (const std::string &name : directory_.list())
 	{
 		auto file = std::make_shared<File>();
 
-		if ((is_table(name) || is_log(name) || is_manifest(name)) && directory_.find(name, &file->synced))
+		if ((is_table(name) || is_log(name) || is_manifest(name)) && directory_.find(name, &file->synced.size))
 		{
 			file->written = file->synced;
 			files_[name] = file;
@@ -237,7 +244,7 @@ Files::note_sync(const std::string &name, File *file)
 		return;
 	manifest_ = name;
 	for (const auto &[other_name, other] : files_)
-		other->listed = is_table(other_name) && other->synced > 0;
+		other->listed = is_table(other_name) && other->synced.size > 0;
 }
 
 void
@@ -255,11 +262,11 @@ Files::obstacle()
 }
 
 /* A log may be cut in the middle of a record; LevelDB reads that as its end. */
-FileSizes
+Extents
 Files::capture(bool sync_logs, std::vector<std::string> *obsolete)
 {
 	std::vector<std::pair<std::string, std::shared_ptr<File>>> unsynced;
-	FileSizes sizes;
+	Extents extents;
 
 	{
 		std::lock_guard lock(mutex_);
@@ -268,13 +275,13 @@ Files::capture(bool sync_logs, std::vector<std::string> *obsolete)
 		{
 			if (file->obsolete)
 				obsolete->push_back(name);
-			else if (is_log(name) && sync_logs && file->written > file->synced)
+			else if (is_log(name) && sync_logs && file->written.size > file->synced.size)
 			{
-				sizes[name] = file->written;
+				extents[name] = file->written;
 				unsynced.emplace_back(name, file);
 			}
 			else if (is_log(name) || file->listed || name == manifest_)
-				sizes[name] = file->synced;
+				extents[name] = file->synced;
 		}
 	}
 	for (const auto &[name, file] : unsynced)
@@ -283,10 +290,10 @@ Files::capture(bool sync_logs, std::vector<std::string> *obsolete)
 
 		std::lock_guard lock(mutex_);
 
-		file->synced = sizes[name];
+		file->synced = extents[name];
 	}
 	directory_.sync();
-	return sizes;
+	return extents;
 }
 
 void
@@ -321,14 +328,14 @@ Files::count_bytes(uint64_t *all, uint64_t *obsolete)
 	*all = *obsolete = 0;
 	for (const auto &[name, file] : files_)
 	{
-		*all += file->written;
+		*all += file->written.size;
 		if (file->obsolete)
-			*obsolete += file->written;
+			*obsolete += file->written.size;
 	}
 }
 
 std::vector<std::string>
-Files::recent_tables()
+Files::recent_tables(size_t most)
 {
 	std::vector<std::pair<uint64_t, std::string>> tables;
 	std::vector<std::string> names;
@@ -341,6 +348,7 @@ Files::recent_tables()
 				tables.emplace_back(file->last_read, name);
 	}
 	std::sort(tables.rbegin(), tables.rend());
+	tables.resize(std::min(tables.size(), most));
 	names.reserve(tables.size());
 	for (const auto &table : tables)
 		names.push_back(table.second);

@@ -27,7 +27,7 @@ namespace tippy
 class Files : public leveldb::EnvWrapper
 {
 public:
-	Files(Directory directory, bool durable);
+	Files(Directory directory, const TippyEngineOptions &options);
 
 	leveldb::Status NewRandomAccessFile(const std::string &path, leveldb::RandomAccessFile **result) override;
 	leveldb::Status NewWritableFile(const std::string &path, leveldb::WritableFile **result) override;
@@ -44,21 +44,21 @@ public:
 	 * The durable state, after syncing the logs if asked to, and the obsolete
 	 * files, none of which it needs.  Callers of these two exclude each other.
 	 */
-	FileSizes capture(bool sync_logs, std::vector<std::string> *obsolete);
+	Extents capture(bool sync_logs, std::vector<std::string> *obsolete);
 	void discard(const std::vector<std::string> &obsolete);
 
 	bool has_obsolete();
 	void count_bytes(uint64_t *all, uint64_t *obsolete);
 
 	/* The tables in use, the most recently read first. */
-	std::vector<std::string> recent_tables();
+	std::vector<std::string> recent_tables(size_t most);
 
 private:
 	struct File
 	{
-		std::atomic<uint64_t> written{0};
 		std::atomic<uint64_t> last_read{0};
-		uint64_t synced = 0;
+		Extent written;
+		Extent synced;
 		bool listed = false; /* a table that was whole when the manifest was last synced */
 		bool obsolete = false;
 	};
@@ -70,7 +70,7 @@ private:
 	template <typename Attempt> leveldb::Status persist(Attempt attempt, bool may_wait);
 
 	const Directory directory_;
-	const bool durable_;
+	const TippyEngineOptions options_;
 	std::atomic<bool> patient_{false};
 	std::atomic<uint64_t> reads_{0};
 

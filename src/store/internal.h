@@ -79,6 +79,7 @@ typedef enum TippyOperation
 	TIPPY_OP_SCAN,
 	TIPPY_OP_MEASURE,
 	TIPPY_OP_SYNC,
+	TIPPY_OP_CHECK,
 	TIPPY_OP_COMPACT,
 	TIPPY_OP_COMPACTED,
 	TIPPY_OP_STATS
@@ -96,7 +97,8 @@ typedef struct TippyRequest
 typedef struct TippyReply
 {
 	TippyEngineError error;
-	uint64 number; /* a ticket, or yes or no */
+	uint64 ticket;
+	bool yes; /* there is more, or it is done */
 	TippyEngineBuffer out;
 } TippyReply;
 
@@ -204,6 +206,7 @@ extern int tippy_origins_copy(TippyLocalOrigin *to);
 /* startup.c */
 
 extern void tippy_startup_init(void);
+extern void tippy_mark_stopped(void);
 extern size_t tippy_save_state(char *to); /* any thread */
 
 /* backup.c */

@@ -8,16 +8,26 @@
  *		position DECIMAL
  *		backup 0|1
  *		state HEXADECIMAL
- *		file NAME LENGTH		once for each table, log and the manifest
- *		sum DECIMAL				FNV-1a, 64 bits, of the lines above
+ *		file NAME LENGTH CRC	once for each table, log and the manifest
+ *		crc DECIMAL				CRC-32C of the lines above
+ *
+ * Logs and the manifest have a CRC here because LevelDB takes some damage to
+ * them for the end of the file, and says nothing.
  */
 #include <algorithm>
 #include <sstream>
+
+#include <leveldb/db.h>
+#include <leveldb/filter_policy.h>
 
 #include "store/point.h"
 
 namespace tippy
 {
+
+constexpr size_t block_size = size_t{8} * 1024;
+constexpr size_t table_size = size_t{8} * 1024 * 1024;
+constexpr int bloom_bits_per_key = 10;
 
 static const char *const hex_digits = "0123456789abcdef";
 
@@ -39,14 +49,17 @@ is_manifest(const std::string &name)
 	return name.rfind("MANIFEST-", 0) == 0;
 }
 
-static std::string
-sum_line(const std::string &text)
+leveldb::Options
+table_options()
 {
-	uint64_t sum = 0xcbf29ce484222325;
+	static const leveldb::FilterPolicy *const bloom = leveldb::NewBloomFilterPolicy(bloom_bits_per_key);
+	leveldb::Options options;
 
-	for (unsigned char byte : text)
-		sum = (sum ^ byte) * 0x100000001b3;
-	return "sum " + std::to_string(sum) + "\n";
+	options.paranoid_checks = true;
+	options.filter_policy = bloom;
+	options.block_size = block_size;
+	options.max_file_size = table_size;
+	return options;
 }
 
 static std::string
@@ -71,8 +84,14 @@ from_hex(const std::string &text)
 
 Points::Points(const TippyEngineOptions &options)
 	: root(options.directory, options.sync), leveldb(root.child("leveldb")), points_(root.child("points")),
-	  salvage_(options.salvage)
+	  options_(options)
 {
+}
+
+uint32_t
+Points::crc(const std::string &bytes) const
+{
+	return options_.crc(0, bytes.data(), bytes.size());
 }
 
 void
@@ -83,9 +102,9 @@ Points::write(const Point &point) const
 	text += "position " + std::to_string(point.position) + "\n";
 	text += point.in_backup ? "backup 1\n" : "backup 0\n";
 	text += "state " + to_hex(point.state) + "\n";
-	for (const auto &[name, size] : point.files)
-		text += "file " + name + " " + std::to_string(size) + "\n";
-	points_.write(std::to_string(point.number), text + sum_line(text));
+	for (const auto &[name, extent] : point.files)
+		text += "file " + name + " " + std::to_string(extent.size) + " " + std::to_string(extent.crc) + "\n";
+	points_.write(std::to_string(point.number), text + "crc " + std::to_string(crc(text)) + "\n");
 }
 
 Point
@@ -106,16 +125,16 @@ Points::read(uint64_t number) const
 											   ", but this version of tippy reads format " +
 											   std::to_string(TIPPY_STORE_FORMAT));
 
-	size_t end = text.rfind("sum ");
+	size_t end = text.rfind("crc ");
 
-	if (end == std::string::npos || text.substr(end) != sum_line(text.substr(0, end)))
+	if (end == std::string::npos || text.substr(end) != "crc " + std::to_string(crc(text.substr(0, end))) + "\n")
 		throw Failure(TIPPY_FAULT_DAMAGE, "file \"" + points_.path(name) + "\" is damaged: checksum mismatch");
 
 	point.number = number;
 	in >> word >> point.position >> word >> point.in_backup >> word >> state;
 	point.state = from_hex(state);
 	while (in >> word && word == "file" && in >> name)
-		in >> point.files[name];
+		in >> point.files[name].size >> point.files[name].crc;
 	return point;
 }
 
@@ -182,9 +201,11 @@ Points::check_files(const Point &point) const
 
 		if (!leveldb.find(name, &size))
 			throw Failure(TIPPY_FAULT_INCOMPLETE, "file \"" + leveldb.path(name) + "\" is missing");
-		if (size < needed)
+		if (size < needed.size)
 			throw Failure(TIPPY_FAULT_INCOMPLETE, "file \"" + leveldb.path(name) + "\" has " + std::to_string(size) +
-													  " of its " + std::to_string(needed) + " bytes");
+													  " of its " + std::to_string(needed.size) + " bytes");
+		if (!is_table(name) && crc(leveldb.read(name).substr(0, needed.size)) != needed.crc)
+			throw Failure(TIPPY_FAULT_DAMAGE, "file \"" + leveldb.path(name) + "\" is damaged: checksum mismatch");
 	}
 }
 
@@ -204,12 +225,70 @@ Points::roll_back(const Point &point) const
 			continue;
 		if (file == point.files.end())
 			leveldb.remove(name);
-		else if (size > file->second)
-			leveldb.truncate(name, file->second);
+		else if (size > file->second.size)
+			leveldb.truncate(name, file->second.size);
 	}
 	for (const auto &file : point.files)
 		if (is_manifest(file.first))
 			leveldb.write("CURRENT", file.first + "\n");
+}
+
+void
+Points::create() const
+{
+	root.create();
+	leveldb.create();
+	points_.create();
+}
+
+/*
+ * Make a point of whatever can still be read.  LevelDB moves the files that it
+ * replaces to a directory "lost".  Values never change, so none that turns up
+ * can be a wrong one.
+ */
+Point
+Points::salvage(uint64_t backup_start, const std::string &first_state) const
+{
+	std::vector<uint64_t> taken = numbers();
+	Point point;
+
+	create();
+	point.state = first_state;
+	try
+	{
+		point = choose(backup_start);
+		roll_back(point);
+	}
+	catch (const Failure &failure)
+	{
+		if (failure.fault != TIPPY_FAULT_DAMAGE && failure.fault != TIPPY_FAULT_INCOMPLETE)
+			throw;
+	}
+
+	if (!leveldb.list().empty())
+	{
+		leveldb::Status status = leveldb::RepairDB(leveldb.path(), table_options());
+
+		if (!status.ok())
+			throw Failure(TIPPY_FAULT_IO, status.ToString());
+	}
+
+	point.number = taken.empty() ? 1 : taken.front() + 1;
+	point.in_backup = false;
+	point.files.clear();
+	for (const std::string &name : leveldb.list())
+	{
+		if (!is_table(name) && !is_manifest(name))
+			continue;
+		leveldb.sync(name);
+		leveldb.find(name, &point.files[name].size);
+		if (is_manifest(name))
+			point.files[name].crc = crc(leveldb.read(name));
+	}
+	leveldb.sync();
+	write(point);
+	roll_back(point);
+	return point;
 }
 
 Point
@@ -235,19 +314,18 @@ Points::recover(uint64_t backup_start, const std::string &first_state) const
 
 	if (!marked && numbers().empty() && leveldb.list().empty())
 	{
-		root.create();
-		leveldb.create();
-		points_.create();
+		create();
 		point.number = 1;
 		point.state = first_state;
 		write(point);
 	}
+	else if (options_.salvage)
+		point = salvage(backup_start, first_state);
 	else
 	{
 		point = choose(backup_start);
-		if (!salvage_)
-			check_files(point);
-		leveldb.create();
+		check_files(point);
+		create();
 		roll_back(point);
 	}
 	if (!marked)

@@ -15,12 +15,21 @@
 
 #include <map>
 
+#include <leveldb/options.h>
+
 #include "store/disk.h"
 
 namespace tippy
 {
 
-using FileSizes = std::map<std::string, uint64_t>;
+/* The beginning of a file.  Tables have checksums of their own, and none here. */
+struct Extent
+{
+	uint64_t size = 0;
+	uint32_t crc = 0;
+};
+
+using Extents = std::map<std::string, Extent>;
 
 struct Point
 {
@@ -28,7 +37,7 @@ struct Point
 	uint64_t position = TIPPY_POSITION_ALL; /* it holds every value logged before this */
 	bool in_backup = false;					/* a backup was running when it was made */
 	std::string state;						/* the caller's */
-	FileSizes files;
+	Extents files;
 };
 
 /* The store's directory. */
@@ -41,6 +50,7 @@ public:
 	Point recover(uint64_t backup_start, const std::string &first_state) const;
 
 	Point newest() const;
+	void check_files(const Point &point) const;
 	void write(const Point &point) const;
 	void remove_others(const Point &point) const;
 
@@ -51,12 +61,17 @@ private:
 	std::vector<uint64_t> numbers() const;
 	Point read(uint64_t number) const;
 	Point choose(uint64_t backup_start) const;
-	void check_files(const Point &point) const;
 	void roll_back(const Point &point) const;
+	void create() const;
+	Point salvage(uint64_t backup_start, const std::string &first_state) const;
+	uint32_t crc(const std::string &bytes) const;
 
 	const Directory points_;
-	const bool salvage_;
+	const TippyEngineOptions options_;
 };
+
+/* The options that shape what LevelDB writes. */
+leveldb::Options table_options();
 
 bool is_table(const std::string &name);
 bool is_log(const std::string &name);

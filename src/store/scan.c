@@ -69,7 +69,7 @@ fetch_batch(TippyStoreScan *scan)
 	reply = tippy_channel_call(&request);
 	resetStringInfo(&scan->batch);
 	appendBinaryStringInfo(&scan->batch, reply->out.data, (int) reply->out.size);
-	scan->more = reply->number;
+	scan->more = reply->yes;
 	scan->limit = Min(scan->limit * LIMIT_GROWTH, MAX_LIMIT);
 }
 

@@ -152,7 +152,6 @@ serve(const TippyRequest *request, TippyReply *reply)
 {
 	TippyEngineError *error = &reply->error;
 	TippyEngineStats stats;
-	bool more = false;
 
 	switch (request->operation)
 	{
@@ -161,9 +160,8 @@ serve(const TippyRequest *request, TippyReply *reply)
 			break;
 		case TIPPY_OP_SCAN:
 			if (drain(error))
-				tippy_engine_scan(engine, request->entries, request->with_data, request->number, &reply->out, &more,
-								  error);
-			reply->number = more;
+				tippy_engine_scan(engine, request->entries, request->with_data, request->number, &reply->out,
+								  &reply->yes, error);
 			break;
 		case TIPPY_OP_MEASURE:
 			if (drain(error))
@@ -173,12 +171,15 @@ serve(const TippyRequest *request, TippyReply *reply)
 			if (drain(error))
 				tippy_engine_sync(engine, request->number, error);
 			break;
+		case TIPPY_OP_CHECK:
+			tippy_engine_check(engine, error);
+			break;
 		case TIPPY_OP_COMPACT:
 			if (drain(error))
-				tippy_engine_compact(engine, request->entries, &reply->number, error);
+				tippy_engine_compact(engine, request->entries, &reply->ticket, error);
 			break;
 		case TIPPY_OP_COMPACTED:
-			reply->number = tippy_engine_is_healthy(engine, error) && tippy_engine_compacted(engine, request->number);
+			tippy_engine_compacted(engine, request->number, &reply->yes, error);
 			break;
 		case TIPPY_OP_STATS:
 			if (tippy_engine_stats(engine, &stats, error))

@@ -7,6 +7,7 @@
 #include <limits.h>
 
 #include "miscadmin.h"
+#include "port/pg_crc32c.h"
 #include "utils/guc.h"
 
 #include "store/internal.h"
@@ -58,6 +59,16 @@ tippy_cache_bytes(void)
 	return cache_size * KB - tippy_queue_bytes();
 }
 
+/* Pure computation, and so fit for threads. */
+static uint32_t
+extend_crc(uint32_t crc, const char *data, size_t size)
+{
+	FIN_CRC32C(crc);
+	COMP_CRC32C(crc, data, size);
+	FIN_CRC32C(crc);
+	return crc;
+}
+
 TippyEngineOptions
 tippy_engine_options(void)
 {
@@ -68,6 +79,7 @@ tippy_engine_options(void)
 		.max_open_files = max_open_files,
 		.sync = enableFsync,
 		.salvage = salvage,
+		.crc = extend_crc,
 		.backup_is_running = tippy_backup_is_running,
 		.save_state = tippy_save_state,
 	};

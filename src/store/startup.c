@@ -7,7 +7,9 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "access/xlog.h"
+#include "common/controldata_utils.h"
 #include "miscadmin.h"
 
 #include "common/shared.h"
@@ -16,7 +18,8 @@
 /* What each point saves of shared memory, in the machine's byte order. */
 typedef struct SavedState
 {
-	uint64 creator; /* system identifier of the cluster that made the store */
+	uint64 creator;	 /* system identifier of the cluster that made the store */
+	uint64 next_xid; /* when the server stopped, or zero if it has not */
 	uint64 clock_ceiling;
 	uint64 open_shard_bytes;
 	TippyLocalOrigin origins[TIPPY_MAX_ORIGINS]; /* only those in use */
@@ -24,16 +27,43 @@ typedef struct SavedState
 
 StaticAssertDecl(sizeof(SavedState) <= TIPPY_ENGINE_STATE_MAX, "the saved state must fit in a point");
 
+/* Set in the postmaster; only the storage worker changes its copy. */
 static uint64 creator;
+static uint64 next_xid;
+static bool ready_for_upgrade;
 
 size_t
 tippy_save_state(char *to)
 {
-	SavedState state = {creator, tippy_clock_ceiling(), tippy_shard_open_bytes()};
+	SavedState state = {creator, next_xid, tippy_clock_ceiling(), tippy_shard_open_bytes()};
 	size_t size = offsetof(SavedState, origins) + tippy_origins_copy(state.origins) * sizeof(TippyLocalOrigin);
 
 	memcpy(to, &state, size);
 	return size;
+}
+
+/* Call before the last point.  The servers that pg_upgrade runs leave the mark as they found it. */
+void
+tippy_mark_stopped(void)
+{
+	if (!IsBinaryUpgrade)
+		next_xid = U64FromFullTransactionId(ReadNextFullTransactionId());
+}
+
+/*
+ * pg_upgrade starts the new cluster at the old one's next transaction id, and a
+ * copy of the store is current if it stopped there too.  Checkpoints move the
+ * control file on, so this is decided when the server starts.
+ */
+static bool
+is_copy_for_upgrade(const SavedState *state)
+{
+	bool crc_ok;
+	ControlFileData *control = get_controlfile(DataDir, &crc_ok);
+	bool current = state->next_xid == U64FromFullTransactionId(control->checkPointCopy.nextXid);
+
+	pfree(control);
+	return current && state->creator != GetSystemIdentifier();
 }
 
 static void
@@ -49,7 +79,13 @@ recover_store(void *memory, LWLockPadded *locks)
 	if (!tippy_engine_recover(&options, tippy_backup_being_restored(), &saved, &error))
 		tippy_report_fault(FATAL, "open", &error);
 
+	if (options.salvage)
+		ereport(WARNING, (errmsg("tippy.salvage is on: damaged parts of the tippy store have been given up"),
+						  errhint("Turn it off again, and find the lost rows with tippy.verify().")));
+
+	ready_for_upgrade = IsBinaryUpgrade && is_copy_for_upgrade(&state);
 	creator = state.creator;
+	next_xid = IsBinaryUpgrade ? state.next_xid : 0;
 	tippy_clock_restore(state.clock_ceiling);
 	tippy_shard_restore(state.open_shard_bytes);
 	norigins = (int) ((saved.size - offsetof(SavedState, origins)) / sizeof(TippyLocalOrigin));
@@ -75,11 +111,11 @@ tippy_startup_init(void)
 void
 tippy_store_check_upgrade(void)
 {
-	if (IsBinaryUpgrade && creator == GetSystemIdentifier())
+	if (IsBinaryUpgrade && !ready_for_upgrade)
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				 errmsg("pg_upgrade does not carry the rows of tippy tables by itself"),
-				 errhint("Make the new data directory afresh, copy directory \"%s\" into it from the old one while "
-						 "both servers are stopped, and run pg_upgrade again.",
-						 TIPPY_STORE_DIRECTORY)));
+				 errmsg("the new cluster lacks a current copy of the rows of tippy tables"),
+				 errdetail("pg_upgrade does not copy directory \"%s\".", TIPPY_STORE_DIRECTORY),
+				 errhint("Start the old server and stop it with no sessions open, make the new data directory afresh, "
+						 "copy that directory into it, and run pg_upgrade again.")));
 }

@@ -253,6 +253,12 @@ tippy_store_flush(void)
 	tippy_store_sync(TIPPY_POSITION_SAME);
 }
 
+void
+tippy_store_check_files(void)
+{
+	tippy_channel_call(&(TippyRequest){TIPPY_OP_CHECK});
+}
+
 /* Takes as long as the data is large, so only each question to the worker has a deadline. */
 void
 tippy_store_compact(Oid database)
@@ -273,10 +279,10 @@ tippy_store_compact(Oid database)
 		{
 			worker = tippy_status_worker_pid();
 			ticket =
-				tippy_channel_call(&(TippyRequest){TIPPY_OP_COMPACT, .entries = range.data, .size = range.len})->number;
+				tippy_channel_call(&(TippyRequest){TIPPY_OP_COMPACT, .entries = range.data, .size = range.len})->ticket;
 		}
 		tippy_wait_nap(&(TippyWait){0}, COMPACT_POLL_MS);
-	} while (!tippy_channel_call(&(TippyRequest){TIPPY_OP_COMPACTED, .number = ticket})->number ||
+	} while (!tippy_channel_call(&(TippyRequest){TIPPY_OP_COMPACTED, .number = ticket})->yes ||
 			 worker != tippy_status_worker_pid());
 	pfree(range.data);
 

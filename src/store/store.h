@@ -112,6 +112,12 @@ extern uint64 tippy_store_space_size(TippySpace space);
 /* Wait until LevelDB durably holds all that was put before the call. */
 extern void tippy_store_flush(void);
 
+/*
+ * Raise for damage that reads would not notice before the next start, such as a
+ * file deleted while open.  Walks after the call read the disk, not old blocks.
+ */
+extern void tippy_store_check_files(void);
+
 /* Compact one database's values, so that deleted ones give back their space. */
 extern void tippy_store_compact(Oid database);
 

@@ -78,7 +78,10 @@ stop_serving(int code, Datum argument)
 	tippy_status_set_worker(false);
 	tippy_queue_set_open(false);
 	if (recovered)
+	{
 		tippy_clock_close();
+		tippy_mark_stopped();
+	}
 	if (!tippy_service_stop(recovered ? TIPPY_POSITION_ALL : TIPPY_POSITION_SAME, &error))
 	{
 		tippy_report_fault(LOG, "close", &error);

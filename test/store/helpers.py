@@ -1,11 +1,14 @@
 """What the tests of the store share."""
 
+import contextlib
 import functools
+import os
+import signal
 from pathlib import Path
 
 from psycopg import sql
 
-from harness import workspace
+from harness import wait_until, workspace
 
 HERE = Path(__file__).parent
 
@@ -18,6 +21,7 @@ PROBES = {
     "probe_delete_space": "(bytea) RETURNS void",
     "probe_spaces": "() RETURNS TABLE (key bytea, bytes bigint)",
     "probe_compact": "(oid) RETURNS void",
+    "probe_log_future_record": "() RETURNS void",
     "probe_shards": "(oid) RETURNS TABLE (first uuid, number integer, bytes bigint)",
 }
 
@@ -35,3 +39,91 @@ def install_probes(database):
 
 def stat(database, name):
     return database.value(f"SELECT {name} FROM tippy.store_stats()")
+
+
+def store_files(server, pattern):
+    return sorted((server.directory / "tippy/leveldb").glob(pattern))
+
+
+@contextlib.contextmanager
+def stopped_process(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def flip_byte(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 0x10
+    path.write_bytes(data)
+
+
+def base_backup(server, *options):
+    target = workspace().new_directory("backup")
+    server.run("pg_basebackup", "--no-sync", "--checkpoint=fast", f"--pgdata={target}", *options)
+    return target
+
+
+def make_standby(make_server, primary, start=True):
+    return make_server(primary.settings, data=base_backup(primary, "--write-recovery-conf"), start=start)
+
+
+def wait_for_replay(primary, standby):
+    """A commit flushes all WAL before it."""
+    primary.sql("SELECT pg_logical_emit_message(true, 'test', '')")
+    position = primary.value("SELECT pg_current_wal_flush_lsn()")
+    wait_until(lambda: standby.value("SELECT pg_last_wal_replay_lsn() >= %s", [position]), "the standby to catch up")
+
+
+class Faults:
+    """The controls of faults.c, for a server that has yet to start."""
+
+    def __init__(self, server):
+        self.server = server
+        self.directory = workspace().new_directory("faults")
+        self.journal = self.directory / "journal"
+        preloaded = [*workspace().sanitizer_environment.get("LD_PRELOAD", "").split(), module("faults")]
+        server.env |= {"LD_PRELOAD": " ".join(preloaded), "TIPPY_FAULTS": str(self.directory)}
+        server.settings["fsync"] = True
+
+    @contextlib.contextmanager
+    def disk(self, fault):
+        (self.directory / fault).touch()
+        try:
+            yield
+        finally:
+            (self.directory / fault).unlink()
+
+    def shift_clock(self, seconds):
+        """From the next start on."""
+        self.server.env["TIPPY_CLOCK_SHIFT"] = str(seconds)
+
+    def entries(self):
+        return [line.split() for line in self.journal.read_text().split("\n")[:-1]]
+
+    def synced_paths(self):
+        return [path for action, path, *_ in self.entries() if action == "sync"]
+
+    def lose_power(self, rng):
+        """Kill the server, and drop or garble what the store has not synced.  Returns the bytes affected."""
+        self.server.kill()
+        sizes, names = {}, {}
+        for action, path, inode, size, *listing in self.entries():
+            sizes[int(inode)] = int(size) if action == "create" else max(int(size), sizes.get(int(inode), 0))
+            names[path] = listing
+
+        lost = 0
+        for file in sorted(self.server.directory.glob("tippy/*/*")):
+            status = file.stat()
+            synced = min(sizes.get(status.st_ino, 0), status.st_size)
+            lost += status.st_size - synced
+            if file.name not in names[str(file.parent)] and rng.random() < 0.7:
+                file.unlink()
+                continue
+            with file.open("r+b") as contents:
+                contents.truncate(synced)
+                contents.seek(synced)
+                contents.write(rng.choice([bytes, rng.randbytes])(rng.choice([0, status.st_size - synced])))
+        return lost

@@ -8,6 +8,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
+#include "access/xloginsert.h"
 #include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "libpq/pqformat.h"
@@ -27,6 +29,7 @@ PG_FUNCTION_INFO_V1(probe_delete);
 PG_FUNCTION_INFO_V1(probe_delete_space);
 PG_FUNCTION_INFO_V1(probe_spaces);
 PG_FUNCTION_INFO_V1(probe_compact);
+PG_FUNCTION_INFO_V1(probe_log_future_record);
 PG_FUNCTION_INFO_V1(probe_shards);
 
 static TippyValueKey
@@ -199,6 +202,18 @@ Datum
 probe_compact(PG_FUNCTION_ARGS)
 {
 	tippy_store_compact(PG_GETARG_OID(0));
+	PG_RETURN_VOID();
+}
+
+/* What the next format might write, under the resource manager's published id. */
+Datum
+probe_log_future_record(PG_FUNCTION_ARGS)
+{
+	char format = 2;
+
+	XLogBeginInsert();
+	XLogRegisterData(&format, sizeof(format));
+	XLogFlush(XLogInsert(187, 0));
 	PG_RETURN_VOID();
 }
 

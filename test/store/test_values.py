@@ -24,7 +24,9 @@ def random_key(rng):
     """Its numbers lie at the edges of their encodings."""
 
     def edge(bits):
-        return (rng.choice([0, *(2**n for n in range(7, bits, 8)), *(2**n for n in range(8, bits, 8))]) + near()) % 2**bits
+        return (
+            rng.choice([0, *(2**n for n in range(7, bits, 8)), *(2**n for n in range(8, bits, 8))]) + near()
+        ) % 2**bits
 
     def near():
         return rng.randint(-2, 2)
