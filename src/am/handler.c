@@ -7,28 +7,17 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "catalog/namespace.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_database.h"
 #include "catalog/pg_tablespace.h"
 #include "catalog/pg_type.h"
 #include "commands/vacuum.h"
-#include "optimizer/plancat.h"
 #include "storage/bufmgr.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
 #include "am/internal.h"
-
-/* The room that a row takes in a heap page beyond its data, and that a stub takes in all. */
-#define ROW_OVERHEAD (MAXALIGN(SizeofHeapTupleHeader) + sizeof(ItemIdData))
-#define STUB_WIDTH (ROW_OVERHEAD + sizeof(TippyKey) + sizeof(uint64))
-#define PAGE_ROOM (BLCKSZ - SizeOfPageHeaderData)
-
-/* What the planner assumes of a heap table that was never vacuumed or analyzed. */
-#define UNKNOWN_TABLE_PAGES 10
 
 static TableAmRoutine routine;
 static object_access_hook_type next_object_access_hook;
@@ -131,36 +120,6 @@ vacuum_table(Relation rel, struct VacuumParams *params, BufferAccessStrategy str
 		(errmsg("table \"%s\": removed " UINT64_FORMAT " values from LevelDB", RelationGetRelationName(rel), removed)));
 }
 
-/*
- * Report the pages that the rows would fill on heap.  A scan reads that many
- * bytes, and counting only the stubs' pages would make it look too cheap.
- */
-static void
-estimate_size(Relation rel, int32 *widths, BlockNumber *pages, double *rows, double *all_visible)
-{
-	double width = (double) get_rel_data_width(rel, widths) + ROW_OVERHEAD;
-	double rows_per_page = Max(floor(PAGE_ROOM / width), 1);
-	double stub_pages = RelationGetNumberOfBlocks(rel);
-	double stubs_per_page = floor((double) PAGE_ROOM / STUB_WIDTH);
-	double row_pages;
-
-	tippy_heap->relation_estimate_size(rel, widths, pages, rows, all_visible);
-	if (*pages == 0)
-		return;
-
-	/* The last page may be nearly empty. */
-	row_pages = Max(floor((stub_pages - 1) * stubs_per_page / rows_per_page) + 1, 1);
-	if (rel->rd_rel->reltuples >= 0 && rel->rd_rel->relpages > 0)
-		row_pages = Max(row_pages, ceil(*rows / rows_per_page));
-	else
-	{
-		if (rel->rd_rel->reltuples < 0 && !rel->rd_rel->relhassubclass)
-			row_pages = Max(row_pages, UNKNOWN_TABLE_PAGES);
-		*rows = row_pages * rows_per_page;
-	}
-	*pages = (BlockNumber) Min(row_pages, MaxBlockNumber);
-}
-
 PG_FUNCTION_INFO_V1(tippy_handler);
 
 Datum
@@ -196,16 +155,15 @@ tippy_am_init(void)
 	routine.relation_nontransactional_truncate = truncate_in_place;
 	routine.relation_copy_data = copy_to_file;
 	routine.relation_vacuum = vacuum_table;
-	routine.relation_estimate_size = estimate_size;
 	routine.relation_fetch_toast_slice = tippy_fetch_toast_slice;
 	tippy_scan_callbacks(&routine);
 	tippy_modify_callbacks(&routine);
 	tippy_build_callbacks(&routine);
-	tippy_rewrite_callbacks(&routine);
+	tippy_rewrite_init(&routine);
+	tippy_plans_init(&routine);
 
 	tippy_flight_init();
 	tippy_large_init();
-	tippy_rewrite_init();
 	tippy_decode_init();
 	tippy_janitor_init();
 

@@ -209,12 +209,14 @@ typedef struct TippyRewrite
 	TippyRowId current; /* of the row that the scan returned last */
 } TippyRewrite;
 
-extern void tippy_rewrite_init(void);
-extern void tippy_rewrite_callbacks(TableAmRoutine *routine);
+extern void tippy_rewrite_init(TableAmRoutine *routine);
 extern void tippy_rewrite_note_table(Oid relid);
 extern TippyRewrite *tippy_rewrite_awaiting(Relation source);
 extern TippyRewrite *tippy_rewrite_of_scan(TableScanDesc scan);
 extern TippyRewrite *tippy_rewrite_filling(Relation target);
+
+/* plans.c */
+extern void tippy_plans_init(TableAmRoutine *routine);
 
 /* keyset.c */
 typedef struct TippyKeySet TippyKeySet;

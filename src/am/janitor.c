@@ -80,9 +80,14 @@ void
 tippy_janitor_sweep(void)
 {
 	int count;
-	TippySpace *spaces = tippy_store_spaces(&count);
+	TippySpace *spaces;
 	int end;
 
+	/* pg_upgrade has the values in place before the databases and the files. */
+	if (IsBinaryUpgrade)
+		return;
+
+	spaces = tippy_store_spaces(&count);
 	for (int first = 0; first < count; first = end)
 	{
 		for (end = first + 1; end < count && spaces[end].database == spaces[first].database;)

@@ -12,6 +12,7 @@
 #include "access/xact.h"
 #include "catalog/catalog.h"
 #include "executor/tuptable.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/uuid.h"
@@ -92,6 +93,17 @@ rewritten_identity(Relation rel, bool shared, HeapTuple row, const TippyRowId *o
 	return *old_id;
 }
 
+/* Nobody routes the rows that fill a new table.  One that belongs elsewhere would pass for a copy, and vanish. */
+static void
+check_stays_here(Relation rel, const TippyRowId *id)
+{
+	if (!tippy_placement->is_primary(&id->key))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot rewrite \"%s\" with a row whose home is on another node",
+							   get_rel_name(rel->rd_rel->relrewrite)),
+						errhint("Create a new tippy table, and insert the rows into it.")));
+}
+
 static void
 insert_stubs(Relation rel, TippyWrite *writes, int count, CommandId cid, int options, BulkInsertState bulk)
 {
@@ -132,6 +144,8 @@ insert_rows(Relation rel, TupleTableSlot **slots, int count, const TippyRowId *c
 			version.id = new_identity(rel, shared, rows[i], version.clock);
 		if (shared && copy_id == NULL && !rewriting)
 			tippy_placement->before_write(rel, &version.id, NULL, slots[i]);
+		else if (shared && copy_id == NULL && rewrite == NULL)
+			check_stays_here(rel, &version.id);
 		tippy_row_encode(rel, &version, rows[i], NULL, &writes[i]);
 	}
 

@@ -264,13 +264,8 @@ copy_for_cluster(Relation old, Relation new, Relation index, bool use_sort, Tran
 }
 
 void
-tippy_rewrite_callbacks(TableAmRoutine *routine)
+tippy_rewrite_init(TableAmRoutine *routine)
 {
 	routine->relation_copy_for_cluster = copy_for_cluster;
-}
-
-void
-tippy_rewrite_init(void)
-{
 	RegisterXactCallback(forget_rewrites, NULL);
 }

@@ -50,6 +50,12 @@ is_primary(const TippyKey *key)
 	return key->bytes[0] != 0xCC;
 }
 
+static bool
+names_shard(const TippyKey *key)
+{
+	return true;
+}
+
 static void
 before_write(Relation rel, const TippyRowId *id, TupleTableSlot *old, TupleTableSlot *row)
 {
@@ -61,7 +67,7 @@ Datum
 probe_share_tables(PG_FUNCTION_ARGS)
 {
 	static const TippyPlacement placement = {
-		.is_shared = is_shared, .names_shard = is_primary, .is_primary = is_primary, .before_write = before_write};
+		.is_shared = is_shared, .names_shard = names_shard, .is_primary = is_primary, .before_write = before_write};
 
 	tippy_placement = &placement;
 	PG_RETURN_VOID();

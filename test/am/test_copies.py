@@ -137,3 +137,9 @@ def test_rows_from_before_a_table_was_shared_can_be_located(tippy_db, session):
     assert session.column("SELECT problem FROM tippy.verify('t')") == ["locator is missing from LevelDB"]
     session.sql("SELECT locate_rows('t')")
     assert lost_rows(session) == []
+
+
+def test_a_heap_row_of_another_node_does_not_become_a_copy(session):
+    session.sql(f"CREATE TABLE visitor USING heap AS SELECT '{FAR}'::tippy.key AS home")
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="home is on another node"):
+        session.sql("ALTER TABLE visitor SET ACCESS METHOD tippy")

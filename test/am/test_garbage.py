@@ -238,3 +238,16 @@ def test_a_missing_value_is_reported(make_server, probe, kind, what):
         server.restart()
         with pytest.raises(psycopg.errors.DataCorrupted, match=f'{what} .* of table "t" is missing from LevelDB'):
             server.sql("TABLE t")
+
+
+def test_autovacuum_freezes_and_analyzes(home):
+    home.sql("CREATE TABLE log (n int) WITH (autovacuum_freeze_min_age = 0, autovacuum_freeze_table_age = 0)")
+    created = home.value("SELECT relfrozenxid::text::bigint FROM pg_class WHERE relname = 'log'")
+    writer = home.value("WITH w AS (INSERT INTO log SELECT generate_series(1, 2000)) SELECT txid_current()")
+    assert created < writer
+    done = """
+        SELECT relfrozenxid::text::bigint > %s AND EXISTS (SELECT FROM pg_stats WHERE tablename = 'log')
+        FROM pg_class WHERE relname = 'log'
+    """
+    wait_until(lambda: home.value(done, [writer]), "autovacuum to freeze and analyze")
+    assert home.value("SELECT sum(n) FROM log") == 2001000

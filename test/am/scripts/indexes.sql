@@ -44,6 +44,8 @@ CREATE TABLE shape (id int, outline circle);
 INSERT INTO shape SELECT n, circle(point(n % 20 * 3.1, n / 20 * 2.7), 1 + n % 3 * 0.3) FROM generate_series(1, 400) n;
 CREATE INDEX ON shape USING gist (outline);
 SELECT id FROM shape ORDER BY outline <-> point '(-5,-7)' LIMIT 12;
+SELECT id, xmin = (SELECT xmin FROM shape WHERE id = 1) FROM shape ORDER BY outline <-> point '(-5,-7)' LIMIT 12;
+EXPLAIN (COSTS OFF) SELECT id, tableoid FROM shape ORDER BY outline <-> point '(-5,-7)' LIMIT 12;
 RESET enable_seqscan;
 
 \set VERBOSITY terse
