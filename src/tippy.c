@@ -13,6 +13,7 @@
 #include "cluster/cluster.h"
 #include "common/identity.h"
 #include "common/shared.h"
+#include "ddl/ddl.h"
 #include "peer/link.h"
 #include "repl/repl.h"
 #include "route/route.h"
@@ -54,6 +55,7 @@ _PG_init(void)
 	tippy_route_init();
 
 	/* ddl */
+	tippy_ddl_init();
 
 	MarkGUCPrefixReserved("tippy");
 }

@@ -444,24 +444,6 @@ note_error(MemoryContext context)
 		twin_deadline = 0;
 }
 
-/* STAND-IN until the schema layer's worker admits the node. */
-PGDLLEXPORT void tippy_stand_in_admit_main(Datum argument);
-void
-tippy_stand_in_admit_main(Datum argument)
-{
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(argument), InvalidOid, 0);
-	while (!tippy_cluster_is_open())
-		tippy_cluster_admit(tippy_map()->primaries, false);
-	for (;;)
-	{
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH, -1, 0);
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
-	}
-}
-
 void
 tippy_agent_main(Datum argument)
 {

@@ -116,7 +116,6 @@ tippy_cluster_init(void)
 	tippy_database_init();
 	tippy_membership_init();
 	tippy_cluster_commands_init();
-	tippy_cluster_register_worker("tippy stand-in", "tippy_stand_in_admit_main");
 
 	if (tippy_has_etcd())
 	{

@@ -18,6 +18,13 @@
 #include "commands/explain_state.h"
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define tippy_schema_permits(schema, role, privilege) \
+	(object_aclcheck(NamespaceRelationId, schema, role, privilege) == ACLCHECK_OK)
+#else
+#define tippy_schema_permits(schema, role, privilege) (pg_namespace_aclcheck(schema, role, privilege) == ACLCHECK_OK)
+#endif
+
 /* A wait set that lasts until it is freed. */
 #if PG_VERSION_NUM >= 170000
 #define tippy_create_wait_set(nevents) CreateWaitEventSet(NULL, nevents)

@@ -1,0 +1,74 @@
+/*
+ * ddl.c
+ *	  Send each utility statement on its way: to this node, or to all.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+
+#include "ddl/ddl.h"
+#include "ddl/internal.h"
+
+/*
+ * Statements that may come in an aborted transaction or before its snapshot,
+ * and the pieces of a statement that is already on its way.
+ */
+static bool
+passes_untouched(const TippyUtility *utility)
+{
+	Node *statement = utility->statement->utilityStmt;
+
+	return utility->context == PROCESS_UTILITY_SUBCOMMAND || IsA(statement, TransactionStmt) ||
+		   IsA(statement, VariableSetStmt) || !tippy_in_cluster();
+}
+
+static void
+process_utility(PlannedStmt *planned, const char *text, bool read_only_tree, ProcessUtilityContext context,
+				ParamListInfo params, QueryEnvironment *environment, DestReceiver *dest, QueryCompletion *completion)
+{
+	TippyUtility utility = {planned, text, read_only_tree, context, params, environment, dest, completion};
+	Node *statement = planned->utilityStmt;
+	TippyDdl ddl = {.kind = TIPPY_DDL_LOCAL};
+
+	if (passes_untouched(&utility))
+	{
+		tippy_run_utility(&utility);
+		return;
+	}
+
+	/* A read-only transaction may only lock; PostgreSQL refuses the rest. */
+	if (!XactReadOnly || IsA(statement, LockStmt) || IsA(statement, VacuumStmt) || IsA(statement, ClusterStmt) ||
+		IsA(statement, ReindexStmt))
+		tippy_ddl_classify(statement, &ddl);
+
+	/* This looks at the statement again, since its names may have changed hands meanwhile. */
+	if (ddl.kind != TIPPY_DDL_LOCAL && ddl.kind != TIPPY_DDL_MAINTENANCE)
+		tippy_ddl_lock(statement, &ddl);
+
+	switch (ddl.kind)
+	{
+		case TIPPY_DDL_LOCAL:
+		case TIPPY_DDL_LOCK:
+			tippy_run_watched(&utility, TIPPY_WATCH_REFUSE, NULL);
+			break;
+		case TIPPY_DDL_MAINTENANCE:
+			tippy_run_watched(&utility, TIPPY_WATCH_IGNORE, NULL);
+			break;
+		case TIPPY_DDL_CREATE:
+			tippy_create_everywhere(&utility, &ddl);
+			break;
+		case TIPPY_DDL_CHANGE:
+			tippy_change_everywhere(&utility, &ddl);
+			break;
+	}
+}
+
+void
+tippy_ddl_init(void)
+{
+	tippy_guard_init(process_utility);
+	tippy_fence_init();
+	tippy_create_init();
+	tippy_change_init();
+	tippy_join_init();
+}

@@ -1,0 +1,205 @@
+/*
+ * internal.h
+ *	  What the files of src/ddl offer to each other.
+ *
+ * A "whole" is a table, type, function or schema together with its parts:
+ * indexes, constraints, defaults, triggers, policies, row and array types.  A
+ * whole is "shared" if every node has it.  Tables are shared by their access
+ * method; other objects become shared when a shared object "needs" them.
+ */
+#ifndef TIPPY_DDL_INTERNAL_H
+#define TIPPY_DDL_INTERNAL_H
+
+#include "catalog/objectaddress.h"
+#include "catalog/pg_depend.h"
+#include "executor/spi.h"
+#include "tcop/utility.h"
+#include "utils/hsearch.h"
+
+#include "cluster/cluster.h"
+
+/* objects.c; lists of objects hold pointers to ObjectAddress */
+
+extern ObjectAddress *tippy_object(Oid classid, Oid objid);
+extern List *tippy_objects_add(List *objects, const ObjectAddress *object);
+extern HTAB *tippy_object_set(void);
+extern bool tippy_object_set_add(HTAB *set, const ObjectAddress *object);
+
+extern bool tippy_object_exists(const ObjectAddress *object);
+extern Oid tippy_object_owner(const ObjectAddress *object);
+extern char *tippy_object_identity(const ObjectAddress *object);
+extern List *tippy_dependencies(const ObjectAddress *object);
+extern List *tippy_dependents(const ObjectAddress *object);
+extern bool tippy_is_part(const FormData_pg_depend *dependency);
+extern ObjectAddress *tippy_whole_of(Oid classid, Oid objid);
+extern char *tippy_qualified_name(Oid relid);
+
+extern bool tippy_table_is_shared(Oid relid);
+extern bool tippy_object_is_shared(const ObjectAddress *whole);
+extern List *tippy_table_objects(void);
+extern List *tippy_tables_using(List *objects);
+
+extern Oid tippy_registry_relid(void);
+extern List *tippy_registered_objects(bool only_received);
+extern void tippy_register_object(const ObjectAddress *whole, bool received);
+extern void tippy_forget_object(const ObjectAddress *whole);
+
+/* sql.c */
+
+typedef struct TippySqlScope
+{
+	Oid user;
+	int security;
+	int settings;
+} TippySqlScope;
+
+extern void tippy_set_local(const char *name, const char *value);
+extern void tippy_sql_begin(TippySqlScope *scope, Oid role);
+extern void tippy_sql_end(const TippySqlScope *scope);
+extern List *tippy_sql_rows(const char *query, Oid oid, const char *string);
+extern PlannedStmt *tippy_sql_parse(const char *sql);
+extern void tippy_sql_run(const char *sql);
+
+/* classify.c */
+
+typedef enum TippyDdlKind
+{
+	TIPPY_DDL_LOCAL,	   /* names nothing that is shared */
+	TIPPY_DDL_MAINTENANCE, /* rebuilds this node's files, and leaves definitions alone */
+	TIPPY_DDL_CREATE,	   /* creates a shared table, or turns one of this node's into one */
+	TIPPY_DDL_CHANGE,	   /* changes or drops shared objects */
+	TIPPY_DDL_LOCK		   /* keeps writers out of shared tables */
+} TippyDdlKind;
+
+typedef struct TippyDdl
+{
+	TippyDdlKind kind;
+	List *targets;	   /* the shared wholes that the statement names */
+	List *positions;   /* which entries of its list of names those are */
+	LOCKMODE lockmode; /* for the tables that use the targets; may be NoLock */
+	bool nowait;
+
+	/* Set by tippy_ddl_lock(). */
+	List *tables;		/* OIDs of the tables that are fenced */
+	TippyNodeSet peers; /* the other primaries */
+	int64 version;		/* of the schema before the statement */
+} TippyDdl;
+
+extern void tippy_ddl_classify(Node *statement, TippyDdl *ddl);
+extern void tippy_ddl_narrow(Node *statement, List *positions);
+
+/* fence.c */
+
+extern void tippy_fence_init(void);
+extern TippyNodeId tippy_lock_keeper(TippyNodeSet primaries);
+extern void tippy_lock_schema(LOCKMODE mode);
+extern void tippy_ddl_lock(Node *statement, TippyDdl *ddl);
+extern void tippy_note_fenced(Oid relid, LOCKMODE mode);
+extern void tippy_ddl_start_request(StringInfo request, const TippyDdl *ddl);
+extern int tippy_ddl_accept_request(StringInfo request);
+
+/* guard.c */
+
+typedef enum TippyWatchMode
+{
+	TIPPY_WATCH_REFUSE,	 /* touching a shared object is an error */
+	TIPPY_WATCH_COLLECT, /* every node is going to do the same */
+	TIPPY_WATCH_IGNORE
+} TippyWatchMode;
+
+/* What a statement did to shared objects. */
+typedef struct TippyEffects
+{
+	List *touched;	 /* the wholes that it created or changed, and that remain */
+	List *dropped;	 /* identities of the wholes that it dropped */
+	List *indexes;	 /* OIDs of the indexes that it created */
+	List *rewritten; /* OIDs of the tables whose rows it wrote anew */
+} TippyEffects;
+
+/* The arguments of ProcessUtility(). */
+typedef struct TippyUtility
+{
+	PlannedStmt *statement;
+	const char *text;
+	bool read_only_tree;
+	ProcessUtilityContext context;
+	ParamListInfo params;
+	QueryEnvironment *environment;
+	DestReceiver *dest;
+	QueryCompletion *completion;
+} TippyUtility;
+
+extern void tippy_guard_init(ProcessUtility_hook_type hook);
+extern void tippy_run_utility(const TippyUtility *utility);
+extern void tippy_run_watched(const TippyUtility *utility, TippyWatchMode mode, TippyEffects *effects);
+extern void tippy_drop_unwatched(List *objects);
+
+/* limits.c */
+
+extern void tippy_refuse(const char *feature, const char *cure) pg_attribute_noreturn();
+extern void tippy_refuse_inheritance(void) pg_attribute_noreturn();
+extern void tippy_check_table(Oid relid);
+extern void tippy_check_unique(Oid index);
+extern bool tippy_table_has_rows(Relation rel);
+
+/* script.c */
+
+typedef enum TippyPhase
+{
+	TIPPY_PHASE_CREATE = 1, /* the object itself */
+	TIPPY_PHASE_PARTS,		/* what may refer to objects that come later */
+	TIPPY_PHASE_TRIMMINGS,	/* privileges and comments */
+	TIPPY_PHASE_PLACEMENT	/* what a node's maintenance commands may change */
+} TippyPhase;
+
+typedef struct TippyStep
+{
+	TippyPhase phase;
+	const char *sql;
+} TippyStep;
+
+/* How to make one whole on another node. */
+typedef struct TippyRecipe
+{
+	ObjectAddress object; /* its OID is local, and invalid until it is found or made */
+	const char *identity;
+	const char *description;
+	const char *owner;
+	List *schemas; /* names of those that the steps mention, its own first */
+	List *steps;
+} TippyRecipe;
+
+typedef enum TippyReaderHas
+{
+	TIPPY_HAS_NOTHING,
+	TIPPY_HAS_OTHER_SHARED, /* all shared objects but the wholes in question */
+	TIPPY_HAS_ALL_SHARED
+} TippyReaderHas;
+
+extern TippyRecipe *tippy_recipe(const ObjectAddress *whole);
+extern char *tippy_recipe_text(const TippyRecipe *recipe);
+extern char *tippy_first_difference(const char *text, const char *other);
+extern List *tippy_script_for(List *wholes, TippyReaderHas has);
+extern void tippy_script_register(List *script);
+extern void tippy_script_put(StringInfo out, List *script);
+extern List *tippy_script_get(StringInfo in);
+
+/* replay.c */
+
+extern void tippy_script_replay(List *script, bool joining);
+
+/* defaults.c */
+
+extern void tippy_defaults_put(StringInfo out, Oid relid, int old_columns);
+extern List *tippy_defaults_pin(StringInfo in, Node *statement);
+extern void tippy_defaults_restore(List *statements);
+
+/* create.c, change.c and join.c */
+
+extern void tippy_create_init(void);
+extern void tippy_create_everywhere(const TippyUtility *utility, const TippyDdl *ddl);
+extern void tippy_change_init(void);
+extern void tippy_change_everywhere(const TippyUtility *utility, const TippyDdl *ddl);
+extern void tippy_join_init(void);
+
+#endif /* TIPPY_DDL_INTERNAL_H */

@@ -1,0 +1,296 @@
+/*
+ * join.c
+ *	  Bring the cluster's schema to a joining node, and open the node.
+ *
+ * The worker holds the keeper's schema lock in a transaction on a link of its
+ * own, copies the schema and commits here, and only then has the node admitted.
+ * No schema change can fall between the copy and the admission, and every later
+ * one counts this node among the primaries.  Joining nodes share the lock.
+ *
+ * Until it is admitted a node is sent no rows, so an attempt that finds the
+ * outdated copy of an earlier one drops that and starts over.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/pg_class.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/bufmgr.h"
+#include "storage/latch.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "am/am.h"
+#include "ddl/internal.h"
+#include "peer/link.h"
+#include "repl/repl.h"
+
+#define RETRY_MS 500
+
+PG_FUNCTION_INFO_V1(tippy_hold_schema);
+PGDLLEXPORT void tippy_join_main(Datum database);
+
+/* The link on which the present attempt holds the schema lock. */
+static TippyLink *keeper_link;
+
+static List *
+all_shared_objects(void)
+{
+	return list_concat(tippy_registered_objects(false), tippy_table_objects());
+}
+
+/* result := version:int64 script */
+Datum
+tippy_hold_schema(PG_FUNCTION_ARGS)
+{
+	StringInfoData result;
+
+	tippy_lock_schema(ShareLock);
+	pq_begintypsend(&result);
+	pq_sendint64(&result, tippy_repl_schema_version());
+	tippy_script_put(&result, tippy_script_for(all_shared_objects(), TIPPY_HAS_NOTHING));
+	PG_RETURN_BYTEA_P(pq_endtypsend(&result));
+}
+
+/* Lock the keeper's schema until the link is released, and return its description. */
+static StringInfo
+hold_schema(TippyNodeId keeper)
+{
+	StringInfo schema = makeStringInfo();
+
+	keeper_link = tippy_link_acquire(keeper);
+	tippy_link_add(keeper_link, "BEGIN ISOLATION LEVEL READ COMMITTED", NULL);
+	tippy_link_add(keeper_link, "SET LOCAL idle_in_transaction_session_timeout = 0", NULL);
+	tippy_link_add(keeper_link, "SET LOCAL lock_timeout = '10s'", NULL);
+	tippy_link_add(keeper_link, "SELECT tippy.hold_schema()", NULL);
+	tippy_link_send(keeper_link);
+
+	for (;;)
+	{
+		TippyReply reply;
+
+		if (!tippy_link_poll(keeper_link, &reply))
+			tippy_link_wait(0);
+		else if (reply.kind == TIPPY_REPLY_END)
+			return schema;
+		else if (reply.kind == TIPPY_REPLY_ROW)
+			*schema = reply.data;
+		else if (reply.kind != TIPPY_REPLY_NOTICE)
+			tippy_link_report(ERROR, keeper, &reply);
+	}
+}
+
+static void
+begin_transaction(void)
+{
+	MemoryContext attempt = CurrentMemoryContext;
+
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	MemoryContextSwitchTo(attempt);
+}
+
+static void
+commit_transaction(void)
+{
+	MemoryContext attempt = CurrentMemoryContext;
+
+	/* Admission rests on this commit. */
+	ForceSyncCommit();
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(attempt);
+}
+
+static bool
+has_storage(Oid relid)
+{
+	Relation rel = table_open(relid, AccessExclusiveLock);
+	bool found = RelationGetNumberOfBlocks(rel) > 0;
+
+	table_close(rel, NoLock);
+	return found;
+}
+
+/* Undo earlier attempts, so that the registry lists nothing that the cluster lacks. */
+static void
+start_over(void)
+{
+	List *received = tippy_registered_objects(true);
+	HTAB *is_received = tippy_object_set();
+	ListCell *cell;
+
+	foreach (cell, received)
+		tippy_object_set_add(is_received, lfirst(cell));
+	foreach (cell, tippy_table_objects())
+	{
+		const ObjectAddress *table = lfirst(cell);
+
+		if (tippy_object_set_add(is_received, table) || has_storage(table->objectId))
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("cannot join an existing cluster with tippy table %s", tippy_qualified_name(table->objectId)),
+				 errdetail("Only the first node of a cluster may bring tippy tables of its own."),
+				 errhint("Start this server without tippy.etcd, dump and drop its tippy tables, let it join, and "
+						 "restore the dump.")));
+	}
+
+	foreach (cell, tippy_registered_objects(false))
+		tippy_forget_object(lfirst(cell));
+	CommandCounterIncrement();
+	tippy_drop_unwatched(received);
+}
+
+/* The first node's tables become the cluster's. */
+static void
+found_cluster(void)
+{
+	List *tables;
+	ListCell *cell;
+
+	begin_transaction();
+	tables = tippy_table_objects();
+	foreach (cell, tables)
+		tippy_check_table(((ObjectAddress *) lfirst(cell))->objectId);
+	tippy_script_register(tippy_script_for(tables, TIPPY_HAS_NOTHING));
+	foreach (cell, tables)
+	{
+		Relation rel = table_open(((ObjectAddress *) lfirst(cell))->objectId, ShareUpdateExclusiveLock);
+
+		tippy_locate_rows(rel);
+		table_close(rel, NoLock);
+	}
+	commit_transaction();
+
+	/* Every row is here, so the keys that this node has issued do name its shards. */
+	if (!tippy_cluster_admit(0, false))
+		tippy_map_sync();
+}
+
+static void
+join_cluster(TippyNodeId keeper)
+{
+	StringInfo schema = hold_schema(keeper);
+	int64 version = pq_getmsgint64(schema);
+	bool has_tables;
+	TippyReply reply;
+
+	begin_transaction();
+	start_over();
+	tippy_script_replay(tippy_script_get(schema), true);
+	tippy_repl_set_schema_version(version);
+	has_tables = tippy_table_objects() != NIL;
+	commit_transaction();
+
+	/* Others may be admitted meanwhile.  The lock is good while it is the keeper's and its link stands. */
+	for (;;)
+	{
+		TippyNodeSet primaries = tippy_map()->primaries;
+
+		if (tippy_lock_keeper(primaries) != keeper || tippy_link_poll(keeper_link, &reply) ||
+			tippy_cluster_admit(primaries, has_tables))
+			return;
+		tippy_map_sync();
+	}
+}
+
+static void
+try_to_join(void)
+{
+	const TippyMap *map = tippy_map();
+
+	/* If it is a primary already, an earlier attempt was cut short in its last step. */
+	if (map->self != TIPPY_NO_NODE && (map->primaries & TIPPY_NODE_BIT(map->self)) != 0)
+		tippy_cluster_admit(map->primaries, true);
+	else if (map->primaries == 0)
+		found_cluster();
+	else
+		join_cluster(tippy_lock_keeper(map->primaries));
+}
+
+/* Tell the log of each new reason, and the node's users of the latest. */
+static void
+report_failure(void)
+{
+	static char *last;
+	ErrorData *error = CopyErrorData();
+	char *text = psprintf("%s.%s%s%s%s", error->message, error->detail ? " " : "", error->detail ? error->detail : "",
+						  error->hint ? " " : "", error->hint ? error->hint : "");
+
+	if (last == NULL || strcmp(last, text) != 0)
+		EmitErrorReport();
+	FlushErrorState();
+	AbortCurrentTransaction();
+
+	tippy_cluster_set_join_problem(text);
+	if (last != NULL)
+		pfree(last);
+	last = MemoryContextStrdup(TopMemoryContext, text);
+}
+
+/* Returns false if it failed. */
+static bool
+attempt(MemoryContext context)
+{
+	volatile bool succeeded = true;
+
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		try_to_join();
+		tippy_cluster_set_join_problem(NULL);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		report_failure();
+		succeeded = false;
+	}
+	PG_END_TRY();
+
+	if (keeper_link != NULL)
+		tippy_link_release(keeper_link);
+	keeper_link = NULL;
+	MemoryContextSwitchTo(TopMemoryContext);
+	MemoryContextReset(context);
+	return succeeded;
+}
+
+void
+tippy_join_main(Datum database)
+{
+	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "tippy join", ALLOCSET_DEFAULT_SIZES);
+
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
+	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
+
+	/* A wait here holds up the cluster's schema changes. */
+	SetConfigOption("lock_timeout", "10s", PGC_SUSET, PGC_S_OVERRIDE);
+
+	while (!tippy_cluster_is_open())
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (attempt(context))
+			continue;
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, RETRY_MS, PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+	}
+}
+
+void
+tippy_join_init(void)
+{
+	tippy_cluster_register_join_worker("tippy join", "tippy_join_main");
+}

@@ -1,0 +1,368 @@
+/*
+ * objects.c
+ *	  Which objects are shared, what they consist of, and what uses them.
+ *
+ * The registry, tippy.shared_objects, lists the shared objects other than
+ * tables.  An object stays shared until it is dropped, so that the statement
+ * which drops it reaches every node that was sent it.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/indexing.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_attrdef.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_namespace.h"
+#include "catalog/pg_policy.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_rewrite.h"
+#include "catalog/pg_trigger.h"
+#include "catalog/pg_type.h"
+#include "commands/defrem.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "ddl/internal.h"
+
+typedef struct RegistryRow
+{
+	Oid classid;
+	Oid objid;
+	bool received;
+} RegistryRow;
+
+ObjectAddress *
+tippy_object(Oid classid, Oid objid)
+{
+	ObjectAddress *object = palloc(sizeof(ObjectAddress));
+
+	ObjectAddressSet(*object, classid, objid);
+	return object;
+}
+
+/* Append a copy of the object, unless the list has it. */
+List *
+tippy_objects_add(List *objects, const ObjectAddress *object)
+{
+	ListCell *cell;
+
+	foreach (cell, objects)
+	{
+		const ObjectAddress *other = lfirst(cell);
+
+		if (other->classId == object->classId && other->objectId == object->objectId)
+			return objects;
+	}
+	return lappend(objects, tippy_object(object->classId, object->objectId));
+}
+
+/* An empty set of objects in the current context. */
+HTAB *
+tippy_object_set(void)
+{
+	HASHCTL control = {
+		.keysize = sizeof(ObjectAddress), .entrysize = sizeof(ObjectAddress), .hcxt = CurrentMemoryContext};
+
+	return hash_create("tippy objects", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+}
+
+/* Returns false if the set had the object already. */
+bool
+tippy_object_set_add(HTAB *set, const ObjectAddress *object)
+{
+	bool found;
+
+	hash_search(set, object, HASH_ENTER, &found);
+	return !found;
+}
+
+/* For relations, types, functions and schemas. */
+bool
+tippy_object_exists(const ObjectAddress *object)
+{
+	return SearchSysCacheExists1(get_object_catcache_oid(object->classId), ObjectIdGetDatum(object->objectId));
+}
+
+/* Likewise.  Returns InvalidOid if the object is gone. */
+Oid
+tippy_object_owner(const ObjectAddress *object)
+{
+	return GetSysCacheOid1(get_object_catcache_oid(object->classId), get_object_attnum_owner(object->classId),
+						   ObjectIdGetDatum(object->objectId));
+}
+
+/* The object's name as SQL, the same on every node whatever the session's settings. */
+char *
+tippy_object_identity(const ObjectAddress *object)
+{
+	TippySqlScope scope;
+	char *identity;
+
+	tippy_sql_begin(&scope, GetUserId());
+	identity = getObjectIdentity(object, false);
+	tippy_sql_end(&scope);
+	return identity;
+}
+
+char *
+tippy_qualified_name(Oid relid)
+{
+	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)), get_rel_name(relid));
+}
+
+/* Scan for an object whose class is in the given column, and its OID in the next. */
+static SysScanDesc
+scan_for_object(Relation rel, Oid index, Snapshot snapshot, AttrNumber column, const ObjectAddress *object)
+{
+	ScanKeyData keys[2];
+
+	ScanKeyInit(&keys[0], column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(object->classId));
+	ScanKeyInit(&keys[1], column + 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(object->objectId));
+	return systable_beginscan(rel, index, OidIsValid(index), snapshot, lengthof(keys), keys);
+}
+
+static List *
+read_pg_depend(Oid index, AttrNumber column, const ObjectAddress *object)
+{
+	Relation catalog = table_open(DependRelationId, AccessShareLock);
+	SysScanDesc scan = scan_for_object(catalog, index, NULL, column, object);
+	List *rows = NIL;
+	HeapTuple tuple;
+
+	while ((tuple = systable_getnext(scan)) != NULL)
+		rows = lappend(rows, GETSTRUCT(heap_copytuple(tuple)));
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return rows;
+}
+
+/* The rows of pg_depend that lead from an object or its columns. */
+List *
+tippy_dependencies(const ObjectAddress *object)
+{
+	return read_pg_depend(DependDependerIndexId, Anum_pg_depend_classid, object);
+}
+
+/* The rows that lead to them. */
+List *
+tippy_dependents(const ObjectAddress *object)
+{
+	return read_pg_depend(DependReferenceIndexId, Anum_pg_depend_refclassid, object);
+}
+
+/*
+ * Does this row make one object a part of another?  Extended statistics and
+ * entries of publications go with their table too, but are a node's own affair.
+ */
+bool
+tippy_is_part(const FormData_pg_depend *dependency)
+{
+	if (dependency->deptype != DEPENDENCY_AUTO && dependency->deptype != DEPENDENCY_INTERNAL)
+		return false;
+
+	switch (dependency->classid)
+	{
+		case RelationRelationId:
+			return get_rel_relkind(dependency->objid) != RELKIND_RELATION;
+		case AttrDefaultRelationId:
+		case ConstraintRelationId:
+		case PolicyRelationId:
+		case ProcedureRelationId:
+		case RewriteRelationId:
+		case TriggerRelationId:
+		case TypeRelationId:
+			return true;
+		default:
+			return false;
+	}
+}
+
+ObjectAddress *
+tippy_whole_of(Oid classid, Oid objid)
+{
+	ObjectAddress *object = tippy_object(classid, objid);
+	ListCell *cell;
+
+	foreach (cell, tippy_dependencies(object))
+	{
+		Form_pg_depend dependency = lfirst(cell);
+
+		if (tippy_is_part(dependency))
+			return tippy_whole_of(dependency->refclassid, dependency->refobjid);
+	}
+	return object;
+}
+
+/* Unlogged tables and materialized views count, so that none comes about unnoticed. */
+static bool
+class_is_shared(Form_pg_class class, Oid tippy)
+{
+	return OidIsValid(tippy) && class->relam == tippy && class->relpersistence != RELPERSISTENCE_TEMP &&
+		   class->relkind != RELKIND_TOASTVALUE && !OidIsValid(class->relrewrite);
+}
+
+bool
+tippy_table_is_shared(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	bool shared;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	shared = class_is_shared((Form_pg_class) GETSTRUCT(tuple), get_table_am_oid("tippy", true));
+	ReleaseSysCache(tuple);
+	return shared;
+}
+
+List *
+tippy_table_objects(void)
+{
+	Oid tippy = get_table_am_oid("tippy", true);
+	Relation catalog = table_open(RelationRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	List *tables = NIL;
+	HeapTuple tuple;
+
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		Form_pg_class class = (Form_pg_class) GETSTRUCT(tuple);
+
+		if (class_is_shared(class, tippy))
+			tables = lappend(tables, tippy_object(RelationRelationId, class->oid));
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return tables;
+}
+
+/* OIDs of the shared tables that are among the objects, or depend on them at any remove. */
+List *
+tippy_tables_using(List *objects)
+{
+	List *queue = list_copy(objects);
+	HTAB *seen = tippy_object_set();
+	List *tables = NIL;
+
+	for (int i = 0; i < list_length(queue); i++)
+	{
+		const ObjectAddress *object = list_nth(queue, i);
+		ListCell *cell;
+
+		CHECK_FOR_INTERRUPTS();
+		if (!tippy_object_set_add(seen, object))
+			continue;
+		if (object->classId == RelationRelationId && tippy_table_is_shared(object->objectId))
+			tables = lappend_oid(tables, object->objectId);
+
+		queue = lappend(queue, tippy_whole_of(object->classId, object->objectId));
+		foreach (cell, tippy_dependents(object))
+		{
+			Form_pg_depend dependency = lfirst(cell);
+
+			queue = lappend(queue, tippy_object(dependency->classid, dependency->objid));
+		}
+	}
+	hash_destroy(seen);
+	list_sort(tables, list_oid_cmp);
+	return tables;
+}
+
+/* InvalidOid while the extension is being created or dropped. */
+Oid
+tippy_registry_relid(void)
+{
+	Oid schema = get_namespace_oid("tippy", true);
+
+	return OidIsValid(schema) ? get_relname_relid("shared_objects", schema) : InvalidOid;
+}
+
+/* Like a catalog, the registry is read as it is now, whatever the isolation level. */
+static bool
+find_in_registry(const ObjectAddress *whole, bool remove)
+{
+	Oid relid = tippy_registry_relid();
+	LOCKMODE mode = remove ? RowExclusiveLock : AccessShareLock;
+	Relation registry = OidIsValid(relid) ? try_table_open(relid, mode) : NULL;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	if (registry == NULL)
+		return false;
+	scan = scan_for_object(registry, RelationGetPrimaryKeyIndex(registry), SnapshotSelf, 1, whole);
+	tuple = systable_getnext(scan);
+	if (tuple != NULL && remove)
+		CatalogTupleDelete(registry, &tuple->t_self);
+	systable_endscan(scan);
+	table_close(registry, mode);
+	return tuple != NULL;
+}
+
+bool
+tippy_object_is_shared(const ObjectAddress *whole)
+{
+	switch (whole->classId)
+	{
+		case RelationRelationId:
+			return tippy_table_is_shared(whole->objectId);
+		case NamespaceRelationId:
+		case ProcedureRelationId:
+		case TypeRelationId:
+			return find_in_registry(whole, false);
+		default:
+			return false;
+	}
+}
+
+/* Leaves out what was dropped while the server ran outside its cluster. */
+List *
+tippy_registered_objects(bool only_received)
+{
+	Relation registry = table_open(tippy_registry_relid(), AccessShareLock);
+	SysScanDesc scan = systable_beginscan(registry, InvalidOid, false, SnapshotSelf, 0, NULL);
+	List *objects = NIL;
+	HeapTuple tuple;
+
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		const RegistryRow *row = (const RegistryRow *) GETSTRUCT(tuple);
+		ObjectAddress *object = tippy_object(row->classid, row->objid);
+
+		if ((row->received || !only_received) && tippy_object_exists(object))
+			objects = lappend(objects, object);
+	}
+	systable_endscan(scan);
+	table_close(registry, AccessShareLock);
+	return objects;
+}
+
+/* "received" says that joining created the object, and may drop it to start over. */
+void
+tippy_register_object(const ObjectAddress *whole, bool received)
+{
+	Datum values[] = {ObjectIdGetDatum(whole->classId), ObjectIdGetDatum(whole->objectId), BoolGetDatum(received)};
+	bool nulls[lengthof(values)] = {0};
+	Relation registry;
+
+	if (find_in_registry(whole, false))
+		return;
+	registry = table_open(tippy_registry_relid(), RowExclusiveLock);
+	CatalogTupleInsert(registry, heap_form_tuple(RelationGetDescr(registry), values, nulls));
+	table_close(registry, RowExclusiveLock);
+	CommandCounterIncrement();
+}
+
+void
+tippy_forget_object(const ObjectAddress *whole)
+{
+	find_in_registry(whole, true);
+}
