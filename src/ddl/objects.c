@@ -173,7 +173,12 @@ tippy_is_part(const FormData_pg_depend *dependency)
 	switch (dependency->classid)
 	{
 		case RelationRelationId:
-			return get_rel_relkind(dependency->objid) != RELKIND_RELATION;
+		{
+			/* A partition depends on its parent in this way, and a partition key on its own table. */
+			char kind = get_rel_relkind(dependency->objid);
+
+			return kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE;
+		}
 		case AttrDefaultRelationId:
 		case ConstraintRelationId:
 		case PolicyRelationId:
@@ -193,6 +198,7 @@ tippy_whole_of(Oid classid, Oid objid)
 	ObjectAddress *object = tippy_object(classid, objid);
 	ListCell *cell;
 
+	CHECK_FOR_INTERRUPTS();
 	foreach (cell, tippy_dependencies(object))
 	{
 		Form_pg_depend dependency = lfirst(cell);
