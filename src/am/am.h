@@ -39,6 +39,7 @@ typedef struct TippyPlacement
 	 * Called before a primary row of a shared table is inserted (old is NULL),
 	 * updated or deleted (row is NULL), with the identity that it will have.
 	 * May wait or raise.  Not called for copies or while a table is rewritten.
+	 * The current memory context lasts only as long as the write.
 	 */
 	void (*before_write)(Relation rel, const TippyRowId *id, TupleTableSlot *old, TupleTableSlot *row);
 } TippyPlacement;

@@ -122,8 +122,11 @@ add_index_entries(Relation rel, TupleTableSlot *row)
 		Datum values[INDEX_MAX_KEYS];
 		bool isnull[INDEX_MAX_KEYS];
 
-		FormIndexDatum(info, row, estate, values, isnull);
-		index_insert(index, values, isnull, &row->tts_tid, rel, UNIQUE_CHECK_NO, false, info);
+		if (info->ii_ReadyForInserts)
+		{
+			FormIndexDatum(info, row, estate, values, isnull);
+			index_insert(index, values, isnull, &row->tts_tid, rel, UNIQUE_CHECK_NO, false, info);
+		}
 		index_close(index, NoLock);
 	}
 	FreeExecutorState(estate);

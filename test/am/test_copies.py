@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from am.helpers import stored
+from am.helpers import start, stored, wait_until_blocked
 
 FAR = "cc000000-0000-8000-8000-000000000001"
 COPIES = 400
@@ -80,6 +80,32 @@ def test_index_builds_include_copies_but_not_in_uniqueness(tippy_db, session, ho
     session.sql(f"CREATE UNIQUE INDEX {how} negated ON t ((-id))")
     query = "SELECT kind FROM t WHERE -id = -7"
     assert "negated" in str(tippy_db.column(f"EXPLAIN {query}", options="-c enable_seqscan=off"))
+    assert sorted(tippy_db.column(query, options="-c enable_seqscan=off")) == ["copy", "primary"]
+
+
+@pytest.mark.parametrize("clash", [False, True])
+def test_a_concurrent_build_adds_the_rows_that_came_meanwhile(tippy_db, session, clash):
+    """The build waits inside the index expression, with its snapshot taken."""
+    session.sql("""
+        CREATE FUNCTION gate(int) RETURNS int LANGUAGE plpgsql IMMUTABLE
+            AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN $1 % 10000; END'
+    """)
+    with tippy_db.connect() as writer:
+        writer.sql("SELECT share_tables(), pg_advisory_lock(1)")
+        build = start(session, "CREATE UNIQUE INDEX CONCURRENTLY late ON t (gate(id))")
+        wait_until_blocked(tippy_db, session)
+        writer.sql("INSERT INTO t VALUES (500, 'new')")
+        writer.sql("UPDATE t SET kind = 'primary' WHERE id = 500")
+        writer.sql("SELECT copy_put('t', %s, 500, (500, 'copy', NULL)::t)", [FAR])
+        if clash:
+            writer.sql("INSERT INTO t VALUES (10500)")
+
+    if clash:
+        assert isinstance(build.exception(), psycopg.errors.UniqueViolation)
+        return
+    build.result()
+    query = "SELECT kind FROM t WHERE gate(id) = 500"
+    assert "late" in str(tippy_db.column(f"EXPLAIN {query}", options="-c enable_seqscan=off"))
     assert sorted(tippy_db.column(query, options="-c enable_seqscan=off")) == ["copy", "primary"]
 
 

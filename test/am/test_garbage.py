@@ -5,7 +5,7 @@ import pytest
 
 from am.helpers import NOISE, problems, start, stored, wait_until_blocked
 from harness import Server, wait_until
-from store.helpers import stat
+from store.helpers import make_standby, stat, wait_for_replay
 
 FILL = "INSERT INTO {} SELECT n, noise(n, n % 2 * 100) FROM generate_series(1, 100) n"
 DIGEST = "SELECT count(*), md5(string_agg(body, '' ORDER BY id)) FROM {}"
@@ -111,6 +111,29 @@ def test_a_clone_owns_its_values(busy_janitor, home, options):
     clone.sql("VACUUM t")
     assert problems(clone) == []
     busy_janitor.drop_database("clone")
+
+
+def test_clones_and_sweeps_survive_a_crash_and_reach_a_standby(make_server):
+    primary = make_server({"allow_in_place_tablespaces": True})
+    standby = make_standby(make_server, primary)
+    home = primary.create_database("home")
+    home.sql(NOISE + "; CREATE TABLE t (id int PRIMARY KEY, body text) USING tippy;" + FILL.format("t"))
+    primary.sql("CREATE TABLESPACE elsewhere LOCATION ''")
+    primary.sql("CREATE DATABASE clone TEMPLATE home")
+    primary.database("clone").psql("""
+        ALTER TABLE t SET TABLESPACE elsewhere;
+        DELETE FROM t WHERE id > 50;
+        VACUUM t;
+    """)
+    expected = home.sql(DIGEST.format("t WHERE id <= 50"))
+    primary.restart(mode="immediate")
+    wait_for_replay(primary, standby)
+
+    for server in primary, standby:
+        clone = server.database("clone")
+        assert clone.sql(DIGEST.format("t")) == expected
+        assert stored(clone, "t") == {"row": 50, "large": 25, "handle": 25}
+        assert problems(clone) == []
 
 
 def test_a_database_moves_with_its_rows(busy_janitor, home):
