@@ -153,11 +153,17 @@
 #define EXEC_FLAG_EXPLAIN_GENERIC 0
 #endif
 
-#if PG_VERSION_NUM >= 180000
+#if PG_VERSION_NUM >= 170000
 #define tippy_client_has_input() (pq_buffer_remaining_data() > 0)
-#define tippy_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
 #else
 #define tippy_client_has_input() pq_buffer_has_data()
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define tippy_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel, false)
+#define tippy_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
+#else
+#define tippy_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel)
 #define tippy_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
 #endif
 

@@ -136,8 +136,8 @@ extern void tippy_drop_unwatched(List *objects);
 
 /* limits.c */
 
-extern void tippy_refuse(const char *feature, const char *cure) pg_attribute_noreturn();
-extern void tippy_refuse_inheritance(void) pg_attribute_noreturn();
+extern void tippy_refuse(const char *feature, const char *cure) __attribute__((noreturn));
+extern void tippy_refuse_inheritance(void) __attribute__((noreturn));
 extern void tippy_check_table(Oid relid);
 extern void tippy_check_unique(Oid index);
 extern bool tippy_table_has_rows(Relation rel);

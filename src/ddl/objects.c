@@ -32,6 +32,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "common/compat.h"
 #include "ddl/internal.h"
 
 typedef struct RegistryRow
@@ -304,7 +305,7 @@ find_in_registry(const ObjectAddress *whole, bool remove)
 
 	if (registry == NULL)
 		return false;
-	scan = scan_for_object(registry, RelationGetPrimaryKeyIndex(registry), SnapshotSelf, 1, whole);
+	scan = scan_for_object(registry, tippy_primary_key_index(registry), SnapshotSelf, 1, whole);
 	tuple = systable_getnext(scan);
 	if (tuple != NULL && remove)
 		CatalogTupleDelete(registry, &tuple->t_self);
