@@ -28,8 +28,7 @@ _PG_init(void)
 {
 	if (!process_shared_preload_libraries_in_progress)
 		ereport(ERROR,
-				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				 errmsg("tippy is not in shared_preload_libraries"),
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg("tippy is not in shared_preload_libraries"),
 				 errhint("Add tippy to shared_preload_libraries in postgresql.conf and restart the server.")));
 
 	/* common */

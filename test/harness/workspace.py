@@ -165,7 +165,7 @@ class Workspace:
     def build_module(self, source: Path) -> str:
         """Compile a test's C file against tippy's headers, and return the path by which a server can load it."""
         library = self.directory / f"{source.parent.name}_{source.stem}.so"
-        includes = [f"-I{REPOSITORY / 'src'}", f"-I{self.pg_config('includedir-server')}"]
+        includes = [f"-I{REPOSITORY / 'src'}", *(f"-I{self.pg_config(o)}" for o in ("includedir-server", "includedir"))]
         subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-Werror", *includes, source, "-o", library], check=True)
         library.chmod(0o755)
         return str(library)
