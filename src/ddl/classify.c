@@ -214,6 +214,9 @@ classify_drop(TippyDdl *ddl, DropStmt *statement)
 	{
 		ObjectAddress *whole = shared_object(statement->removeType, lfirst(cell));
 
+		/* That is how a node gives up its cluster, and src/cluster decides whether it may. */
+		if (statement->removeType == OBJECT_EXTENSION && strcmp(strVal(lfirst(cell)), "tippy") == 0)
+			ddl->kind = TIPPY_DDL_MAINTENANCE;
 		if (whole == NULL)
 			continue;
 		if (statement->concurrent)

@@ -65,7 +65,7 @@ extern void tippy_sql_run(const char *sql);
 typedef enum TippyDdlKind
 {
 	TIPPY_DDL_LOCAL,	   /* names nothing that is shared */
-	TIPPY_DDL_MAINTENANCE, /* rebuilds this node's files, and leaves definitions alone */
+	TIPPY_DDL_MAINTENANCE, /* touches shared objects, but is meant for this node alone */
 	TIPPY_DDL_CREATE,	   /* creates a shared table, or turns one of this node's into one */
 	TIPPY_DDL_CHANGE,	   /* changes or drops shared objects */
 	TIPPY_DDL_LOCK		   /* keeps writers out of shared tables */

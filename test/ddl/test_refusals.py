@@ -56,7 +56,6 @@ REFUSED = {
     "CREATE SCHEMA x CREATE TABLE x (a int) USING tippy": "on one node",
     "EXPLAIN ANALYZE CREATE TABLE x USING tippy AS SELECT 1 WHERE false": "on one node",
     "PREPARE p AS SELECT 1; CREATE TABLE x USING tippy AS EXECUTE p": "EXECUTE",
-    "DROP EXTENSION tippy CASCADE": "on one node",
     "ALTER EXTENSION plpgsql ADD TABLE t": "ALTER EXTENSION",
     "ALTER INDEX i DEPENDS ON EXTENSION plpgsql": "DEPENDS ON",
     "ALTER TABLE t ADD CHECK (now() > 'now')": "another effect",
