@@ -76,11 +76,11 @@ COMMENT ON FUNCTION tippy.obstacles(oid) IS 'internal: the features that keep a 
 -- The describe_ functions return the statements that make an object.  They run
 -- by phase (see TippyPhase), and within a phase by rank and then by text.
 
-CREATE FUNCTION tippy.describe_options(options text[]) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT string_agg(format('%I = %L', option_name, option_value), ', ') FROM pg_options_to_table(options)
+CREATE FUNCTION tippy.describe_options(options text[], prefix text DEFAULT '') RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT string_agg(format('%s%I = %L', prefix, option_name, option_value), ', ') FROM pg_options_to_table(options)
     WHERE option_name <> 'pg_attver' -- kept by the server for itself, and different on each
 $$;
-COMMENT ON FUNCTION tippy.describe_options(text[]) IS 'internal: storage options as SQL';
+COMMENT ON FUNCTION tippy.describe_options(text[], text) IS 'internal: storage options as SQL';
 
 CREATE FUNCTION tippy.describe_column_type(type oid, typmod integer, collid oid) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT format_type(type, typmod) || CASE WHEN collid = typcollation THEN ''
@@ -128,6 +128,9 @@ LANGUAGE sql STABLE AS $$
         SELECT 2, 4, CASE tgenabled WHEN 'D' THEN 'DISABLE' WHEN 'R' THEN 'ENABLE REPLICA' ELSE 'ENABLE ALWAYS' END
                      || format(' TRIGGER %I', tgname)
         FROM pg_trigger WHERE tgrelid = rel AND tgenabled <> 'O'
+        UNION ALL
+        SELECT 4, 1, 'SET (' || tippy.describe_options(toast.reloptions, 'toast.') || ')'
+        FROM pg_class c JOIN pg_class toast ON toast.oid = c.reltoastrelid WHERE c.oid = rel
         UNION ALL
         SELECT 4, 1, format('CLUSTER ON %I', relname) FROM indexes WHERE indisclustered
         UNION ALL

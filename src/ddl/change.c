@@ -289,7 +289,7 @@ tippy_change_everywhere(const TippyUtility *utility, const TippyDdl *ddl)
 		check_reply(node, &replies[node], outcome, &defaults);
 
 	foreach (cell, effects.indexes)
-		tippy_check_unique(lfirst_oid(cell));
+		tippy_check_new_index(lfirst_oid(cell), ddl->peers);
 }
 
 void

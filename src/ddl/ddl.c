@@ -70,5 +70,6 @@ tippy_ddl_init(void)
 	tippy_fence_init();
 	tippy_create_init();
 	tippy_change_init();
+	tippy_unique_index_init();
 	tippy_join_init();
 }

@@ -33,6 +33,7 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "ddl/internal.h"
 #include "route/call.h"
@@ -191,6 +192,16 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, voi
 		note_change(classid, objid, subid, access == OAT_POST_CREATE);
 }
 
+/* The index of a TOAST table is not. */
+static bool
+is_unique_index_of(Oid relid, Oid table)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(relid));
+
+	return HeapTupleIsValid(tuple) && ((Form_pg_index) GETSTRUCT(tuple))->indisunique &&
+		   ((Form_pg_index) GETSTRUCT(tuple))->indrelid == table;
+}
+
 /* Judge the notes from "first" on: refuse those about shared objects, or report them in "effects". */
 static void
 judge_notes(int first, TippyEffects *effects)
@@ -228,7 +239,7 @@ judge_notes(int first, TippyEffects *effects)
 		if (note->event == EVENT_REWRITE)
 			effects->rewritten = lappend_oid(effects->rewritten, whole->objectId);
 		if (note->event == EVENT_CREATE && note->object.classId == RelationRelationId &&
-			get_rel_relkind(note->object.objectId) == RELKIND_INDEX)
+			is_unique_index_of(note->object.objectId, whole->objectId))
 			effects->indexes = lappend_oid(effects->indexes, note->object.objectId);
 	}
 }

@@ -112,7 +112,7 @@ typedef struct TippyEffects
 {
 	List *touched;	 /* the wholes that it created or changed, and that remain */
 	List *dropped;	 /* identities of the wholes that it dropped */
-	List *indexes;	 /* OIDs of the indexes that it created */
+	List *indexes;	 /* OIDs of the unique indexes that it created */
 	List *rewritten; /* OIDs of the tables whose rows it wrote anew */
 } TippyEffects;
 
@@ -139,8 +139,12 @@ extern void tippy_drop_unwatched(List *objects);
 extern void tippy_refuse(const char *feature, const char *cure) __attribute__((noreturn));
 extern void tippy_refuse_inheritance(void) __attribute__((noreturn));
 extern void tippy_check_table(Oid relid);
-extern void tippy_check_unique(Oid index);
 extern bool tippy_table_has_rows(Relation rel);
+
+/* unique.c */
+
+extern void tippy_unique_index_init(void);
+extern void tippy_check_new_index(Oid index, TippyNodeSet peers);
 
 /* script.c */
 

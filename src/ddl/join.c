@@ -32,7 +32,9 @@
 #include "peer/link.h"
 #include "repl/repl.h"
 
-#define RETRY_MS 500
+/* Each attempt has the keeper describe the whole schema, so they grow rarer. */
+#define FIRST_RETRY_MS 250
+#define LAST_RETRY_MS 4000
 
 PG_FUNCTION_INFO_V1(tippy_hold_schema);
 PGDLLEXPORT void tippy_join_main(Datum database);
@@ -269,6 +271,7 @@ void
 tippy_join_main(Datum database)
 {
 	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "tippy join", ALLOCSET_DEFAULT_SIZES);
+	long retry_ms = FIRST_RETRY_MS;
 
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
@@ -284,8 +287,9 @@ tippy_join_main(Datum database)
 		CHECK_FOR_INTERRUPTS();
 		if (attempt(context))
 			continue;
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, RETRY_MS, PG_WAIT_EXTENSION);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, retry_ms, PG_WAIT_EXTENSION);
 		ResetLatch(MyLatch);
+		retry_ms = Min(retry_ms * 2, LAST_RETRY_MS);
 	}
 }
 

@@ -33,7 +33,7 @@ CREATE TABLE "we ""ird""; --"."Ta'ble.\" (
     twice float8 GENERATED ALWAYS AS (ratio * 2) STORED,
     note text COLLATE "C",
     UNIQUE NULLS NOT DISTINCT (note, ratio) INCLUDE (at)
-) USING tippy WITH (autovacuum_vacuum_threshold = 7);
+) USING tippy WITH (autovacuum_vacuum_threshold = 7, toast.autovacuum_enabled = false);
 SET search_path = "we ""ird""; --";
 ALTER TABLE "Ta'ble.\" DROP COLUMN gone, ALTER note SET STORAGE EXTERNAL, ALTER note SET STATISTICS 5,
     ALTER note SET (n_distinct = 3), ALTER note SET COMPRESSION lz4, ADD CHECK (ratio < 9) NOT VALID,

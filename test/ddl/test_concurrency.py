@@ -1,5 +1,6 @@
 """Schema changes beside each other, beside writers, and beside failures."""
 
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -63,6 +64,34 @@ def test_changes_under_live_writes(nodes):
     assert_copies_match(nodes, "t")
     assert everywhere(nodes, "SELECT ARRAY[count(*), sum(n), count(c6)] FROM t") == [written] * 3
     assert_same(nodes)
+
+
+def test_changes_under_statements_that_span_nodes(nodes):
+    nodes["sg1"].sql("CREATE TABLE t (n int) USING tippy")
+    for node in nodes:
+        node.sql("INSERT INTO t VALUES (0)")
+    stop = threading.Event()
+
+    def repeat(node, statement):
+        count = 0
+        with node.connect() as session:
+            while not stop.is_set():
+                with contextlib.suppress(psycopg.errors.DeadlockDetected):
+                    session.sql(statement)
+                    count += 1
+        return count
+
+    with ThreadPoolExecutor() as pool:
+        reader = pool.submit(repeat, nodes["sg1"], "SELECT sum(n) FROM t")
+        writer = pool.submit(repeat, nodes["va1"], "UPDATE t SET n = n + 1")
+        try:
+            wait_until(lambda: nodes["sg2"].value("SELECT sum(n) FROM t"), "an update")
+            for number, node in enumerate(nodes):
+                node.sql(f"ALTER TABLE t ADD c{number} int")
+        finally:
+            stop.set()
+    assert reader.result() > 0
+    assert assert_copies_match(nodes, "t") == [f"({writer.result()},,,)"] * 3
 
 
 def test_change_waits_for_a_writer_that_then_needs_another_node(nodes):

@@ -5,17 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 
-from ddl.helpers import EVERYTHING, assert_same, create_roles, everywhere, nodes_with
+from ddl.helpers import EVERYTHING, assert_copies_match, assert_same, create_roles, everywhere, nodes_with
 from harness import wait_until
-
-
-def start_joining(node):
-    """Create the extension without waiting for the node to open."""
-    session = node.connect()
-    session.pgconn.send_query(b"CREATE EXTENSION tippy")
-    wait_until(lambda: node.value("SELECT count(*) FROM pg_extension WHERE extname = 'tippy'"), "the extension")
-    session.cancel()
-    session.close()
+from harness.workspace import free_port
 
 
 def single_server(cluster, name, script):
@@ -30,8 +22,8 @@ def single_server(cluster, name, script):
 
 def test_founder_brings_its_tables_and_later_nodes_get_them(make_cluster):
     cluster = make_cluster({}, wait=False)
-    founder = single_server(cluster, "sg1", EVERYTHING + "INSERT INTO members VALUES ('ana');").start()
-    founder.sql("ALTER TABLE members ADD since date DEFAULT now(); REVOKE USAGE ON SCHEMA public FROM PUBLIC")
+    founder = single_server(cluster, "sg1", EVERYTHING + "CREATE TABLE people USING tippy AS SELECT 1 AS gone, 'ana' AS name;").start()
+    founder.sql("ALTER TABLE people DROP gone, ADD since date DEFAULT now(); REVOKE USAGE ON SCHEMA public FROM PUBLIC")
 
     joiner = cluster.new_node("virginia", "va1").start()
     create_roles(joiner)
@@ -39,9 +31,11 @@ def test_founder_brings_its_tables_and_later_nodes_get_them(make_cluster):
     cluster.wait_ready()
     assert_same(cluster)
 
-    joiner.sql("INSERT INTO members VALUES ('bo'); ALTER TYPE private.mood ADD VALUE 'new'")
-    joiner.sql("ALTER TABLE members DROP sample")
-    assert everywhere(cluster, "SELECT array_agg(name ORDER BY name) FROM members WHERE since IS NOT NULL") == ["ana", "bo"]
+    joiner.sql("INSERT INTO people VALUES ('bo'); ALTER TYPE private.mood ADD VALUE 'new'")
+    joiner.sql("UPDATE people SET name = upper(name); ALTER TABLE people ADD n int")
+    assert everywhere(cluster, "SELECT array_agg(name ORDER BY name) FROM people WHERE since IS NOT NULL") == ["ANA", "BO"]
+    assert len(assert_copies_match(cluster, "people")) == 2
+    assert founder.sql("SELECT * FROM tippy.verify('people')") == []
     assert_same(cluster)
 
 
@@ -79,7 +73,7 @@ def test_joining_waits_for_what_the_schema_needs(make_cluster):
     cluster["sg1"].sql("CREATE TABLE t (c citext) USING tippy; ALTER TABLE t OWNER TO carol")
     joiner = cluster.new_node("virginia", "va1").start()
     joiner.sql("CREATE TABLE t ()")
-    start_joining(joiner)
+    assert "Run CREATE EXTENSION citext" in joiner.psql("CREATE EXTENSION tippy")
 
     for reason, cure in [
         ("extension citext does not exist", "CREATE EXTENSION citext"),
@@ -90,6 +84,28 @@ def test_joining_waits_for_what_the_schema_needs(make_cluster):
         assert cluster["sg1"].value("SELECT state FROM tippy.nodes WHERE node = 'va1'") == "joining"
         joiner.sql(cure)
     cluster.wait_ready()
+    assert_same(cluster)
+
+
+def test_joining_starts_over_after_a_crash(make_cluster):
+    cluster = make_cluster({"singapore": ["sg1"]})
+    cluster["sg1"].sql("CREATE TYPE e AS ENUM ('a'); CREATE TABLE old (e e) USING tippy")
+
+    # At an address where nobody listens, it gets as far as the copy and is not admitted.
+    joiner = cluster.new_node("virginia", "va1")
+    address = joiner.settings["tippy.advertise"]
+    joiner.settings["tippy.advertise"] = f"{joiner.host}:{free_port()}"
+    joiner.start()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(joiner.sql, "CREATE EXTENSION tippy")
+        wait_until(lambda: "va1" in nodes_with(cluster, "old"), "the first copy")
+        joiner.kill()
+
+    cluster["sg1"].sql("DROP TABLE old; ALTER TYPE e ADD VALUE 'b'; CREATE TABLE new (e e) USING tippy")
+    joiner.restart({"tippy.advertise": address})
+    cluster.wait_ready()
+    assert nodes_with(cluster, "old") == []
+    joiner.sql("ALTER TABLE new ADD n int")
     assert_same(cluster)
 
 

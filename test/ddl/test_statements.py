@@ -153,7 +153,7 @@ def test_default_privileges_are_those_of_the_first_node(nodes):
 
 
 def test_new_column_has_one_value_everywhere(nodes):
-    nodes["sg1"].sql("CREATE DOMAIN stamp AS timestamptz DEFAULT now(); CREATE TABLE t (a int) USING tippy")
+    nodes["sg2"].sql("CREATE DOMAIN stamp AS timestamptz DEFAULT now(); CREATE TABLE t (a int) USING tippy")
     for node in nodes:
         node.sql("INSERT INTO t VALUES (1)")
     nodes["sg2"].sql(
@@ -209,7 +209,7 @@ def test_unique_indexes_are_checked_across_nodes(nodes):
     nodes["va1"].sql("INSERT INTO t VALUES (2, 'ana', NULL, ROW(NULL))")
     before = dump(nodes["sg1"])
     for keys in ["(lower(name))", "(nothing) NULLS NOT DISTINCT", "(c)", "((n > 0)) WHERE n < 3"]:
-        with fails("23505", "duplicated on different nodes"):
+        with fails("23505", "different nodes"):
             nodes["sg1"].sql(f"CREATE UNIQUE INDEX ON t {keys}")
     with fails("23505"):
         nodes["sg1"].sql("ALTER TABLE t ADD k int DEFAULT 1 PRIMARY KEY")
@@ -219,6 +219,21 @@ def test_unique_indexes_are_checked_across_nodes(nodes):
         nodes["sg1"].sql(f"CREATE UNIQUE INDEX ON t {keys}")
     with fails("23505"):
         nodes["sg1"].sql("INSERT INTO t VALUES (2)")
+
+
+def test_unique_check_sees_every_row(nodes):
+    nodes["sg1"].sql("""
+        CREATE TABLE t (n int, name name) USING tippy;
+        ALTER TABLE t OWNER TO alice, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY
+    """)
+    for start, node in enumerate(nodes):
+        node.sql("INSERT INTO t SELECT n, n FROM generate_series(%s::int, 60000, 3) n", [start])
+    with nodes["sg2"].connect(options="-c maintenance_work_mem=1MB") as session:
+        session.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM t")
+        nodes["va1"].sql("INSERT INTO t VALUES (59997, 'late')")
+        session.sql("CREATE UNIQUE INDEX ON t (name)")
+        with fails("23505", "different nodes"):
+            session.sql("CREATE UNIQUE INDEX ON t (n)")
 
 
 def test_maintenance_needs_no_other_node(nodes):
