@@ -19,6 +19,7 @@
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
+#include "storage/bufmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -99,20 +100,39 @@ check_trait(const TippyRecords *records, const char *name, const char *hint)
 }
 
 static bool
-has_tippy_tables(void)
+has_pages(Form_pg_class class)
+{
+	Relation table;
+	bool found;
+
+	if (class->relpersistence != RELPERSISTENCE_PERMANENT || !RELKIND_HAS_STORAGE(class->relkind))
+		return false;
+	table = try_table_open(class->oid, AccessShareLock);
+	if (table == NULL)
+		return false;
+	found = RelationGetNumberOfBlocks(table) > 0;
+	table_close(table, AccessShareLock);
+	return found;
+}
+
+/* Empty tables do not count: an earlier attempt to join may have left the cluster's. */
+static bool
+may_have_rows(void)
 {
 	Oid method = get_table_am_oid("tippy", true);
+	bool found = false;
 	Relation classes;
 	ScanKeyData key;
 	SysScanDesc scan;
-	bool found;
+	HeapTuple tuple;
 
 	if (!OidIsValid(method))
 		return false;
 	classes = table_open(RelationRelationId, AccessShareLock);
 	ScanKeyInit(&key, Anum_pg_class_relam, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(method));
 	scan = systable_beginscan(classes, InvalidOid, false, NULL, 1, &key);
-	found = systable_getnext(scan) != NULL;
+	while (!found && (tuple = systable_getnext(scan)) != NULL)
+		found = has_pages((Form_pg_class) GETSTRUCT(tuple));
 	systable_endscan(scan);
 	table_close(classes, AccessShareLock);
 	return found;
@@ -126,7 +146,7 @@ static TippyOriginRecord *
 my_origins(int *count)
 {
 	int nlocal = 0;
-	TippyLocalOrigin *local = has_tippy_tables() ? tippy_local_origins(&nlocal) : NULL;
+	TippyLocalOrigin *local = may_have_rows() ? tippy_local_origins(&nlocal) : NULL;
 	TippyOriginRecord *origins = palloc0((nlocal + 1) * sizeof(*origins));
 
 	origins[0].origin = tippy_my_origin;

@@ -203,7 +203,7 @@ def test_a_node_that_peers_cannot_reach_is_not_admitted(make_cluster):
 
 
 def test_the_number_of_member_databases_is_bounded(make_cluster):
-    node = make_cluster(ONE, {"max_worker_processes": 128})["a"]
+    node = make_cluster(ONE, {"max_worker_processes": 200})["a"]
     for number in range(15):
         node.create_database(f"db{number}")
     extra = node.create_database("extra", extension=False)
