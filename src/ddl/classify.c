@@ -130,7 +130,9 @@ add_own_target(TippyDdl *ddl, const ObjectAddress *whole, LOCKMODE mode)
 static void
 add_permitted_target(TippyDdl *ddl, const ObjectAddress *table, LOCKMODE mode, AclMode privileges)
 {
-	if (table != NULL && pg_class_aclcheck(table->objectId, GetUserId(), privileges) != ACLCHECK_OK)
+	if (table == NULL || table->classId != RelationRelationId)
+		return;
+	if (pg_class_aclcheck(table->objectId, GetUserId(), privileges) != ACLCHECK_OK)
 		deny(ACLCHECK_NO_PRIV, table);
 	add_target(ddl, table, mode);
 }
@@ -241,7 +243,7 @@ classify_table_list(TippyDdl *ddl, List *names, LOCKMODE mode, AclMode privilege
 	{
 		ObjectAddress *whole = shared_relation(lfirst(cell));
 
-		if (whole == NULL || whole->classId != RelationRelationId)
+		if (whole == NULL)
 			continue;
 		add_permitted_target(ddl, whole, mode, privileges);
 		ddl->positions = lappend_int(ddl->positions, foreach_current_index(cell));

@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "utils/guc.h"
 #include "utils/ruleutils.h"
@@ -58,6 +57,21 @@ create_and_send(const TippyUtility *utility, const TippyDdl *ddl)
 	return relid;
 }
 
+/* Text that means the same in this session, even if the new table hides one that it reads. */
+static char *
+query_text(const Query *query)
+{
+	int level = NewGUCNestLevel();
+	char *sql;
+
+	tippy_set_local("search_path", "pg_catalog");
+	tippy_set_local("DateStyle", "ISO");
+	tippy_set_local("extra_float_digits", "3");
+	sql = pg_get_querydef(copyObjectImpl(query), false);
+	AtEOXact_GUC(true, level);
+	return sql;
+}
+
 /* Fill a new table as INSERT does, so that each row goes to its home. */
 static uint64
 fill(Oid relid, const char *query, ParamListInfo params)
@@ -79,7 +93,6 @@ create_from_query(const TippyUtility *utility, const TippyDdl *ddl)
 {
 	TippyUtility without_data = *utility;
 	CreateTableAsStmt *statement;
-	TippySqlScope scope;
 	Query *query;
 	char *sql;
 	Oid relid;
@@ -91,9 +104,7 @@ create_from_query(const TippyUtility *utility, const TippyDdl *ddl)
 	if (query->commandType != CMD_SELECT)
 		tippy_refuse("CREATE TABLE AS EXECUTE", "Write the query itself after AS.");
 
-	tippy_sql_begin(&scope, GetUserId());
-	sql = pg_get_querydef(copyObject(query), false);
-	tippy_sql_end(&scope);
+	sql = query_text(query);
 
 	relid = create_and_send(&without_data, ddl);
 	if (OidIsValid(relid))

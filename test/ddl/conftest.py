@@ -3,7 +3,9 @@ import pytest
 from ddl.helpers import create_roles
 from harness import Cluster
 
-SCHEMAS = "SELECT oid::regnamespace::text FROM pg_namespace WHERE nspname !~ '^(pg_|tippy$|information_schema$|public$)'"
+SCHEMAS = (
+    "SELECT oid::regnamespace::text FROM pg_namespace WHERE nspname !~ '^(pg_|tippy$|information_schema$|public$)'"
+)
 OWN_TABLES = """
     SELECT format('TABLE IF EXISTS %s', c.oid::regclass) FROM pg_class c LEFT JOIN pg_am a ON a.oid = relam
     WHERE relkind IN ('r', 'p') AND amname IS DISTINCT FROM 'tippy' AND relpersistence <> 't'

@@ -22,7 +22,9 @@ def single_server(cluster, name, script):
 
 def test_founder_brings_its_tables_and_later_nodes_get_them(make_cluster):
     cluster = make_cluster({}, wait=False)
-    founder = single_server(cluster, "sg1", EVERYTHING + "CREATE TABLE people USING tippy AS SELECT 1 AS gone, 'ana' AS name;").start()
+    founder = single_server(
+        cluster, "sg1", EVERYTHING + "CREATE TABLE people USING tippy AS SELECT 1 AS gone, 'ana' AS name;"
+    ).start()
     founder.sql("ALTER TABLE people DROP gone, ADD since date DEFAULT now(); REVOKE USAGE ON SCHEMA public FROM PUBLIC")
 
     joiner = cluster.new_node("virginia", "va1").start()
@@ -33,7 +35,10 @@ def test_founder_brings_its_tables_and_later_nodes_get_them(make_cluster):
 
     joiner.sql("INSERT INTO people VALUES ('bo'); ALTER TYPE private.mood ADD VALUE 'new'")
     joiner.sql("UPDATE people SET name = upper(name); ALTER TABLE people ADD n int")
-    assert everywhere(cluster, "SELECT array_agg(name ORDER BY name) FROM people WHERE since IS NOT NULL") == ["ANA", "BO"]
+    assert everywhere(cluster, "SELECT array_agg(name ORDER BY name) FROM people WHERE since IS NOT NULL") == [
+        "ANA",
+        "BO",
+    ]
     assert len(assert_copies_match(cluster, "people")) == 2
     assert founder.sql("SELECT * FROM tippy.verify('people')") == []
     assert_same(cluster)
@@ -48,7 +53,9 @@ def test_nodes_join_at_once_while_the_schema_changes(make_cluster):
         count = 0
         while not stop.is_set():
             try:
-                cluster["sg1"].sql(f"CREATE TABLE t{count} (a int) USING tippy; DROP TABLE IF EXISTS t{count - 3 & 0xFFFF}")
+                cluster["sg1"].sql(
+                    f"CREATE TABLE t{count} (a int) USING tippy; DROP TABLE IF EXISTS t{count - 3 & 0xFFFF}"
+                )
                 count += 1
             except psycopg.errors.SerializationFailure:
                 pass

@@ -98,7 +98,9 @@ def test_dump_restores_into_a_cluster(nodes, oracle):
 def test_rollback_and_savepoints(nodes):
     empty = dump(nodes["sg1"])
     with nodes["va1"].connect() as session:
-        session.sql("BEGIN; CREATE TYPE e AS ENUM ('a'); CREATE TABLE t (e e) USING tippy; CREATE INDEX ON t (e); ROLLBACK")
+        session.sql(
+            "BEGIN; CREATE TYPE e AS ENUM ('a'); CREATE TABLE t (e e) USING tippy; CREATE INDEX ON t (e); ROLLBACK"
+        )
         assert assert_same(nodes) == empty
 
         session.sql("CREATE TABLE t (a int) USING tippy; INSERT INTO t VALUES (1)")
@@ -138,10 +140,20 @@ def test_create_table_as(nodes):
         cursor = session.execute("CREATE TABLE t (m) USING tippy AS SELECT n, 'x' AS x FROM source WHERE n > %s", [3])
         assert cursor.statusmessage == "SELECT 7"
         session.sql("DO $$ DECLARE k int := 8; BEGIN CREATE TABLE u USING tippy AS SELECT m FROM t WHERE m > k; END $$")
-        session.sql("CREATE TABLE v USING tippy AS TABLE t WITH NO DATA; CREATE TABLE IF NOT EXISTS u USING tippy AS SELECT 1")
+        session.sql(
+            "CREATE TABLE v USING tippy AS TABLE t WITH NO DATA; CREATE TABLE IF NOT EXISTS u USING tippy AS SELECT 1"
+        )
     assert_same(nodes)
     sums = "SELECT ARRAY[(SELECT sum(m) FROM t), (SELECT sum(m) FROM u), (SELECT count(*) FROM v)]"
     assert everywhere(nodes, sums) == [49, 19, 0]
+
+
+def test_create_table_as_keeps_the_meaning_of_its_query(nodes):
+    with nodes["sg2"].connect() as session:
+        session.sql("CREATE SCHEMA s; CREATE TABLE t AS SELECT 1 AS n")
+        session.sql("SET search_path = s, public; SET standard_conforming_strings = off; SET extra_float_digits = -9")
+        session.sql(r"CREATE TABLE t USING tippy AS SELECT n, E'a\\b' AS s, '0.123456789'::float8 AS f FROM t")
+    assert nodes["va1"].sql("TABLE s.t") == [(1, "a\\b", 0.123456789)]
 
 
 def test_default_privileges_are_those_of_the_first_node(nodes):
@@ -177,7 +189,9 @@ def test_rewrite_gives_a_row_one_value_on_all_its_nodes(nodes):
 
 
 def test_heap_table_becomes_shared(nodes):
-    nodes["sg2"].sql("CREATE TYPE e AS ENUM ('a'); CREATE TABLE t (n int PRIMARY KEY, e e); INSERT INTO t VALUES (1, 'a')")
+    nodes["sg2"].sql(
+        "CREATE TYPE e AS ENUM ('a'); CREATE TABLE t (n int PRIMARY KEY, e e); INSERT INTO t VALUES (1, 'a')"
+    )
     nodes["sg2"].sql("ALTER TABLE t SET ACCESS METHOD tippy")
     nodes["va1"].sql("INSERT INTO t VALUES (2); UPDATE t SET n = 3 WHERE n = 1")
     assert assert_copies_match(nodes, "t") == ["(2,)", "(3,a)"]
@@ -187,7 +201,9 @@ def test_heap_table_becomes_shared(nodes):
 def test_rows_written_around_a_change_reach_the_copies(nodes):
     nodes["sg1"].sql("CREATE TABLE t (a int, b text) USING tippy")
     nodes["va1"].sql("INSERT INTO t VALUES (1, 'far')")
-    nodes["sg1"].sql("INSERT INTO t VALUES (2, 'x'); UPDATE t SET a = a * 10; ALTER TABLE t DROP b; INSERT INTO t VALUES (3)")
+    nodes["sg1"].sql(
+        "INSERT INTO t VALUES (2, 'x'); UPDATE t SET a = a * 10; ALTER TABLE t DROP b; INSERT INTO t VALUES (3)"
+    )
     assert assert_copies_match(nodes, "t") == ["(10)", "(20)", "(3)"]
     nodes["sg2"].sql("INSERT INTO t VALUES (4); TRUNCATE t; INSERT INTO t VALUES (5)")
     assert assert_copies_match(nodes, "t") == ["(5)"]
