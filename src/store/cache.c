@@ -22,6 +22,8 @@
 #define LEAST_PARTITION_SIZE (1024 * 1024)
 #define BUCKET_SLOTS 8
 #define BYTES_PER_SLOT 96
+#define PREFETCH_BYTES 384
+#define PREFETCH_STEP 64
 
 /*
  * A slot holds some bits of the hash above an entry's position, which counts
@@ -104,10 +106,15 @@ tippy_cache_init(void)
 	tippy_shared_request(&area);
 }
 
-static Place
-locate(const char *key, uint32 key_length)
+static uint64
+hash_key(const char *key, uint32 length)
 {
-	uint64 hash = hash_bytes_extended((const unsigned char *) key, (int) key_length, 0);
+	return hash_bytes_extended((const unsigned char *) key, (int) length, 0);
+}
+
+static Place
+locate(uint64 hash)
+{
 	Size number = ((hash >> 32 & 0xFFFF) * npartitions) >> 16;
 	Partition *partition = partition_at(number);
 	Bucket *buckets = (Bucket *) (partition + 1);
@@ -164,6 +171,7 @@ insert(const Place *place, const TippyEntry *entry)
 	uint64 *slot;
 	Size offset;
 
+	Assert(entry->length != TIPPY_ABSENT && size <= ring_size);
 	LWLockAcquire(place->lock, LW_EXCLUSIVE);
 	if (unlikely(partition->head > POSITION_MASK - ring_size))
 	{
@@ -186,13 +194,44 @@ insert(const Place *place, const TippyEntry *entry)
 	LWLockRelease(place->lock);
 }
 
+/*
+ * A look-up waits for memory twice, for the bucket and for the entry.  This
+ * starts the first fetch and tippy_cache_prefetch() the second, so a caller
+ * with many keys can overlap them.
+ */
 void
-tippy_cache_add(const TippyEntry *entry)
+tippy_cache_prepare(TippyCacheKey *prepared, const TippyValueKey *key)
 {
-	Place place = locate(entry->key, entry->key_length);
+	prepared->length = tippy_key_encode(key, prepared->bytes);
+	prepared->hash = hash_key(prepared->bytes, prepared->length);
+	__builtin_prefetch(locate(prepared->hash).bucket);
+}
 
-	Assert(entry->length != TIPPY_ABSENT && tippy_entry_size(entry) <= ring_size);
-	insert(&place, entry);
+/* Takes no lock: a slot that is changing only wastes the fetch. */
+void
+tippy_cache_prefetch(const TippyCacheKey *key)
+{
+	Place place = locate(key->hash);
+
+	for (int i = 0; i < BUCKET_SLOTS; i++)
+	{
+		uint64 slot = place.bucket->slots[i];
+		const char *entry;
+
+		if ((slot & ~POSITION_MASK) != place.tag)
+			continue;
+		entry = place.ring + (slot & POSITION_MASK) % ring_size;
+		for (int offset = 0; offset < PREFETCH_BYTES; offset += PREFETCH_STEP)
+			__builtin_prefetch(entry + offset);
+	}
+}
+
+void
+tippy_cache_add(const TippyCacheKey *key, const char *data, uint32 length)
+{
+	Place place = locate(key->hash);
+
+	insert(&place, &(TippyEntry){key->bytes, data, key->length, length});
 }
 
 /* Passes over deletions: nothing asks for a key once it is garbage. */
@@ -205,21 +244,25 @@ tippy_cache_add_all(const char *entries, Size size)
 
 		at = tippy_entry_read(at, &entry);
 		if (entry.length != TIPPY_ABSENT)
-			tippy_cache_add(&entry);
+		{
+			Place place = locate(hash_key(entry.key, entry.key_length));
+
+			insert(&place, &entry);
+		}
 	}
 }
 
 /* Append a key's value to "out", if it is here. */
 bool
-tippy_cache_get(const char *key, uint32 key_length, StringInfo out)
+tippy_cache_get(const TippyCacheKey *key, StringInfo out)
 {
-	Place place = locate(key, key_length);
+	Place place = locate(key->hash);
 	bool renew = false;
 	TippyEntry entry;
 	uint64 *slot;
 
 	LWLockAcquire(place.lock, LW_SHARED);
-	slot = find(&place, key, key_length, &entry);
+	slot = find(&place, key->bytes, key->length, &entry);
 	if (slot != NULL)
 	{
 		appendBinaryStringInfo(out, entry.data, (int) entry.length);
@@ -228,7 +271,7 @@ tippy_cache_get(const char *key, uint32 key_length, StringInfo out)
 	LWLockRelease(place.lock);
 
 	if (renew)
-		insert(&place, &(TippyEntry){key, out->data + out->len - entry.length, key_length, entry.length});
+		tippy_cache_add(key, out->data + out->len - entry.length, entry.length);
 	pg_atomic_fetch_add_u64(slot != NULL ? &place.partition->hits : &place.partition->misses, 1);
 	return slot != NULL;
 }

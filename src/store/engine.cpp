@@ -235,8 +235,10 @@ TippyEngine::check(const Status &status)
 
 	if (mentions(ENOENT))
 		throw Failure(TIPPY_FAULT_DAMAGE, text);
+	if ((mentions(ENOSPC) || mentions(EDQUOT)) && text.find("fsync") == text.npos)
+		throw Failure(TIPPY_FAULT_DISK_FULL, text);
 	if (!status.IsCorruption())
-		throw Failure(mentions(ENOSPC) || mentions(EDQUOT) ? TIPPY_FAULT_DISK_FULL : TIPPY_FAULT_IO, text);
+		throw Failure(TIPPY_FAULT_IO, text);
 
 	for (const std::string &table : files_->recent_tables(tables_to_suspect))
 		check_table(table, true);
@@ -423,18 +425,20 @@ TippyEngine::make_point(bool sync_logs, uint64_t position)
 void
 TippyEngine::release()
 {
-	bool retry;
+	bool retry_point;
+	bool retry_write;
 
 	{
 		std::lock_guard lock(health_mutex_);
 
-		retry = point_failure_.has_value();
+		retry_point = point_failure_.has_value();
+		retry_write = write_failure_.has_value();
 	}
-	if (retry || (files_->has_obsolete() && !options_.backup_is_running()))
+	if (retry_point || (files_->has_obsolete() && !options_.backup_is_running()))
 		make_point(false, TIPPY_POSITION_SAME);
 
 	/* Learn of a failed compaction now, before a writer's rows are stuck behind it. */
-	if (listener_.failed.exchange(false))
+	if (listener_.failed.exchange(false) || retry_write)
 		write(nullptr, 0);
 }
 
@@ -483,14 +487,14 @@ TippyEngine::count(TippyEngineStats *stats)
 }
 
 bool
-tippy_engine_recover(const TippyEngineOptions *options, uint64_t backup_start, TippyEngineBuffer *state,
-					 TippyEngineError *error)
+tippy_engine_recover(const TippyEngineOptions *options, bool may_create, uint64_t backup_start,
+					 TippyEngineBuffer *state, TippyEngineError *error)
 {
 	return guard(error,
 				 [&]
 				 {
 					 std::string first_state(state->data, options->save_state(state->data));
-					 tippy::Point point = tippy::Points(*options).recover(backup_start, first_state);
+					 tippy::Point point = tippy::Points(*options).recover(may_create, backup_start, first_state);
 
 					 state->size = point.state.copy(state->data, state->capacity);
 				 });

@@ -138,8 +138,8 @@ extern "C"
  * state that was saved with that.  "backup_start" is where a base backup that
  * is being restored began, or zero.  Starts no thread and leaves nothing open.
  */
-	extern bool tippy_engine_recover(const TippyEngineOptions *options, uint64_t backup_start, TippyEngineBuffer *state,
-									 TippyEngineError *error);
+	extern bool tippy_engine_recover(const TippyEngineOptions *options, bool may_create, uint64_t backup_start,
+									 TippyEngineBuffer *state, TippyEngineError *error);
 
 	/* An engine is never closed: its process makes a last point and exits. */
 	extern TippyEngine *tippy_engine_open(const TippyEngineOptions *options, TippyEngineError *error);

@@ -43,10 +43,20 @@ extern void tippy_append_key(StringInfo entries, const TippyValueKey *key);
 
 /* cache.c */
 
+/* A key, made ready to be looked up. */
+typedef struct TippyCacheKey
+{
+	uint64 hash;
+	uint32 length;
+	char bytes[TIPPY_ENCODED_KEY_MAX];
+} TippyCacheKey;
+
 extern void tippy_cache_init(void);
-extern void tippy_cache_add(const TippyEntry *entry);
+extern void tippy_cache_prepare(TippyCacheKey *prepared, const TippyValueKey *key);
+extern void tippy_cache_prefetch(const TippyCacheKey *key);
+extern void tippy_cache_add(const TippyCacheKey *key, const char *data, uint32 length);
 extern void tippy_cache_add_all(const char *entries, Size size);
-extern bool tippy_cache_get(const char *key, uint32 key_length, StringInfo out);
+extern bool tippy_cache_get(const TippyCacheKey *key, StringInfo out);
 extern void tippy_cache_counts(uint64 *hits, uint64 *misses);
 
 /* queue.c */

@@ -292,44 +292,25 @@ Points::salvage(uint64_t backup_start, const std::string &first_state) const
 }
 
 Point
-Points::recover(uint64_t backup_start, const std::string &first_state) const
+Points::recover(bool may_create, uint64_t backup_start, const std::string &first_state) const
 {
-	/* It stands outside the store, to tell a store that was lost from one that never was. */
-	const Directory outside(".", true);
-	const std::string marker = "TIPPY_VERSION";
-	const std::string format = std::to_string(TIPPY_STORE_FORMAT);
-	uint64_t size = 0;
-	bool marked = outside.find(marker, &size);
 	Point point;
 
-	if (marked)
-	{
-		std::string found = outside.read(marker);
-
-		if (found != format + "\n")
-			throw Failure(TIPPY_FAULT_VERSION, "file \"" + marker + "\" names format " +
-												   found.substr(0, std::min<size_t>(found.find('\n'), 20)) +
-												   ", but this version of tippy reads format " + format);
-	}
-
-	if (!marked && numbers().empty() && leveldb.list().empty())
+	if (may_create && numbers().empty() && leveldb.list().empty())
 	{
 		create();
 		point.number = 1;
 		point.state = first_state;
 		write(point);
+		return point;
 	}
-	else if (options_.salvage)
-		point = salvage(backup_start, first_state);
-	else
-	{
-		point = choose(backup_start);
-		check_files(point);
-		create();
-		roll_back(point);
-	}
-	if (!marked)
-		outside.write(marker, format + "\n");
+	if (options_.salvage)
+		return salvage(backup_start, first_state);
+
+	point = choose(backup_start);
+	check_files(point);
+	create();
+	roll_back(point);
 	return point;
 }
 

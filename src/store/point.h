@@ -47,7 +47,7 @@ public:
 	explicit Points(const TippyEngineOptions &options);
 
 	/* Create the store, or choose a point and roll back to it. */
-	Point recover(uint64_t backup_start, const std::string &first_state) const;
+	Point recover(bool may_create, uint64_t backup_start, const std::string &first_state) const;
 
 	Point newest() const;
 	void check_files(const Point &point) const;

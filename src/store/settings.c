@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include <limits.h>
+#include <sys/resource.h>
 
 #include "miscadmin.h"
 #include "port/pg_crc32c.h"
@@ -14,6 +15,9 @@
 
 #define KB ((Size) 1024)
 #define MB (1024 * KB)
+
+/* For the files that compactions and walks hold beyond LevelDB's own count. */
+#define SPARE_DESCRIPTORS 200
 
 int tippy_shard_size = 32 * 1024;
 int tippy_store_timeout = 60 * 1000;
@@ -59,6 +63,17 @@ tippy_cache_bytes(void)
 	return cache_size * KB - tippy_queue_bytes();
 }
 
+/* A compaction that ran out of descriptors would stop all writes. */
+static int
+affordable_open_files(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= (rlim_t) max_open_files + SPARE_DESCRIPTORS)
+		return max_open_files;
+	return (int) limit.rlim_cur - SPARE_DESCRIPTORS;
+}
+
 /* Pure computation, and so fit for threads. */
 static uint32_t
 extend_crc(uint32_t crc, const char *data, size_t size)
@@ -76,7 +91,7 @@ tippy_engine_options(void)
 		.directory = TIPPY_STORE_DIRECTORY,
 		.write_buffer_size = eighth_of_cache(MB, 64 * MB),
 		.block_cache_size = eighth_of_cache(MB, 256 * MB),
-		.max_open_files = max_open_files,
+		.max_open_files = affordable_open_files(),
 		.sync = enableFsync,
 		.salvage = salvage,
 		.crc = extend_crc,

@@ -11,9 +11,14 @@
 #include "access/xlog.h"
 #include "common/controldata_utils.h"
 #include "miscadmin.h"
+#include "storage/fd.h"
 
 #include "common/shared.h"
 #include "store/internal.h"
+
+/* Holds the format.  It stands outside the store, to tell one that was lost from one that never was. */
+#define MARKER "TIPPY_VERSION"
+#define FORMAT_TEXT CppAsString2(TIPPY_STORE_FORMAT)
 
 /* What each point saves of shared memory, in the machine's byte order. */
 typedef struct SavedState
@@ -66,6 +71,38 @@ is_copy_for_upgrade(const SavedState *state)
 	return current && state->creator != GetSystemIdentifier();
 }
 
+/* Is there a marker?  Refuses one of another format. */
+static bool
+read_marker(void)
+{
+	FILE *file = AllocateFile(MARKER, "r");
+	char text[16] = "";
+
+	if (file == NULL && errno == ENOENT)
+		return false;
+	if (file == NULL || (fgets(text, sizeof(text), file) == NULL && ferror(file)))
+		ereport(FATAL, (errcode_for_file_access(), errmsg("could not read file \"%s\": %m", MARKER)));
+	FreeFile(file);
+
+	text[strcspn(text, "\n")] = '\0';
+	if (strcmp(text, FORMAT_TEXT) != 0)
+		ereport(FATAL, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("file \"%s\" names format %s, but this version of tippy reads format %s", MARKER, text,
+							   FORMAT_TEXT),
+						errhint("Install the version of tippy that wrote this data.")));
+	return true;
+}
+
+static void
+write_marker(void)
+{
+	FILE *file = AllocateFile(MARKER ".tmp", "w");
+
+	if (file == NULL || fputs(FORMAT_TEXT "\n", file) < 0 || FreeFile(file) != 0)
+		ereport(FATAL, (errcode_for_file_access(), errmsg("could not write file \"%s\": %m", MARKER ".tmp")));
+	durable_rename(MARKER ".tmp", MARKER, FATAL);
+}
+
 static void
 recover_store(void *memory, LWLockPadded *locks)
 {
@@ -73,12 +110,22 @@ recover_store(void *memory, LWLockPadded *locks)
 	SavedState state;
 	TippyEngineBuffer saved = {(char *) &state, 0, sizeof(state)};
 	TippyEngineError error;
+	bool marked = read_marker();
 	int norigins;
 
 	creator = GetSystemIdentifier();
-	if (!tippy_engine_recover(&options, tippy_backup_being_restored(), &saved, &error))
+	if (!tippy_engine_recover(&options, !marked, tippy_backup_being_restored(), &saved, &error))
 		tippy_report_fault(FATAL, "open", &error);
 
+	/* To this cluster all its values would be garbage. */
+	if (!marked && state.creator != creator && !IsBinaryUpgrade)
+		ereport(FATAL, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("directory \"%s\" was made by another database cluster", TIPPY_STORE_DIRECTORY),
+						errhint("If you copied it here for pg_upgrade, run that first. If this is a backup, restore "
+								"file \"%s\" too.",
+								MARKER)));
+	if (!marked)
+		write_marker();
 	if (options.salvage)
 		ereport(WARNING, (errmsg("tippy.salvage is on: damaged parts of the tippy store have been given up"),
 						  errhint("Turn it off again, and find the lost rows with tippy.verify().")));

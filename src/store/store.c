@@ -13,14 +13,13 @@
 #define RANGES_PER_REQUEST (TIPPY_REQUEST_MAX / (2 * KEY_ENTRY_MAX))
 #define KEYS_PER_RECORD 65536
 #define COMPACT_POLL_MS 10
+#define PREFETCH_DISTANCE 4
 
-/* A key that the cache lacks. */
-typedef struct Miss
+typedef struct Lookup
 {
 	TippyValue *value;
-	uint32 key_length;
-	char key[TIPPY_ENCODED_KEY_MAX];
-} Miss;
+	TippyCacheKey key;
+} Lookup;
 
 void
 tippy_store_init(void)
@@ -61,23 +60,22 @@ tippy_store_put(const TippyValue *values, int count)
 bool
 tippy_store_get(const TippyValueKey *key, StringInfo out)
 {
-	char encoded[TIPPY_ENCODED_KEY_MAX];
-	char request[KEY_ENTRY_MAX];
-	TippyEntry wanted = {encoded, NULL, tippy_key_encode(key, encoded), TIPPY_ABSENT};
-	const TippyReply *reply;
+	char entry[KEY_ENTRY_MAX];
+	TippyRequest request = {TIPPY_OP_GET, .entries = entry};
+	TippyCacheKey wanted;
 	TippyEntry found;
 
-	if (tippy_cache_get(encoded, wanted.key_length, out))
+	tippy_cache_prepare(&wanted, key);
+	if (tippy_cache_get(&wanted, out))
 		return true;
 
-	tippy_entry_write(request, &wanted);
-	reply = tippy_channel_call(&(TippyRequest){TIPPY_OP_GET, .entries = request, .size = tippy_entry_size(&wanted)});
-	tippy_entry_read(reply->out.data, &found);
+	request.size = tippy_entry_write(entry, &(TippyEntry){wanted.bytes, NULL, wanted.length, TIPPY_ABSENT}) - entry;
+	tippy_entry_read(tippy_channel_call(&request)->out.data, &found);
 	if (found.length == TIPPY_ABSENT)
 		return false;
 
 	appendBinaryStringInfo(out, found.data, (int) found.length);
-	tippy_cache_add(&(TippyEntry){encoded, found.data, wanted.key_length, found.length});
+	tippy_cache_add(&wanted, found.data, found.length);
 	return true;
 }
 
@@ -90,20 +88,20 @@ set_data(TippyValue *value, const char *data, uint32 length)
 
 /* No encoded key is a prefix of another. */
 static int
-compare_misses(const void *a, const void *b)
+compare_lookups(const void *a, const void *b)
 {
-	const Miss *left = a;
-	const Miss *right = b;
+	const TippyCacheKey *left = &((const Lookup *) a)->key;
+	const TippyCacheKey *right = &((const Lookup *) b)->key;
 
-	return memcmp(left->key, right->key, Min(left->key_length, right->key_length));
+	return memcmp(left->bytes, right->bytes, Min(left->length, right->length));
 }
 
 /* One trip to the worker.  Returns how many of the misses it settled. */
 static int
-fetch(const Miss *misses, int count, StringInfo request)
+fetch(const Lookup *misses, int count, StringInfo request)
 {
 	const TippyReply *reply;
-	const Miss *miss = misses;
+	const Lookup *miss = misses;
 
 	count = Min(count, TIPPY_REQUEST_MAX / KEY_ENTRY_MAX);
 	resetStringInfo(request);
@@ -119,7 +117,7 @@ fetch(const Miss *misses, int count, StringInfo request)
 		if (found.length == TIPPY_ABSENT)
 			continue;
 		set_data(miss->value, found.data, found.length);
-		tippy_cache_add(&(TippyEntry){miss->key, found.data, miss->key_length, found.length});
+		tippy_cache_add(&miss->key, found.data, found.length);
 	}
 	return (int) (miss - misses);
 }
@@ -127,31 +125,36 @@ fetch(const Miss *misses, int count, StringInfo request)
 void
 tippy_store_get_many(TippyValue *values, int count)
 {
-	Miss *misses = palloc(count * sizeof(Miss));
+	Lookup *lookups = palloc(count * sizeof(Lookup));
 	int nmisses = 0;
 	StringInfoData scratch;
 
+	for (int i = 0; i < count; i++)
+	{
+		values[i].data = NULL;
+		values[i].length = 0;
+		lookups[i].value = &values[i];
+		tippy_cache_prepare(&lookups[i].key, &values[i].key);
+	}
+
+	/* The misses gather at the front. */
 	initStringInfo(&scratch);
 	for (int i = 0; i < count; i++)
 	{
-		Miss *miss = &misses[nmisses];
-
-		miss->value = &values[i];
-		miss->key_length = tippy_key_encode(&values[i].key, miss->key);
-		values[i].data = NULL;
-		values[i].length = 0;
+		if (i + PREFETCH_DISTANCE < count)
+			tippy_cache_prefetch(&lookups[i + PREFETCH_DISTANCE].key);
 		resetStringInfo(&scratch);
-		if (tippy_cache_get(miss->key, miss->key_length, &scratch))
+		if (tippy_cache_get(&lookups[i].key, &scratch))
 			set_data(&values[i], scratch.data, scratch.len);
 		else
-			nmisses++;
+			lookups[nmisses++] = lookups[i];
 	}
 
-	qsort(misses, nmisses, sizeof(Miss), compare_misses);
+	qsort(lookups, nmisses, sizeof(Lookup), compare_lookups);
 	for (int done = 0; done < nmisses;)
-		done += fetch(misses + done, nmisses - done, &scratch);
+		done += fetch(lookups + done, nmisses - done, &scratch);
 	pfree(scratch.data);
-	pfree(misses);
+	pfree(lookups);
 }
 
 void

@@ -270,6 +270,8 @@ def test_pg_upgrade_needs_a_current_copy_of_the_store(make_server):
         if store:
             shutil.copytree(store, new.directory / "tippy")
             workspace().give(new.directory)
+            with pytest.raises(ServerError, match='"tippy" was made by another database cluster'):
+                new.start()
         command = ["pg_upgrade", "--no-sync", "--username=postgres", f"--old-bindir={workspace().bindir}"]
         command += [f"--old-datadir={old.directory}", f"--old-port={old.port}"]
         command += [f"--new-datadir={new.directory}", f"--new-port={new.port}"]
