@@ -2,6 +2,7 @@
  * reclaim.cpp
  *	  Give back the space of deleted values.
  */
+#include <chrono>
 #include <thread>
 
 #include <leveldb/write_batch.h>
@@ -20,9 +21,7 @@ constexpr size_t max_spaces = 4096;
 constexpr uint64_t least_garbage = uint64_t{128} * 1024;
 constexpr uint64_t garbage_share = 4; /* a quarter */
 
-/* Wait for the end of a run of deletions, but not for ever. */
-constexpr std::chrono::seconds quiet_time{1};
-constexpr std::chrono::seconds longest_delay{30};
+constexpr std::chrono::seconds pause{1};
 
 void
 flush_memtable(leveldb::DB *db)
@@ -43,9 +42,6 @@ Reclaimer::note_deletion(const Slice &key)
 	std::lock_guard lock(mutex_);
 	Garbage &garbage = spaces_[std::string(key.data(), TIPPY_SPACE_PREFIX)];
 
-	garbage.latest = Clock::now();
-	if (garbage.keys == 0)
-		garbage.since = garbage.latest;
 	if (garbage.keys == 0 || key.compare(garbage.first) < 0)
 		garbage.first.assign(key.data(), key.size());
 	if (key.compare(garbage.last) > 0)
@@ -104,7 +100,7 @@ Reclaimer::take_request(Garbage *job)
 {
 	std::unique_lock lock(mutex_);
 
-	if (!requested_.wait_for(lock, quiet_time, [this] { return !requests_.empty(); }))
+	if (!requested_.wait_for(lock, pause, [this] { return !requests_.empty(); }))
 		return false;
 	*job = std::move(requests_.front());
 	requests_.pop_front();
@@ -123,19 +119,18 @@ Reclaimer::take_request(Garbage *job)
 	return true;
 }
 
+/* The garbage must pay for rewriting the range that it lies in. */
 bool
 Reclaimer::take_ripe(Garbage *job)
 {
 	std::lock_guard lock(mutex_);
-	Clock::time_point now = Clock::now();
 
 	for (auto it = spaces_.begin(); it != spaces_.end() && requests_.empty(); ++it)
 	{
 		Garbage &garbage = it->second;
 		bool ripe = spaces_.size() > max_spaces;
 
-		if (!ripe && garbage.bytes >= least_garbage &&
-			(now - garbage.latest >= quiet_time || now - garbage.since >= longest_delay))
+		if (!ripe && garbage.bytes >= least_garbage)
 		{
 			leveldb::Range range(garbage.first, garbage.last);
 			uint64_t size = 0;

@@ -10,7 +10,6 @@
 #define TIPPY_RECLAIM_H
 
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <map>
@@ -36,8 +35,6 @@ public:
 	uint64_t rounds() const;
 
 private:
-	using Clock = std::chrono::steady_clock;
-
 	struct Garbage
 	{
 		uint64_t keys = 0;
@@ -46,8 +43,6 @@ private:
 		std::vector<std::string> samples;
 		std::string first;
 		std::string last;
-		Clock::time_point since;
-		Clock::time_point latest;
 	};
 
 	void run();

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import statistics
 import threading
 from pathlib import Path
 
@@ -115,24 +116,40 @@ def test_space_comes_back_by_itself(make_server):
     wait_until(lambda: directory_size(server) < MB, "the space to come back")
 
 
-def test_disk_use_levels_off_under_steady_updates(make_server):
+def test_autovacuum_alone_gives_back_the_space_of_updates(make_server):
     server = make_server(AUTOMATIC)
     server.sql("CREATE TABLE t (id bigint PRIMARY KEY, body bytea) USING tippy")
     server.sql(FILL)
     server.sql("SELECT tippy.compact()")
     live = directory_size(server)
 
-    # The pace is autovacuum's: between two of its runs, each row changes twice.
-    vacuums = "SELECT autovacuum_count FROM pg_stat_user_tables WHERE relname = 't'"
+    # Each round leaves as much garbage as there are rows, twice over.
+    for _ in range(4):
+        with server.connect() as session:
+            session.sql("BEGIN; UPDATE t SET body = body; UPDATE t SET body = body; SELECT tippy.flush()")
+            assert directory_size(server) > 2.5 * live
+            session.sql("COMMIT")
+        wait_until(lambda: directory_size(server) < 1.5 * live, "the garbage to go")
+    assert server.value("SELECT count(DISTINCT body) FROM t") == 20000
+
+
+@pytest.mark.slow
+def test_disk_use_levels_off_under_updates_that_never_pause(make_server):
+    """Sizes are in multiples of the live rows', which the updates rewrite 120 times."""
+    server = make_server(AUTOMATIC)
+    server.sql("CREATE TABLE t (id bigint PRIMARY KEY, body bytea) USING tippy")
+    server.sql(FILL)
+    server.sql("SELECT tippy.compact()")
+    live = directory_size(server)
     sizes = []
-    for _ in range(8):
-        before = server.value(vacuums)
-        server.sql("UPDATE t SET body = body; UPDATE t SET body = body")
-        wait_until(lambda before=before: server.value(vacuums) > before, "autovacuum")
-        sizes.append(directory_size(server))
-    print([round(size / live, 1) for size in sizes])
-    assert max(sizes) < 10 * live
-    wait_until(lambda: directory_size(server) < 1.5 * live, "the last garbage to go")
+    with server.connect() as session:
+        for step in range(1200):
+            session.sql("UPDATE t SET body = body WHERE id %% 10 = %s", [step % 10])
+            sizes.append(directory_size(server) / live)
+    thirds = [statistics.mean(sizes[start : start + 400]) for start in (0, 400, 800)]
+    print(thirds, max(sizes))
+    assert thirds[2] < 1.5 * thirds[1]
+    assert max(sizes) < 40
 
 
 def test_a_bad_setting_names_its_cure(make_server):
