@@ -90,9 +90,12 @@ post(Oid superseded, const TippyFrame *frame)
 	bool nulls[] = {false, false};
 	HeapTuple tuple = heap_form_tuple(RelationGetDescr(outbox), values, nulls);
 
+	/* TOAST needs a snapshot, and a transaction that is committing has none. */
+	PushActiveSnapshot(GetTransactionSnapshot());
 	simple_heap_insert(outbox, tuple);
 	CommandCounterIncrement();
 	simple_heap_delete(outbox, &tuple->t_self);
+	PopActiveSnapshot();
 
 	heap_freetuple(tuple);
 	pfree(operations);
@@ -267,6 +270,10 @@ read_version(Relation rel, Snapshot snapshot)
 	version.number = DatumGetInt64(heap_getattr(tuple, 1, RelationGetDescr(rel), &isnull));
 	version.changed_by = DatumGetTransactionId(heap_getattr(tuple, 2, RelationGetDescr(rel), &isnull));
 	version.tid = tuple->t_self;
+
+	/* An id that old may have wrapped around. */
+	if (HeapTupleHeaderXminFrozen(tuple->t_data))
+		version.changed_by = InvalidTransactionId;
 
 	table_endscan(scan);
 	UnregisterSnapshot(snapshot);

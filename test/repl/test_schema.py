@@ -42,6 +42,15 @@ def test_writes_and_changes_in_one_transaction(trio, case):
     assert builds(trio) == before
 
 
+def test_a_resent_table_spans_many_frames(trio):
+    trio["sg1"].sql("CREATE TABLE wide (n int, body text) USING tippy")
+    trio["va1"].sql("INSERT INTO wide SELECT g, repeat(md5(g::text), 100 * g) FROM generate_series(1, 40) g")
+    before = builds(trio)
+    trio["sg1"].sql("BEGIN; UPDATE wide SET n = -n WHERE n < 5; ALTER TABLE wide RENAME n TO m; COMMIT")
+    assert assert_copies_match(trio, "wide") == 40
+    assert builds(trio) == before
+
+
 def test_schema_changes_under_writes(trio):
     trio["sg1"].sql(f"CREATE TABLE busy {WRITER_COLUMNS}")
     before = builds(trio)
