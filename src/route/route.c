@@ -77,6 +77,14 @@ complete_stage(Stage *stage)
 	tippy_unique_check(&stage->unique);
 }
 
+static bool
+runs_elsewhere(const QueryDesc *query)
+{
+	TippyStatement *statement = tippy_statement_of(query->estate);
+
+	return statement != NULL && !statement->runs_here;
+}
+
 static void
 start_executor(QueryDesc *query, int eflags)
 {
@@ -240,6 +248,7 @@ tippy_route_init(void)
 	tippy_insert_init();
 	tippy_top_init();
 
+	tippy_repl_runs_elsewhere = runs_elsewhere;
 	next_start = ExecutorStart_hook;
 	ExecutorStart_hook = start_executor;
 	next_run = ExecutorRun_hook;

@@ -1,0 +1,49 @@
+"""What the tests of routing share."""
+
+import concurrent.futures
+import contextlib
+import re
+
+import psycopg
+import pytest
+
+from harness import wait_until
+
+KEYED = "id tippy.key PRIMARY KEY DEFAULT tippy.next_key()"
+
+
+@contextlib.contextmanager
+def fails_with(sqlstate, match=None):
+    with pytest.raises(psycopg.Error, match=match) as caught:
+        yield
+    assert caught.value.sqlstate == sqlstate, caught.value
+
+
+def outcome(session, query, params=None):
+    """A statement's status and rows, which are sorted unless it orders them; or its SQLSTATE."""
+    try:
+        cursor = session.execute(query, params)
+    except psycopg.Error as error:
+        if error.sqlstate is None:
+            raise
+        return error.sqlstate
+    rows = cursor.fetchall() if cursor.description is not None else []
+    return cursor.statusmessage, rows if re.search(r"ORDER BY[^()]*$", query) else sorted(rows, key=repr)
+
+
+def in_background(function, *arguments):
+    pool = concurrent.futures.ThreadPoolExecutor(1)
+    future = pool.submit(function, *arguments)
+    pool.shutdown(wait=False)
+    return future
+
+
+def wait_for_lock_waiters(node, count=1):
+    query = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+    wait_until(lambda: node.value(query) >= count, f"{count} lock waits on {node.name}")
+
+
+def primary_of(cluster, table, pattern):
+    """The nodes that hold, as primary, a row whose text is like the pattern."""
+    query = "SELECT count(*) FROM tippy.held_rows(%s) WHERE contents LIKE %s AND primary_node = %s"
+    return [node.name for node in cluster if node.value(query, [table, pattern, node.name])]

@@ -1,0 +1,97 @@
+"""Far work runs as the caller, and users' names and values stay what they are."""
+
+import pytest
+from psycopg import sql
+
+from route.helpers import KEYED, fails_with
+
+
+@pytest.fixture(scope="module")
+def letters(nodes):
+    for node in nodes:
+        node.sql("CREATE ROLE route_reader LOGIN")
+    nodes["sg1"].sql(f"CREATE TABLE letters ({KEYED}, tenant text, body text, secret text) USING tippy")
+    query = "INSERT INTO letters (tenant, body, secret) VALUES (%s, 'hello', 's') RETURNING id"
+    yield {tenant: nodes["va1"].value(query, [tenant]) for tenant in ("red", "blue")}
+    nodes["sg1"].sql("DROP TABLE letters CASCADE")
+    for node in nodes:
+        node.sql("DROP ROLE route_reader")
+
+
+def test_privileges_and_policies(nodes, letters):
+    with nodes["sg1"].connect(user="route_reader") as session:
+        for query in ("SELECT body FROM letters", f"DELETE FROM letters WHERE id = '{letters['red']}'"):
+            with fails_with("42501"):
+                session.sql(query)
+
+        nodes["sg1"].sql("GRANT SELECT (id, body), UPDATE (body) ON letters TO route_reader")
+        nodes["sg1"].sql("ALTER TABLE letters ENABLE ROW LEVEL SECURITY")
+        nodes["sg1"].sql("CREATE POLICY own ON letters USING (tenant = current_setting('app.tenant'))")
+        session.sql("SET app.tenant = 'red'")
+        assert session.column("SELECT id FROM letters") == [letters["red"]]
+        assert session.value("SELECT count(*) FROM letters") == 1
+        assert session.sql("SELECT body FROM letters WHERE id = %s", [letters["blue"]]) == []
+        assert session.column("UPDATE letters SET body = current_user RETURNING body") == ["route_reader"]
+        with fails_with("42501"):
+            session.sql("SELECT secret FROM letters WHERE id = %s", [letters["red"]])
+
+
+def test_a_view_lends_its_owners_rights(nodes, letters):
+    nodes["sg1"].sql("CREATE VIEW secrets AS SELECT id, secret FROM letters; GRANT SELECT ON secrets TO route_reader")
+    assert nodes["sg1"].column("SELECT secret FROM secrets", user="route_reader") == ["s", "s"]
+    assert nodes["sg1"].value("SELECT secret FROM secrets WHERE id = %s", [letters["red"]], user="route_reader") == "s"
+
+
+def test_a_role_that_a_peer_lacks(nodes, letters):
+    with nodes["sg1"].connect() as session:
+        session.sql("BEGIN; CREATE ROLE route_newcomer SUPERUSER; SET ROLE route_newcomer")
+        with fails_with("42704", "Create the role on every node"):
+            session.sql("TABLE letters")
+        session.sql("ROLLBACK")
+
+
+def test_ordinary_roles_cannot_pose_as_peers(nodes, letters):
+    with fails_with("42501"):
+        nodes["sg1"].sql("SELECT tippy.serve('')", user="route_reader")
+
+
+def test_a_trigger_fires_once_at_the_row_and_keeps_the_callers_role(nodes, letters):
+    nodes["sg1"].sql(
+        f"""
+        CREATE TABLE stamped ({KEYED}, n int, who text) USING tippy;
+        GRANT ALL ON stamped TO route_reader;
+        CREATE FUNCTION route_stamp() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN
+            IF new.n < 0 THEN RESET ROLE; SET SESSION AUTHORIZATION postgres; END IF;
+            RAISE NOTICE 'stamping';
+            new.n = new.n + 1; new.who = current_user; RETURN new;
+        END $$;
+        CREATE TRIGGER stamp BEFORE UPDATE ON stamped FOR EACH ROW EXECUTE FUNCTION route_stamp()
+        """
+    )
+    nodes["va1"].sql("INSERT INTO stamped (n) VALUES (0)")
+    notices = []
+    with nodes["sg1"].connect(user="route_reader") as session:
+        session.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+        assert session.sql("UPDATE stamped SET n = 10 RETURNING n, who") == [(11, "route_reader")]
+        with fails_with("42501"):
+            session.sql("UPDATE stamped SET n = -1")
+    assert notices == ["stamping"]
+    nodes["sg1"].sql("DROP TABLE stamped")
+
+
+def test_names_and_values_stay_names_and_values(nodes):
+    table, column = sql.Identifier('a"; DROP TABLE x; --'), sql.Identifier("é'\\ $1")
+    text = "it's \\ a \"ñ\"; --$1"
+    nodes["sg1"].sql(
+        sql.SQL("CREATE TABLE {} (id tippy.key, {} text UNIQUE, day date, f float8) USING tippy").format(table, column)
+    )
+    key = nodes["va1"].value("SELECT tippy.next_key()")
+    with nodes["sg1"].connect(client_encoding="LATIN1") as session:
+        session.sql("SET DateStyle = 'SQL, DMY'; SET extra_float_digits = -10; SET standard_conforming_strings = off")
+        session.sql(
+            sql.SQL("INSERT INTO {} VALUES ({}, {}, '02/01/2026', 0.1234567890123)").format(table, str(key), text)
+        )
+        query = "SELECT {column}, day::text FROM {} WHERE {column} = {} AND day = '02/01/2026' AND f = 0.1234567890123"
+        for ending in ("", f" AND id = '{key}'"):
+            assert session.sql(sql.SQL(query + ending).format(table, text, column=column)) == [(text, "02/01/2026")]

@@ -1,0 +1,111 @@
+"""Which nodes a statement asks, and how often it waits for them."""
+
+import pytest
+
+from route.helpers import KEYED, primary_of
+
+
+@pytest.fixture(scope="module")
+def keys(nodes):
+    nodes["sg1"].sql(f"CREATE TABLE notes ({KEYED}, body text, n int) USING tippy")
+    nodes["sg1"].sql("CREATE TABLE marks (note tippy.key, who text, PRIMARY KEY (note, who)) USING tippy")
+    nodes["sg1"].sql(f"CREATE TABLE accounts ({KEYED}, email text UNIQUE) USING tippy")
+    query = "INSERT INTO notes (body, n) VALUES (%s, 0) RETURNING id"
+    return {node.name: node.value(query, [f"from {node.name}"]) for node in nodes}
+
+
+def explain(node, query):
+    return node.value(f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")[0]["Plan"]
+
+
+def nodes_in(plan):
+    if "Nodes" in plan:
+        return plan["Nodes"]
+    return [name for child in plan.get("Plans", []) for name in nodes_in(child)]
+
+
+def batches_sent(node, run):
+    with node.connect() as session:
+        before = session.value("SELECT remote_calls FROM tippy.stats")
+        run(session)
+        return session.value("SELECT remote_calls FROM tippy.stats") - before
+
+
+def test_an_insert_is_homed_at_its_writer(nodes, keys):
+    for name in keys:
+        assert primary_of(nodes, "notes", f"%from {name}%") == [name]
+
+
+def test_a_row_follows_its_home_column(nodes, keys):
+    nodes["sg1"].sql("INSERT INTO marks VALUES (%s, 'follower')", [keys["va2"]])
+    assert primary_of(nodes, "marks", "%follower%") == ["va2"]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * FROM notes WHERE id = '{}'",
+        "SELECT count(who) FROM notes LEFT JOIN marks ON note = id WHERE id = '{}'",
+        "UPDATE notes SET n = n + 1 WHERE id = '{}'",
+        "DELETE FROM marks WHERE note = '{}' AND who = 'nobody'",
+    ],
+)
+def test_a_key_leads_to_one_node(nodes, keys, query):
+    far = explain(nodes["sg1"], query.format(keys["va1"]))
+    assert (nodes_in(far), far["Round Trips"]) == (["va1"], 1)
+    assert explain(nodes["sg1"], query.format(keys["sg1"]))["Round Trips"] == 0
+
+
+@pytest.mark.parametrize(
+    ("query", "rows"),
+    [
+        ("SELECT * FROM notes ORDER BY body LIMIT 50", 4),
+        ("SELECT max(n), count(*) FROM notes", 1),
+        ("SELECT * FROM notes a JOIN notes b USING (body)", 4),
+    ],
+)
+def test_all_nodes_are_asked_at_once(nodes, keys, query, rows):
+    plan = explain(nodes["sg1"], query)
+    assert (set(nodes_in(plan)), plan["Round Trips"], plan["Actual Rows"]) == (set(keys), 1, rows)
+
+
+@pytest.mark.parametrize("extended", [False, True])
+def test_a_lone_far_write_takes_its_commit_along(nodes, keys, extended):
+    for query in ("UPDATE notes SET n = n + 1 WHERE id = %s RETURNING n", "INSERT INTO marks VALUES (%s, random())"):
+        arguments = (query, [keys["va1"]]) if extended else (query % f"'{keys['va1']}'",)
+        assert batches_sent(nodes["sg1"], lambda session, arguments=arguments: session.sql(*arguments)) == 1
+
+
+@pytest.mark.parametrize("how", ["string", "pipeline", "function"])
+def test_a_write_that_is_not_alone_does_not(nodes, keys, how):
+    update = f"UPDATE notes SET n = -1 WHERE id = '{keys['va1']}'"
+    with nodes["sg1"].connect() as session, pytest.raises(Exception, match="division by zero"):
+        if how == "string":
+            session.sql(f"{update}; SELECT 1 / 0")
+        elif how == "function":
+            session.sql(f"PREPARE p AS {update}")
+            session.sql("DO $$ BEGIN EXECUTE 'EXECUTE p'; PERFORM 1 / 0; END $$")
+        else:
+            with session.pipeline():
+                session.execute(update)
+                session.execute("SELECT 1 / 0")
+    assert nodes["va1"].value("SELECT n FROM notes WHERE id = %s", [keys["va1"]]) >= 0
+
+
+def test_only_a_unique_key_without_the_home_column_asks_other_nodes(nodes, keys):
+    assert batches_sent(nodes["sg1"], lambda session: session.sql("INSERT INTO accounts DEFAULT VALUES")) == 0
+    assert batches_sent(nodes["sg1"], lambda session: session.sql("INSERT INTO accounts (email) VALUES ('a')")) == 3
+
+
+def test_large_results_stream(nodes):
+    nodes["va1"].sql("CREATE TABLE big (n int, pad text) USING tippy")
+    nodes["va1"].sql("INSERT INTO big SELECT g, repeat('x', 500) || g FROM generate_series(1, 60000) g")
+    nodes["va2"].sql("INSERT INTO big VALUES (0, repeat('y', 20000000))")
+    with nodes["sg1"].connect() as session, session.transaction():
+        session.sql("DECLARE c CURSOR FOR SELECT n, pad FROM big WHERE n > 0")
+        session.sql("MOVE 50000 c")
+        held = session.value("SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE name LIKE 'tippy%'")
+        assert held < 20_000_000
+        assert session.execute("MOVE ALL c").statusmessage == "MOVE 10000"
+        assert session.value("SELECT pad FROM big WHERE n = 0") == "y" * 20_000_000
+        assert len(session.sql("UPDATE big SET n = n + 1 WHERE n > 40000 RETURNING pad")) == 20000
