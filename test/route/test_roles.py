@@ -82,7 +82,7 @@ def test_a_trigger_fires_once_at_the_row_and_keeps_the_callers_role(nodes, lette
 
 def test_names_and_values_stay_names_and_values(nodes):
     table, column = sql.Identifier('a"; DROP TABLE x; --'), sql.Identifier("é'\\ $1")
-    text = "it's \\ a \"ñ\"; --$1"
+    text = 'it\'s \\ a "ñ"; --$1'
     nodes["sg1"].sql(
         sql.SQL("CREATE TABLE {} (id tippy.key, {} text UNIQUE, day date, f float8) USING tippy").format(table, column)
     )
