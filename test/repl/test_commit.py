@@ -108,6 +108,19 @@ def test_an_abandoned_wait_is_08007(trio, table, ending):
     assert_copies_match(trio, name)
 
 
+def test_a_read_of_another_nodes_row_is_not_held(trio, table):
+    name, row = table
+    source = trio["sg1"]
+    near, far = synchronous_follower(trio, source), other_follower(trio, source)
+    key = far.value(f"INSERT INTO {name} (n) VALUES (7) RETURNING id")
+    with near.frozen():
+        writer = Background(source, f"UPDATE {name} SET n = 1 WHERE {row}").wait_held()
+        with source.connect() as session:
+            session.sql("SET tippy.commit_timeout = '20ms'")
+            assert session.value(f"SELECT n FROM {name} WHERE id = '{key}'") == 7
+    writer.result()
+
+
 def test_synchronous_commit_off_waits_too(trio, table):
     name, row = table
     source = trio["sg1"]
