@@ -14,6 +14,7 @@
 #include "repl/repl.h"
 #include "route/placement.h"
 #include "route/unique.h"
+#include "store/shard.h"
 
 static bool
 names_shard(const TippyKey *key)
@@ -55,10 +56,19 @@ before_write(Relation rel, const TippyRowId *id, TupleTableSlot *old, TupleTable
 		tippy_unique_note_row(rel, old, row, id->serial != 0);
 }
 
+/* A node that does not know this origin yet would home the key's rows with itself. */
+static void
+before_key(void)
+{
+	if (tippy_in_cluster())
+		tippy_cluster_wait_open();
+}
+
 void
 tippy_placement_init(void)
 {
 	static const TippyPlacement placement = {tippy_is_shared_table, names_shard, is_primary, before_write};
 
 	tippy_placement = &placement;
+	tippy_before_key_hook = before_key;
 }

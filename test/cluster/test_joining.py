@@ -183,6 +183,7 @@ def test_a_node_opens_only_when_every_primary_knows_it(make_cluster):
     put(cluster.etcd, "nodes/b", records(cluster.etcd)["nodes/b"] | {"state": "joining"})
     cluster["b"].start()
     wait_until(lambda: states(cluster["b"]) == {"a": "down", "b": "joining"})
+    refusal(cluster["b"], "SET statement_timeout = '200ms'; SELECT tippy.next_key()", "57014")
     cluster["a"].start()
     cluster.wait_up()
 
