@@ -4,9 +4,26 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "nodes/nodeFuncs.h"
 
+#include "cluster/cluster.h"
+#include "repl/repl.h"
 #include "route/access.h"
+
+bool
+tippy_is_shared_relid(Oid table)
+{
+	Relation rel;
+	bool shared;
+
+	if (!tippy_in_cluster())
+		return false;
+	rel = table_open(table, NoLock);
+	shared = tippy_is_shared_table(rel);
+	table_close(rel, NoLock);
+	return shared;
+}
 
 List *
 tippy_access_pack(const TippyAccess *access)

@@ -28,6 +28,9 @@ typedef struct TippyAccess
 	bool late;	  /* "home" or "params" need values from the running plan */
 } TippyAccess;
 
+/* Is this table, which the caller has locked, shared with other nodes? */
+extern bool tippy_is_shared_relid(Oid table);
+
 /* To and from a form that can be part of a plan. */
 extern List *tippy_access_pack(const TippyAccess *access);
 extern TippyAccess *tippy_access_unpack(List *packed);

@@ -130,9 +130,9 @@ aggregate_path(PlannerInfo *root, RelOptInfo *grouped, Path *input, PathTarget *
 }
 
 static void
-push_aggregates(PlannerInfo *root, RelOptInfo *table, RelOptInfo *grouped, GroupPathExtraData *extra)
+push_aggregates(PlannerInfo *root, RelOptInfo *table, TippyTableScan *scan, RelOptInfo *grouped,
+				GroupPathExtraData *extra)
 {
-	TippyTableScan *scan = table->fdw_private;
 	TippyShipping shipping = scan->shipping;
 	TippyAccess access = scan->access;
 	double groups = ((Path *) linitial(grouped->pathlist))->rows;
@@ -161,20 +161,20 @@ static void
 on_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOptInfo *output, void *extra)
 {
 	Query *parse = root->parse;
+	TippyTableScan *scan;
 
 	if (next_upper_paths)
 		next_upper_paths(root, stage, input, output, extra);
 
 	/* A pseudoconstant condition sits above the table's scan, and so would be lost. */
-	if (stage != UPPERREL_GROUP_AGG || input->reloptkind != RELOPT_BASEREL || input->fdwroutine != NULL ||
-		input->fdw_private == NULL || ((TippyTableScan *) input->fdw_private)->kept_quals != NIL ||
-		root->hasPseudoConstantQuals)
+	if (stage != UPPERREL_GROUP_AGG || input->reloptkind != RELOPT_BASEREL ||
+		(scan = tippy_table_scan_of(input)) == NULL || scan->kept_quals != NIL || root->hasPseudoConstantQuals)
 		return;
 	if (parse->groupingSets != NIL || root->hasNonPartialAggs || root->hasNonSerialAggs ||
 		!grouping_is_hashable(parse->groupClause) ||
 		(tippy_group_clause(root) == NIL && (parse->groupClause != NIL || !parse->hasAggs)))
 		return;
-	push_aggregates(root, input, output, extra);
+	push_aggregates(root, input, scan, output, extra);
 }
 
 void

@@ -243,8 +243,8 @@ after_transaction(ResourceReleasePhase phase, bool commit, bool top_level, void 
 static void
 on_savepoint_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
 {
-	if (event == SUBXACT_EVENT_PRE_COMMIT_SUB || event == SUBXACT_EVENT_ABORT_SUB)
-		tippy_participants_end_savepoint(event == SUBXACT_EVENT_PRE_COMMIT_SUB);
+	if (event == SUBXACT_EVENT_COMMIT_SUB || event == SUBXACT_EVENT_ABORT_SUB)
+		tippy_participants_end_savepoint(event == SUBXACT_EVENT_COMMIT_SUB);
 }
 
 void

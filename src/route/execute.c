@@ -8,6 +8,7 @@
 #include "catalog/pg_class.h"
 #include "executor/executor.h"
 #include "libpq/pqformat.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/planner.h"
 #include "parser/analyze.h"
@@ -161,16 +162,32 @@ stop_at_states(Plan *plan)
 	}
 }
 
-static PlannedStmt *
-plan_request(Request *request, ParamListInfo params)
+/* The table behind a view is looked up as the view's owner, who may use its schema. */
+static Query *
+analyze_request(Request *request)
 {
 	int level = tippy_wire_begin_text();
 	RawStmt *raw = linitial_node(RawStmt, pg_parse_query(request->sql));
-	Query *query = parse_analyze_fixedparams(raw, request->sql, request->param_types, request->nparams, NULL);
+	Oid caller;
+	int context;
+	Query *query;
+
+	GetUserIdAndSecContext(&caller, &context);
+	if (OidIsValid(request->check_as))
+		SetUserIdAndSecContext(request->check_as, context);
+	query = parse_analyze_fixedparams(raw, request->sql, request->param_types, request->nparams, NULL);
+	SetUserIdAndSecContext(caller, context);
+	tippy_wire_end_text(level);
+	return query;
+}
+
+static PlannedStmt *
+plan_request(Request *request, ParamListInfo params)
+{
+	Query *query = analyze_request(request);
 	List *rewritten;
 	PlannedStmt *plan;
 
-	tippy_wire_end_text(level);
 	(void) mark_tables((Node *) query, request);
 	rewritten = QueryRewrite(query);
 	if (list_length(rewritten) != 1 || linitial_node(Query, rewritten)->utilityStmt != NULL)

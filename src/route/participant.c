@@ -326,7 +326,7 @@ tippy_exchange_succeeds(TippyExchange *exchange, TimestampTz deadline)
 {
 	count_round_trip();
 	while (exchange->pending)
-		if (!receive(exchange->node) && (ProcDiePending || !tippy_link_wait(deadline)))
+		if (!receive(exchange->node) && (ProcDiePending || QueryCancelPending || !tippy_link_wait(deadline)))
 			return false;
 	return !exchange->failed;
 }

@@ -37,7 +37,7 @@ extern TippyExchange *tippy_exchange_send(TippyNodeId node, const StringInfoData
  */
 extern bool tippy_exchange_next(TippyExchange *exchange, StringInfo message);
 
-/* Wait for the end of the batch without raising or serving interrupts. */
+/* Wait for the end of the batch without raising; an interrupt only ends the wait. */
 extern bool tippy_exchange_succeeds(TippyExchange *exchange, TimestampTz deadline);
 
 extern void tippy_exchange_free(TippyExchange *exchange);

@@ -31,7 +31,6 @@
 
 #include "am/am.h"
 #include "common/compat.h"
-#include "repl/repl.h"
 #include "route/execute.h"
 #include "route/paths.h"
 #include "route/planner.h"
@@ -49,23 +48,13 @@ static Plan *plan_table_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *pat
 
 static const CustomPathMethods table_scan_methods = {.CustomName = TIPPY_SCAN_NAME, .PlanCustomPath = plan_table_scan};
 
-static bool
-is_shared(Oid relid)
-{
-	Relation rel = table_open(relid, NoLock);
-	bool shared = tippy_is_shared_table(rel);
-
-	table_close(rel, NoLock);
-	return shared;
-}
-
 /* An index cannot tell a copy from a primary row, so every scan visits the table. */
 static void
 forget_visibility(PlannerInfo *root, Oid relid, bool inherited, RelOptInfo *rel)
 {
 	if (next_relation_info)
 		next_relation_info(root, relid, inherited, rel);
-	if (is_shared(relid))
+	if (tippy_is_shared_relid(relid))
 		rel->allvisfrac = 0;
 }
 
@@ -339,6 +328,7 @@ add_scan(PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *rte)
 	Path *ordered = NULL;
 	Bitmapset *attributes;
 	List *sort_keys;
+	CustomPath *path;
 	ListCell *cell;
 
 	scan->local = get_cheapest_path_for_pathkeys(rel->pathlist, NIL, rel->lateral_relids, TOTAL_COST, false);
@@ -362,16 +352,28 @@ add_scan(PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *rte)
 		scan->local = (Path *) create_limit_path(root, rel, ordered, NULL, query->limitCount, LIMIT_OPTION_COUNT, 0,
 												 (int64) root->limit_tuples);
 
-	rel->fdw_private = scan;
-	rel->pathlist =
-		list_make1(tippy_scan_path(rel, rel->reltarget, scan->local, scan->access.home != NULL, &table_scan_methods));
+	path = tippy_scan_path(rel, rel->reltarget, scan->local, scan->access.home != NULL, &table_scan_methods);
+	path->custom_private = list_make1(scan);
+	rel->pathlist = list_make1(path);
 	return true;
+}
+
+TippyTableScan *
+tippy_table_scan_of(RelOptInfo *rel)
+{
+	Path *path = rel->cheapest_total_path;
+
+	if (IsA(path, ProjectionPath))
+		path = ((ProjectionPath *) path)->subpath;
+	if (!IsA(path, CustomPath) || ((CustomPath *) path)->methods != &table_scan_methods)
+		return NULL;
+	return linitial(((CustomPath *) path)->custom_private);
 }
 
 static Plan *
 plan_table_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, List *clauses, List *children)
 {
-	TippyTableScan *scan = rel->fdw_private;
+	TippyTableScan *scan = linitial(path->custom_private);
 	List *quals = list_difference_ptr(extract_actual_clauses(clauses, false), scan->far_quals);
 	Plan *child = linitial(children);
 	CustomScan *plan;
@@ -395,7 +397,7 @@ route_table(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *rte)
 
 	if (next_pathlist)
 		next_pathlist(root, rel, index, rte);
-	if (rte->rtekind != RTE_RELATION || rte->inh || IS_DUMMY_REL(rel) || !is_shared(rte->relid))
+	if (rte->rtekind != RTE_RELATION || rte->inh || IS_DUMMY_REL(rel) || !tippy_is_shared_relid(rte->relid))
 		return;
 
 	rel->consider_parallel = false;

@@ -10,7 +10,7 @@
 #include "route/access.h"
 #include "route/ship.h"
 
-/* How a table is scanned; kept in its RelOptInfo's fdw_private. */
+/* How a table is scanned. */
 typedef struct TippyTableScan
 {
 	Path *local;		/* this node's rows */
@@ -23,6 +23,9 @@ typedef struct TippyTableScan
 
 extern void tippy_paths_init(void);
 extern void tippy_aggregate_init(void);
+
+/* The scan behind a relation's cheapest path, or NULL if that is of another kind. */
+extern TippyTableScan *tippy_table_scan_of(RelOptInfo *rel);
 
 /* Complete an access with the parameters that its expressions need. */
 extern List *tippy_finish_access(TippyAccess *access, const TippyShipping *shipping);

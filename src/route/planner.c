@@ -20,7 +20,6 @@
 #include "am/am.h"
 #include "cluster/cluster.h"
 #include "common/compat.h"
-#include "repl/repl.h"
 #include "route/execute.h"
 #include "route/insert.h"
 #include "route/planner.h"
@@ -44,15 +43,7 @@ tippy_planner_add_access(List *packed)
 static bool
 is_routed(const RangeTblEntry *rte)
 {
-	Relation rel;
-	bool shared;
-
-	if (rte->rtekind != RTE_RELATION || tippy_wants_local_rows(rte))
-		return false;
-	rel = table_open(rte->relid, NoLock);
-	shared = tippy_is_shared_table(rel);
-	table_close(rel, NoLock);
-	return shared;
+	return rte->rtekind == RTE_RELATION && !tippy_wants_local_rows(rte) && tippy_is_shared_relid(rte->relid);
 }
 
 static bool

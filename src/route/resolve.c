@@ -145,6 +145,8 @@ resolve_part(void *arg)
 static void
 list_parts(void *arg)
 {
+	/* A part must not end unseen by a reader whose snapshot is older. */
+	tippy_commit_recover_ledger();
 	*(List **) arg = tippy_prepared_parts();
 }
 

@@ -28,7 +28,7 @@
 
 #include "common/compat.h"
 #include "common/wire.h"
-#include "repl/repl.h"
+#include "route/access.h"
 #include "route/ship.h"
 
 /* Built-in functions that are not immutable, yet do not care where they run. */
@@ -306,9 +306,6 @@ operation_stays_here(TippyShipping *shipping, Node *node)
 static bool
 table_stays_here(TippyShipping *shipping, Query *query, RangeTblEntry *rte)
 {
-	Relation rel;
-	bool shared;
-
 	/* The far node applies row security itself. */
 	rte->securityQuals = NIL;
 
@@ -319,15 +316,11 @@ table_stays_here(TippyShipping *shipping, Query *query, RangeTblEntry *rte)
 		return true;
 	if (rte->rtekind != RTE_RELATION || rte->relkind == RELKIND_COMPOSITE_TYPE) /* the latter is EXCLUDED */
 		return false;
-	if (rte->tablesample || OidIsValid(tippy_rte_check_as(query, rte)))
+	if (rte->tablesample || OidIsValid(tippy_rte_check_as(query, rte)) || !tippy_is_shared_relid(rte->relid))
 		return true;
 
-	rel = table_open(rte->relid, NoLock);
-	shared = tippy_is_shared_table(rel);
-	table_close(rel, NoLock);
-	if (shared)
-		tippy_ship_learn_types(shipping, rte->relid);
-	return !shared;
+	tippy_ship_learn_types(shipping, rte->relid);
+	return false;
 }
 
 /* Removes row security from the queries that it passes. */

@@ -42,6 +42,14 @@ def test_a_view_lends_its_owners_rights(nodes, letters):
     assert nodes["sg1"].value("SELECT secret FROM secrets WHERE id = %s", [letters["red"]], user="route_reader") == "s"
 
 
+def test_so_does_a_view_of_a_table_in_a_private_schema(nodes, letters):
+    nodes["sg1"].sql("CREATE SCHEMA route_private; CREATE TABLE route_private.t (n int) USING tippy")
+    nodes["va1"].sql("INSERT INTO route_private.t VALUES (7)")
+    nodes["sg1"].sql("CREATE VIEW window_on_t AS TABLE route_private.t; GRANT SELECT ON window_on_t TO route_reader")
+    assert nodes["sg1"].value("SELECT n FROM window_on_t WHERE n > 0", user="route_reader") == 7
+    nodes["sg1"].sql("DROP SCHEMA route_private CASCADE")
+
+
 def test_a_role_that_a_peer_lacks(nodes, letters):
     with nodes["sg1"].connect() as session:
         session.sql("BEGIN; CREATE ROLE route_newcomer SUPERUSER; SET ROLE route_newcomer")
