@@ -282,6 +282,7 @@ TippyEngine::check_health()
 void
 TippyEngine::write(const char *entries, size_t size)
 {
+	std::unique_lock<std::mutex> writing = reclaimer->begin_batch();
 	leveldb::WriteBatch batch;
 
 	for (const char *at = entries; at < entries + size;)

@@ -36,6 +36,12 @@ Reclaimer::Reclaimer(leveldb::DB *db) : db_(db)
 	std::thread(&Reclaimer::run, this).detach();
 }
 
+std::unique_lock<std::mutex>
+Reclaimer::begin_batch()
+{
+	return std::unique_lock(batch_mutex_);
+}
+
 void
 Reclaimer::note_deletion(const Slice &key)
 {
@@ -166,6 +172,8 @@ Reclaimer::compact(const Garbage &job)
 	for (const std::string &sample : job.samples)
 		batch.Delete(sample + '\0');
 
+	/* The last deletions of the job may not have been written yet. */
+	begin_batch().unlock();
 	flush_memtable(db_);
 	if (db_->Write({}, &batch).ok())
 		db_->CompactRange(&first, &last);

@@ -27,7 +27,8 @@ public:
 	/* Starts a thread that runs until the process ends. */
 	explicit Reclaimer(leveldb::DB *db);
 
-	/* Call before the key is deleted. */
+	/* Note each key before it is deleted, and hold the lock from then until it is. */
+	std::unique_lock<std::mutex> begin_batch();
 	void note_deletion(const leveldb::Slice &key);
 
 	uint64_t request(const leveldb::Slice &first, const leveldb::Slice &last);
@@ -53,6 +54,7 @@ private:
 	leveldb::DB *const db_;
 	std::atomic<uint64_t> served_{0};
 	std::atomic<uint64_t> rounds_{0};
+	std::mutex batch_mutex_;
 
 	std::mutex mutex_; /* guards what follows */
 	std::condition_variable requested_;

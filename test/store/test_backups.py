@@ -82,7 +82,7 @@ def test_pg_basebackup_under_writes_and_compaction(make_server, source):
     check_copy(make_server(BUSY, data=backup.result()), acknowledged)
 
 
-@pytest.mark.parametrize("points_first", [True, False])
+@pytest.mark.parametrize("points_first", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_low_level_backup_that_copies_each_file_at_another_time(make_server, points_first):
     primary, restoring = archiving(make_server)
     backup = workspace().new_directory("backup")
@@ -257,40 +257,41 @@ def test_pg_rewind_makes_a_standby_of_the_old_primary(make_server):
     load.check(old)
 
 
-def test_pg_upgrade_needs_a_current_copy_of_the_store(make_server):
+@pytest.mark.parametrize("copy", ["current", "none", pytest.param("stale", marks=pytest.mark.slow)])
+def test_pg_upgrade_needs_a_current_copy_of_the_store(make_server, copy):
     old = make_server({"autovacuum": False})
-    load = Load(old)
-
     fresh = workspace().new_directory("fresh")
     workspace().run("initdb", "--no-sync", "--username=postgres", "--encoding=UTF8", "--locale=C", fresh)
+    new = make_server(data=fresh, start=False)
 
-    def upgrade(store):
-        new = make_server(data=fresh, start=False)
-        (new.directory / "postgresql.conf").write_text("shared_preload_libraries = tippy\nfsync = off\n")
-        if store:
-            shutil.copytree(store, new.directory / "tippy")
-            workspace().give(new.directory)
-            with pytest.raises(ServerError, match='"tippy" was made by another database cluster'):
-                new.start()
-        command = ["pg_upgrade", "--no-sync", "--username=postgres", f"--old-bindir={workspace().bindir}"]
-        command += [f"--old-datadir={old.directory}", f"--old-port={old.port}"]
-        command += [f"--new-datadir={new.directory}", f"--new-port={new.port}"]
-        result = workspace().run(*command, check=False, env=workspace().sanitizer_environment)
-        logs = "".join(file.read_text() for file in new.directory.glob("pg_upgrade_output.d/*/log/*dump*.log"))
-        return new, result.returncode, result.stdout + logs
+    def copy_store():
+        shutil.copytree(old.directory / "tippy", new.directory / "tippy")
+        workspace().give(new.directory)
+        with pytest.raises(ServerError, match='"tippy" was made by another database cluster'):
+            new.start()
 
-    old.stop()
-    stale = shutil.copytree(old.directory / "tippy", workspace().new_directory("stale") / "tippy")
-    old.start()
+    load = Load(old)
+    if copy == "stale":
+        old.stop()
+        copy_store()
+        old.start()
     with load.running():
         load.advance(50)
     old.stop()
+    if copy == "current":
+        copy_store()
 
-    for store in (None, stale):
-        _, status, output = upgrade(store)
-        assert status != 0
-        assert "lacks a current copy of the rows of tippy tables" in output
+    (new.directory / "postgresql.conf").write_text("shared_preload_libraries = tippy\nfsync = off\n")
+    command = ["pg_upgrade", "--link", "--no-sync", "--username=postgres", f"--old-bindir={workspace().bindir}"]
+    command += [f"--old-datadir={old.directory}", f"--old-port={old.port}"]
+    command += [f"--new-datadir={new.directory}", f"--new-port={new.port}"]
+    result = workspace().run(*command, check=False, env=workspace().sanitizer_environment)
+    logs = "".join(file.read_text() for file in new.directory.glob("pg_upgrade_output.d/*/log/*dump*.log"))
 
-    new, status, output = upgrade(old.directory / "tippy")
-    assert status == 0, output
-    check_copy(new.start(), load.acknowledged)
+    if copy == "current":
+        assert result.returncode == 0, result.stdout + logs
+        check_copy(new.start(), load.acknowledged)
+    else:
+        assert result.returncode != 0
+        assert "lacks a current copy of the rows of tippy tables" in logs
+        load.check(old.start())

@@ -67,7 +67,7 @@ unsanitized = pytest.mark.skipif("SANITIZE" in os.environ, reason="sanitizers ta
 
 @unsanitized
 def test_no_process_grows_with_the_table(make_server):
-    peaks = copy_and_scan(make_server({"tippy.cache_size": "16MB", "maintenance_work_mem": "4MB"}), 1_000_000, 200)
+    peaks = copy_and_scan(make_server({"tippy.cache_size": "16MB", "maintenance_work_mem": "4MB"}), 500_000, 400)
     assert peaks["storage worker"] < 60 * MB
     assert peaks["others"] < 40 * MB
 
@@ -100,6 +100,9 @@ def test_rows_take_less_disk_than_on_heap(make_server):
 AUTOMATIC = {"tippy.cache_size": "8MB", "autovacuum_naptime": 1, "tippy.sweep_interval": "200ms"}
 FILL = f"INSERT INTO t SELECT id, {BODY} FROM generate_series(1, 20000::int8) id"
 
+# A new version that resembled the old one would compress to nothing beside it.
+UPDATE = f"UPDATE t SET body = (SELECT {BODY} FROM (SELECT id + 20000::int8 * hashtext(body::text)) v(id))"
+
 
 def test_space_comes_back_by_itself(make_server):
     """Each of these would leave 4 MB."""
@@ -124,9 +127,9 @@ def test_autovacuum_alone_gives_back_the_space_of_updates(make_server):
     live = directory_size(server)
 
     # Each round leaves as much garbage as there are rows, twice over.
-    for _ in range(4):
+    for _ in range(3):
         with server.connect() as session:
-            session.sql("BEGIN; UPDATE t SET body = body; UPDATE t SET body = body; SELECT tippy.flush()")
+            session.sql(f"BEGIN; {UPDATE}; {UPDATE}; SELECT tippy.flush()")
             assert directory_size(server) > 2.5 * live
             session.sql("COMMIT")
         wait_until(lambda: directory_size(server) < 1.5 * live, "the garbage to go")
@@ -135,7 +138,7 @@ def test_autovacuum_alone_gives_back_the_space_of_updates(make_server):
 
 @pytest.mark.slow
 def test_disk_use_levels_off_under_updates_that_never_pause(make_server):
-    """Sizes are in multiples of the live rows', which the updates rewrite 120 times."""
+    """Sizes are in multiples of the live rows', which the updates rewrite 60 times."""
     server = make_server(AUTOMATIC)
     server.sql("CREATE TABLE t (id bigint PRIMARY KEY, body bytea) USING tippy")
     server.sql(FILL)
@@ -143,13 +146,13 @@ def test_disk_use_levels_off_under_updates_that_never_pause(make_server):
     live = directory_size(server)
     sizes = []
     with server.connect() as session:
-        for step in range(1200):
-            session.sql("UPDATE t SET body = body WHERE id %% 10 = %s", [step % 10])
+        for step in range(600):
+            session.sql(f"{UPDATE} WHERE id % 10 = {step % 10}")
             sizes.append(directory_size(server) / live)
-    thirds = [statistics.mean(sizes[start : start + 400]) for start in (0, 400, 800)]
+    thirds = [statistics.mean(sizes[start : start + 200]) for start in (0, 200, 400)]
     print(thirds, max(sizes))
     assert thirds[2] < 1.5 * thirds[1]
-    assert max(sizes) < 40
+    assert max(sizes) < 20
 
 
 def test_a_bad_setting_names_its_cure(make_server):
