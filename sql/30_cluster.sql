@@ -1,15 +1,16 @@
 -- The columns are laid out as TippyMembership.
-CREATE TABLE tippy.membership (
-    cluster name NOT NULL,
-    database name NOT NULL,
-    region name NOT NULL,
-    node name NOT NULL,
-    cluster_id name NOT NULL,
-    token name NOT NULL,
-    database_oid oid NOT NULL,
-    bound boolean NOT NULL
-) USING heap;
-COMMENT ON TABLE tippy.membership IS 'the names under which this database joined its cluster; empty on a single server';
+CREATE MATERIALIZED VIEW tippy.membership USING heap AS
+    SELECT NULL::name AS cluster,
+           NULL::name AS database,
+           NULL::name AS region,
+           NULL::name AS node,
+           NULL::name AS cluster_id,
+           NULL::name AS token,
+           NULL::oid AS database_oid,
+           NULL::boolean AS bound
+    WHERE tippy.starts_with_row(false);
+COMMENT ON MATERIALIZED VIEW tippy.membership IS
+    'the names under which this database joined its cluster; empty on a single server';
 
 CREATE FUNCTION tippy.prepare_to_join() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_prepare_to_join';

@@ -1,18 +1,15 @@
 -- Replication.
 
-CREATE TABLE tippy.schema_version (
-    version    bigint NOT NULL,
-    changed_by xid NOT NULL
-) USING heap;
-INSERT INTO tippy.schema_version VALUES (0, '0');
-COMMENT ON TABLE tippy.schema_version IS 'internal: how many schema changes the cluster has made';
+CREATE MATERIALIZED VIEW tippy.schema_version USING heap AS
+    SELECT '0'::bigint AS version, '0'::xid AS changed_by
+    WHERE tippy.starts_with_row(true);
+COMMENT ON MATERIALIZED VIEW tippy.schema_version IS 'internal: how many schema changes the cluster has made';
 
-CREATE TABLE tippy.log_outbox (
-    superseded oid NOT NULL,
-    operations bytea NOT NULL
-) USING heap;
-ALTER TABLE tippy.log_outbox ALTER operations SET STORAGE EXTERNAL;
-COMMENT ON TABLE tippy.log_outbox IS 'internal: passes markers and resent tables to the replication log';
+CREATE MATERIALIZED VIEW tippy.log_outbox USING heap AS
+    SELECT NULL::oid AS superseded, NULL::bytea AS operations
+    WHERE tippy.starts_with_row(false);
+ALTER MATERIALIZED VIEW tippy.log_outbox ALTER operations SET STORAGE EXTERNAL;
+COMMENT ON MATERIALIZED VIEW tippy.log_outbox IS 'internal: passes markers and resent tables to the replication log';
 
 REVOKE ALL ON tippy.schema_version, tippy.log_outbox FROM PUBLIC;
 

@@ -1,12 +1,10 @@
 -- Schema changes in a cluster.  src/ddl calls these with search_path = pg_catalog.
 
-CREATE TABLE tippy.shared_objects (
-    classid  oid     NOT NULL,
-    objid    oid     NOT NULL,
-    received boolean NOT NULL,
-    PRIMARY KEY (classid, objid)
-) USING heap;
-COMMENT ON TABLE tippy.shared_objects IS
+CREATE MATERIALIZED VIEW tippy.shared_objects USING heap AS
+    SELECT NULL::oid AS classid, NULL::oid AS objid, NULL::boolean AS received
+    WHERE tippy.starts_with_row(false);
+CREATE UNIQUE INDEX ON tippy.shared_objects (classid, objid);
+COMMENT ON MATERIALIZED VIEW tippy.shared_objects IS
     'the schemas, types and functions that every node has, and the tables that this node received when it joined';
 GRANT SELECT ON tippy.shared_objects TO PUBLIC;
 

@@ -266,7 +266,7 @@ read_version(Relation rel, Snapshot snapshot)
 	bool isnull;
 
 	if (tuple == NULL)
-		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED), errmsg("table tippy.schema_version has lost its row")));
+		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED), errmsg("tippy.schema_version has lost its row")));
 	version.number = DatumGetInt64(heap_getattr(tuple, 1, RelationGetDescr(rel), &isnull));
 	version.changed_by = DatumGetTransactionId(heap_getattr(tuple, 2, RelationGetDescr(rel), &isnull));
 	version.tid = tuple->t_self;
