@@ -28,7 +28,7 @@ extern List *tippy_prepared_parts(void);
 /* Make sure that the ledger has the parts that were prepared before a restart. */
 extern void tippy_commit_recover_ledger(void);
 
-/* The table tippy.decisions, or InvalidOid once the extension is dropped. */
+/* The relation tippy.decisions, or InvalidOid once the extension is dropped. */
 extern Oid tippy_decisions_table(void);
 
 /* Commit a far transaction together with the request; see tippy_call_start(). */

@@ -6,10 +6,10 @@
  *
  *		query	string SQL, int8 partial, string role to check privileges as,
  *				int16 count and the parameters' types, the same for the columns
- *		open	int32 cursor, int32 snapshot, query, the parameters' values
+ *		open	int32 cursor, viewpoint, query, the parameters' values
  *		fetch	int32 cursor, int32 bytes wanted
  *		close	int32 cursor
- *		execute	int32 snapshot, int8 commits, int32 sets, query, all their values
+ *		execute	viewpoint, int8 commits, int32 sets, query, all their values
  *
  * Rows come back in parts: TIPPY_PART_ROWS, int32 count, values.  The reply to
  * "open" and "fetch" is int8 more, and to "execute" int64 rows processed.
@@ -112,7 +112,8 @@ start_cursor(TippyNodeId node, TippyRemoteQuery *query, const char *procedure, S
 }
 
 TippyCursor *
-tippy_cursor_open(TippyNodeId node, TippyRemoteQuery *query, int32 snapshot, const StringInfoData *params)
+tippy_cursor_open(TippyNodeId node, TippyRemoteQuery *query, const TippyViewpoint *viewpoint,
+				  const StringInfoData *params)
 {
 	static int32 last_id;
 	StringInfoData request;
@@ -121,7 +122,7 @@ tippy_cursor_open(TippyNodeId node, TippyRemoteQuery *query, int32 snapshot, con
 	last_id = last_id % PG_INT32_MAX + 1;
 	initStringInfo(&request);
 	pq_sendint32(&request, last_id);
-	pq_sendint32(&request, snapshot);
+	tippy_viewpoint_put(&request, viewpoint);
 	cursor = start_cursor(node, query, "open", &request, params, false);
 	cursor->id = last_id;
 	cursor->more = true;
@@ -130,13 +131,13 @@ tippy_cursor_open(TippyNodeId node, TippyRemoteQuery *query, int32 snapshot, con
 }
 
 TippyCursor *
-tippy_cursor_execute(TippyNodeId node, TippyRemoteQuery *query, int32 snapshot, const StringInfoData *params, int sets,
-					 bool commit)
+tippy_cursor_execute(TippyNodeId node, TippyRemoteQuery *query, const TippyViewpoint *viewpoint,
+					 const StringInfoData *params, int sets, bool commit)
 {
 	StringInfoData request;
 
 	initStringInfo(&request);
-	pq_sendint32(&request, snapshot);
+	tippy_viewpoint_put(&request, viewpoint);
 	pq_sendint8(&request, commit);
 	pq_sendint32(&request, sets);
 	return start_cursor(node, query, "execute", &request, params, commit);

@@ -8,6 +8,7 @@
 #include "cluster/cluster.h"
 #include "common/wire.h"
 #include "route/access.h"
+#include "route/snapshot.h"
 
 /* A query made ready to send. */
 typedef struct TippyRemoteQuery
@@ -28,9 +29,9 @@ extern TippyRemoteQuery *tippy_remote_query(const TippyAccess *access);
  * Neither waits.  "open" streams a query's rows.  "execute" runs a statement to
  * its end, once for each set of parameters, and may commit along with it.
  */
-extern TippyCursor *tippy_cursor_open(TippyNodeId node, TippyRemoteQuery *query, int32 snapshot,
+extern TippyCursor *tippy_cursor_open(TippyNodeId node, TippyRemoteQuery *query, const TippyViewpoint *viewpoint,
 									  const StringInfoData *params);
-extern TippyCursor *tippy_cursor_execute(TippyNodeId node, TippyRemoteQuery *query, int32 snapshot,
+extern TippyCursor *tippy_cursor_execute(TippyNodeId node, TippyRemoteQuery *query, const TippyViewpoint *viewpoint,
 										 const StringInfoData *params, int sets, bool commit);
 
 /* Wait for an executed statement, keeping its rows; returns how many it changed. */

@@ -304,7 +304,7 @@ static void
 serve_open(StringInfo in, StringInfo reply)
 {
 	Portal portal = CreatePortal(portal_name(in), false, false);
-	int32 snapshot = (int32) pq_getmsgint(in, 4);
+	StringInfoData viewpoint = tippy_viewpoint_get(in);
 	MemoryContext caller = MemoryContextSwitchTo(portal->portalContext);
 	ParamListInfo params;
 	Request request;
@@ -317,7 +317,7 @@ serve_open(StringInfo in, StringInfo reply)
 	PortalDefineQuery(portal, NULL, request.sql, CMDTAG_SELECT, list_make1(plan_request(&request, params)), NULL);
 	MemoryContextSwitchTo(caller);
 
-	PushCopiedSnapshot(tippy_snapshot_named(snapshot));
+	tippy_viewpoint_push(&viewpoint, false);
 	PortalStart(portal, params, 0, GetActiveSnapshot());
 	PopActiveSnapshot();
 
@@ -388,7 +388,7 @@ return_keys(TippyUniqueScope *scope, bool commits)
 static void
 serve_execute(StringInfo in, StringInfo reply)
 {
-	int32 snapshot = (int32) pq_getmsgint(in, 4);
+	StringInfoData viewpoint = tippy_viewpoint_get(in);
 	bool commits = pq_getmsgbyte(in);
 	int sets = (int) pq_getmsgint(in, 4);
 	MemoryContext set_context = AllocSetContextCreate(CurrentMemoryContext, "tippy set", ALLOCSET_DEFAULT_SIZES);
@@ -405,7 +405,7 @@ serve_execute(StringInfo in, StringInfo reply)
 	begin_rows(&writer, &request);
 	writer.streams = true;
 
-	PushCopiedSnapshot(tippy_snapshot_named(snapshot));
+	tippy_viewpoint_push(&viewpoint, true);
 	tippy_unique_enter(&scope, TIPPY_UNIQUE_COLLECT);
 	PG_TRY();
 	{

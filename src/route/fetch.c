@@ -125,8 +125,7 @@ tippy_fetch_open(TippyFetch *fetch, ExprContext *econtext)
 		initStringInfo(&params);
 		tippy_fetch_put_params(fetch, econtext, &params);
 		foreach_node_id (node, fetch->far_nodes)
-			fetch->cursors = lappend(
-				fetch->cursors, tippy_cursor_open(node, fetch->query, tippy_snapshot_id(fetch->snapshot), &params));
+			fetch->cursors = lappend(fetch->cursors, tippy_cursor_open(node, fetch->query, &fetch->viewpoint, &params));
 		pfree(params.data);
 	}
 	fetch->open = true;

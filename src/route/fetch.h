@@ -16,7 +16,7 @@ typedef struct TippyFetch
 {
 	MemoryContext context;
 	const TippyAccess *access;
-	TippySnapshot *snapshot; /* set by the statement */
+	TippyViewpoint viewpoint; /* set by the statement */
 
 	/* Where its rows may be; for a late access, everywhere until it is opened. */
 	TippyNodeSet far_nodes;

@@ -69,7 +69,7 @@ queue_row(InsertState *insert, TippyNodeId node, TupleTableSlot *row)
 	tippy_fetch_put_params(insert->statement->whole, econtext, params);
 	insert->queued_bytes += params->len;
 	insert->batches[node].rows++;
-	if (insert->queued_bytes >= BATCH_SIZE)
+	if (insert->queued_bytes >= BATCH_SIZE || linitial_int(((CustomScan *) insert->base.ss.ps.plan)->custom_private))
 		send_batches(insert, false);
 }
 
@@ -145,9 +145,12 @@ create_state(CustomScan *plan)
 static const CustomScanMethods plan_methods = {INSERT_NAME, create_state};
 
 Plan *
-tippy_insert_plan(Plan *source)
+tippy_insert_plan(Plan *source, bool row_by_row)
 {
-	return &tippy_wrap_plan(source, &plan_methods)->scan.plan;
+	CustomScan *plan = tippy_wrap_plan(source, &plan_methods);
+
+	plan->custom_private = list_make1_int(row_by_row);
+	return &plan->scan.plan;
 }
 
 void

@@ -148,13 +148,7 @@ ship_insertion(Query *query)
 	query->rtable = list_copy(query->rtable);
 	foreach (cell, query->rtable)
 		if (lfirst_node(RangeTblEntry, cell)->rtekind != RTE_RELATION)
-		{
-			RangeTblEntry *empty = makeNode(RangeTblEntry);
-
-			empty->rtekind = RTE_RESULT;
-			empty->eref = makeAlias("*RESULT*", NIL);
-			lfirst(cell) = empty;
-		}
+			lfirst(cell) = tippy_ship_empty_entry();
 	query->jointree = makeFromExpr(NIL, NULL);
 	query->cteList = NIL;
 	query->hasRecursive = query->hasModifyingCTE = false;
@@ -176,6 +170,7 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo params
 	List **outer_accesses = accesses;
 	List *own_accesses = NIL;
 	List *shipped;
+	bool row_by_row;
 	PlannedStmt *plan;
 
 	if (!tippy_in_cluster())
@@ -183,6 +178,7 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo params
 
 	/* First, for the planner scribbles on the query. */
 	shipped = query->commandType == CMD_INSERT ? ship_insertion(query) : ship_statement(query);
+	row_by_row = query->commandType == CMD_INSERT && shipped != NIL && tippy_ship_may_look_back(query);
 
 	accesses = &own_accesses;
 	PG_TRY();
@@ -196,7 +192,7 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo params
 	PG_END_TRY();
 
 	if (plan->commandType == CMD_INSERT && shipped != NIL)
-		outerPlan(plan->planTree) = tippy_insert_plan(outerPlan(plan->planTree));
+		outerPlan(plan->planTree) = tippy_insert_plan(outerPlan(plan->planTree), row_by_row);
 	else if (own_accesses == NIL)
 		return plan;
 

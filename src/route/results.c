@@ -1,6 +1,6 @@
 /*
  * results.c
- *	  The far halves of INSERT, UPDATE, DELETE and SELECT FOR UPDATE.
+ *	  The far halves of INSERT, UPDATE and DELETE.
  *
  * Every node runs the statement to its end before any row is returned, as one
  * server does for RETURNING.  Clients pair the rows that an INSERT returns with
@@ -103,9 +103,8 @@ may_commit_along(TippyStatement *statement)
 {
 	PlannedStmt *plan = statement->query->plannedstmt;
 
-	return plan->commandType != CMD_SELECT && !plan->hasModifyingCTE &&
-		   !TransactionIdIsValid(GetTopTransactionIdIfAny()) && tippy_participants_written() == 0 &&
-		   !may_need_probes(statement->whole->access) && commit_follows(plan);
+	return !plan->hasModifyingCTE && !TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
+		   tippy_participants_written() == 0 && !may_need_probes(statement->whole->access) && commit_follows(plan);
 }
 
 void
@@ -114,11 +113,11 @@ tippy_results_send(TippyResults *results, TippyNodeId node, const StringInfoData
 	TippyStatement *statement = results->statement;
 	TippyFetch *whole = statement->whole;
 	MemoryContext caller = MemoryContextSwitchTo(statement->context);
-	TippyCursor *cursor = tippy_cursor_execute(node, whole->query, tippy_snapshot_id(whole->snapshot), params, sets,
-											   last && may_commit_along(statement));
+	TippyCursor *cursor =
+		tippy_cursor_execute(node, whole->query, &whole->viewpoint, params, sets, last && may_commit_along(statement));
 
 	results->running = lappend(results->running, cursor);
-	if (whole->query->ncolumns > 0 || statement->query->operation == CMD_SELECT)
+	if (whole->query->ncolumns > 0)
 		results->finished[node] = lappend(results->finished[node], cursor);
 	MemoryContextSwitchTo(caller);
 }
@@ -127,17 +126,15 @@ void
 tippy_results_wait(TippyResults *results)
 {
 	TippyStatement *statement = results->statement;
-	bool selects = statement->query->operation == CMD_SELECT;
 	ListCell *cell;
 
 	foreach (cell, results->running)
 	{
 		uint64 processed = tippy_cursor_finish(lfirst(cell));
 
-		/* The executor counts a SELECT's rows as they pass. */
-		if (!selects && statement->query->plannedstmt->canSetTag)
+		if (statement->query->plannedstmt->canSetTag)
 			statement->estate->es_processed += processed;
-		if (!selects && statement->whole->query->ncolumns == 0)
+		if (statement->whole->query->ncolumns == 0)
 			tippy_cursor_close(lfirst(cell));
 	}
 	list_free(results->running);

@@ -303,6 +303,16 @@ operation_stays_here(TippyShipping *shipping, Node *node)
 	}
 }
 
+/* A column that USING merges into an expression can only be written unqualified. */
+static bool
+has_bare_column(RangeTblEntry *join)
+{
+	for (int i = 0; join->alias == NULL && i < join->joinmergedcols; i++)
+		if (!IsA(list_nth(join->joinaliasvars, i), Var))
+			return true;
+	return false;
+}
+
 static bool
 table_stays_here(TippyShipping *shipping, Query *query, RangeTblEntry *rte)
 {
@@ -312,6 +322,8 @@ table_stays_here(TippyShipping *shipping, Query *query, RangeTblEntry *rte)
 	/* The text would not say that a view's owner vouches for the access. */
 	if (rte->rtekind == RTE_SUBQUERY)
 		return rte->security_barrier || OidIsValid(rte->relid);
+	if (rte->rtekind == RTE_JOIN)
+		return has_bare_column(rte);
 	if (rte->rtekind == RTE_TABLEFUNC || rte->rtekind == RTE_NAMEDTUPLESTORE)
 		return true;
 	if (rte->rtekind != RTE_RELATION || rte->relkind == RELKIND_COMPOSITE_TYPE) /* the latter is EXCLUDED */
@@ -424,12 +436,53 @@ tippy_ship_query(TippyShipping *shipping, Query *query)
 	return (Query *) parameterize((Node *) query, shipping);
 }
 
+static bool
+is_users_volatile(Oid function, void *unused)
+{
+	return !is_builtin(function) && func_volatile(function) == PROVOLATILE_VOLATILE &&
+		   !tippy_is_own_function(function, "next_key");
+}
+
+static bool
+calls_users_volatile(Node *node, void *unused)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, calls_users_volatile, NULL, 0);
+	return check_functions_in_node(node, is_users_volatile, NULL) ||
+		   expression_tree_walker(node, calls_users_volatile, NULL);
+}
+
+bool
+tippy_ship_may_look_back(Query *query)
+{
+	return calls_users_volatile((Node *) query, NULL);
+}
+
+RangeTblEntry *
+tippy_ship_empty_entry(void)
+{
+	RangeTblEntry *empty = makeNode(RangeTblEntry);
+
+	empty->rtekind = RTE_RESULT;
+	empty->eref = makeAlias("*RESULT*", NIL);
+	return empty;
+}
+
 char *
 tippy_ship_text(const Query *query)
 {
+	Query *copy = copyObjectImpl(query);
 	int level = tippy_wire_begin_text();
-	char *text = pg_get_querydef((Query *) copyObjectImpl(query), false);
+	char *text;
 
+	/*
+	 * With a lone table, the deparser leaves columns unqualified, and in ORDER BY
+	 * such a name means the result column that happens to share it.
+	 */
+	copy->rtable = lappend(copy->rtable, tippy_ship_empty_entry());
+	text = pg_get_querydef(copy, false);
 	tippy_wire_end_text(level);
 	return text;
 }

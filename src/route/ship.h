@@ -36,6 +36,12 @@ extern bool tippy_is_own_function(Oid function, const char *name);
 /* Can values of this type go from node to node? */
 extern bool tippy_ship_carries(Oid type);
 
+/* A range table entry that has no text. */
+extern RangeTblEntry *tippy_ship_empty_entry(void);
+
+/* Does the query call a volatile function that might read tables? */
+extern bool tippy_ship_may_look_back(Query *query);
+
 /* To be read between tippy_wire_begin_text() and tippy_wire_end_text(). */
 extern char *tippy_ship_text(const Query *query);
 

@@ -10,7 +10,7 @@
  * comes from the reports.
  *
  * A request: int32 id, int64 the reader's age, and the int32 ids of all the
- * snapshots that the caller still needs.
+ * snapshots that the caller still needs.  A viewpoint: int32 id, int32 command.
  */
 #include "postgres.h"
 
@@ -46,6 +46,13 @@ typedef struct NamedSnapshot
 	Snapshot snapshot;
 } NamedSnapshot;
 
+/* The command that a far write began with, in each node's numbering. */
+typedef struct Write
+{
+	CommandId callers;
+	CommandId ours;
+} Write;
+
 static dlist_head needed = DLIST_STATIC_INIT(needed);
 static int32 last_id;
 
@@ -56,6 +63,7 @@ static bool imported;
 
 /* On the far node. */
 static List *named;
+static List *writes_made; /* both of their numbers ascend */
 
 static void
 forget_snapshot(void *arg)
@@ -209,10 +217,20 @@ tippy_snapshot_is_implied(TippyNodeId node)
 	return !IsolationUsesXactSnapshot() || (confirmed & TIPPY_NODE_BIT(node)) != 0;
 }
 
-int32
-tippy_snapshot_id(const TippySnapshot *snapshot)
+void
+tippy_viewpoint_put(StringInfo out, const TippyViewpoint *viewpoint)
 {
-	return snapshot ? snapshot->id : 0;
+	pq_sendint32(out, viewpoint->snapshot ? viewpoint->snapshot->id : 0);
+	pq_sendint32(out, viewpoint->command);
+}
+
+StringInfoData
+tippy_viewpoint_get(StringInfo in)
+{
+	StringInfoData viewpoint = {.len = 2 * sizeof(int32)};
+
+	viewpoint.data = unconstify(char *, pq_getmsgbytes(in, viewpoint.len));
+	return viewpoint;
 }
 
 void
@@ -289,8 +307,8 @@ serve_pause(StringInfo request, StringInfo reply)
 	tippy_ledger_pause(pq_getmsgint64(request));
 }
 
-Snapshot
-tippy_snapshot_named(int32 id)
+static Snapshot
+snapshot_named(int32 id)
 {
 	ListCell *cell;
 
@@ -304,6 +322,34 @@ tippy_snapshot_named(int32 id)
 					errhint("The transaction might succeed if retried.")));
 }
 
+/*
+ * A cursor, or a query in a STABLE function, must not see what its transaction
+ * wrote from its own command on, even if that has been written here already.
+ */
+void
+tippy_viewpoint_push(StringInfo viewpoint, bool writes)
+{
+	Snapshot snapshot = snapshot_named((int32) pq_getmsgint(viewpoint, 4));
+	CommandId command = pq_getmsgint(viewpoint, 4);
+	int first_unseen = list_length(writes_made);
+
+	while (first_unseen > 0 && ((Write *) list_nth(writes_made, first_unseen - 1))->callers >= command)
+		first_unseen--;
+
+	PushCopiedSnapshot(snapshot);
+	if (first_unseen < list_length(writes_made))
+		GetActiveSnapshot()->curcid = Min(snapshot->curcid, ((Write *) list_nth(writes_made, first_unseen))->ours);
+	else if (writes)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+		Write *write = palloc(sizeof(Write));
+
+		*write = (Write){.callers = command, .ours = GetCurrentCommandId(false)};
+		writes_made = lappend(writes_made, write);
+		MemoryContextSwitchTo(caller);
+	}
+}
+
 static void
 on_transaction_event(XactEvent event, void *arg)
 {
@@ -312,6 +358,7 @@ on_transaction_event(XactEvent event, void *arg)
 	else
 	{
 		named = NIL;
+		writes_made = NIL;
 		confirmed = 0;
 		imported = false;
 	}

@@ -5,6 +5,7 @@
 #ifndef TIPPY_SNAPSHOT_H
 #define TIPPY_SNAPSHOT_H
 
+#include "lib/stringinfo.h"
 #include "utils/snapshot.h"
 
 #include "cluster/cluster.h"
@@ -29,11 +30,18 @@ extern Snapshot tippy_snapshot_retake(TippySnapshot *snapshot, Snapshot local);
 /* Can one call alone read this node, with nothing to confirm? */
 extern bool tippy_snapshot_is_implied(TippyNodeId node);
 
-/* The name for calls; 0, for NULL, has the far node take a snapshot itself. */
-extern int32 tippy_snapshot_id(const TippySnapshot *snapshot);
+/* What a far query may see: a snapshot, and of its own transaction what came before a command. */
+typedef struct TippyViewpoint
+{
+	TippySnapshot *snapshot; /* NULL has the far node take one itself */
+	CommandId command;
+} TippyViewpoint;
 
-/* On the far node: the snapshot of that name. */
-extern Snapshot tippy_snapshot_named(int32 id);
+extern void tippy_viewpoint_put(StringInfo out, const TippyViewpoint *viewpoint);
+
+/* On the far node: read a viewpoint, and later make it the active snapshot. */
+extern StringInfoData tippy_viewpoint_get(StringInfo in);
+extern void tippy_viewpoint_push(StringInfo viewpoint, bool writes);
 
 /* Note that the transaction has taken its snapshot from another. */
 extern void tippy_snapshot_note_import(void);

@@ -55,7 +55,7 @@ tippy_statement_claim_fetch(EState *estate, int access)
 	if (first->claimed)
 	{
 		fetch = tippy_fetch_create(first->access);
-		fetch->snapshot = first->snapshot;
+		fetch->viewpoint = first->viewpoint;
 		fetch->far_nodes = first->far_nodes;
 		fetch->reaches_self = first->reaches_self;
 	}
@@ -91,6 +91,7 @@ choose_whole(TippyStatement *statement, const TippyAccess *access)
 			return;
 		statement->runs_here = whole->reaches_self;
 	}
+	whole->viewpoint.command = statement->query->snapshot->curcid;
 	statement->whole = whole;
 }
 
@@ -127,7 +128,7 @@ open_early_fetches(TippyStatement *statement, TippySnapshot *snapshot, ExprConte
 	{
 		TippyFetch *fetch = lfirst(cell);
 
-		fetch->snapshot = snapshot;
+		fetch->viewpoint = (TippyViewpoint){snapshot, statement->query->snapshot->curcid};
 		if (is_made(statement, fetch) && !fetch->access->late && fetch->access->query != NULL)
 			tippy_fetch_open(fetch, econtext);
 	}
@@ -142,7 +143,7 @@ send_scans(TippyStatement *statement, TippyNodeSet nodes, ExprContext *econtext)
 	ListCell *cell;
 
 	if (statement->whole && statement->whole->access->kind != TIPPY_ACCESS_INSERT)
-		statement->whole->snapshot = snapshot;
+		statement->whole->viewpoint.snapshot = snapshot;
 	open_early_fetches(statement, snapshot, econtext);
 	if (tippy_snapshot_confirm(snapshot, query->snapshot))
 		return;
@@ -213,7 +214,6 @@ tippy_statement_started(TippyStatement *statement, int eflags)
 	MemoryContextSetParent(statement->context, estate->es_query_cxt);
 
 	/* A cursor must not see what its transaction does before the first FETCH. */
-	if (whole && whole->access->kind == TIPPY_ACCESS_WHOLE && statement->query->operation == CMD_SELECT &&
-		!(eflags & EXEC_FLAG_EXPLAIN_ONLY))
+	if (whole && statement->query->operation == CMD_SELECT && !(eflags & EXEC_FLAG_EXPLAIN_ONLY))
 		tippy_fetch_open(whole, GetPerTupleExprContext(estate));
 }

@@ -24,7 +24,7 @@ typedef struct TippyStatement
 	bool new_snapshot;	/* query->snapshot is not the caller's */
 	uint64 round_trips; /* the backend's count when it began */
 
-	/* What a statement that writes or locks on several nodes returned. */
+	/* What a statement that writes on other nodes returned. */
 	struct TippyResults *results;
 } TippyStatement;
 

@@ -24,6 +24,7 @@ typedef struct TopState
 {
 	CustomScanState base;
 	TippyStatement *statement; /* NULL until the first row is wanted */
+	bool reading_local;
 	Datum *values;
 	bool *nulls;
 } TopState;
@@ -114,12 +115,10 @@ run_everywhere(TopState *top)
 	while (statement->runs_here && (row = ExecProcNode(outerPlanState(top)), !TupIsNull(row)))
 		tippy_results_add_local(statement->results, row);
 	tippy_results_wait(statement->results);
-}
 
-static bool
-streams(TippyStatement *statement)
-{
-	return statement->whole->access->kind == TIPPY_ACCESS_WHOLE && statement->query->operation == CMD_SELECT;
+	/* A caller that stops early expects the count of the rows that it was given. */
+	if (statement->query->plannedstmt->hasReturning)
+		statement->estate->es_processed = 0;
 }
 
 static void
@@ -131,7 +130,9 @@ start(TopState *top)
 	top->values = palloc(columns * sizeof(Datum));
 	top->nulls = palloc(columns * sizeof(bool));
 	check_guards(top->statement);
-	if (top->statement->whole && !streams(top->statement))
+	if (top->statement->query->operation == CMD_SELECT)
+		top->reading_local = top->statement->runs_here;
+	else if (top->statement->whole)
 		run_everywhere(top);
 }
 
@@ -170,9 +171,14 @@ exec_top(CustomScanState *node)
 	if (statement->whole == NULL)
 		return ExecProcNode(outerPlanState(node));
 
+	if (top->reading_local && (local = ExecProcNode(outerPlanState(node)), !TupIsNull(local)))
+		return local;
+	top->reading_local = false;
+	local = NULL;
+
 	ResetExprContext(econtext);
 	caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
-	if (streams(statement))
+	if (statement->results == NULL)
 		found = tippy_fetch_next(statement->whole, top->values, top->nulls);
 	else
 		found = tippy_results_next(statement->results, &local, top->values, top->nulls);
@@ -180,6 +186,8 @@ exec_top(CustomScanState *node)
 
 	if (!found)
 		return NULL;
+	if (statement->results && statement->query->plannedstmt->canSetTag)
+		statement->estate->es_processed++;
 	return local ? local : store_far_row(top);
 }
 

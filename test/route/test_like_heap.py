@@ -20,12 +20,14 @@ CREATE TABLE people (name text UNIQUE, karma bigint) USING {am};
 """
 
 PER_NODE = """
-CREATE TABLE wanted (name text, weight int) USING heap;
+CREATE TEMP TABLE wanted (name text, weight int) USING heap;
 INSERT INTO wanted VALUES ('a1', 1), ('a3', 3), ('nobody', 0);
 CREATE FUNCTION pg_temp.odd(int) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN $1 % 2 = 1; END';
 CREATE FUNCTION pg_temp.fans(uuid) RETURNS bigint LANGUAGE sql STABLE AS 'SELECT count(*) FROM likes WHERE post = $1';
+CREATE FUNCTION pg_temp.total() RETURNS float8 LANGUAGE sql STABLE AS 'SELECT sum(stars) FROM likes';
+CREATE FUNCTION pg_temp.total_now() RETURNS float8 LANGUAGE sql VOLATILE AS 'SELECT sum(stars) FROM likes';
 CREATE TEMP VIEW busy AS SELECT author, count(*) AS posts FROM posts GROUP BY author;
-""".replace("TABLE wanted", "TEMP TABLE wanted")
+"""
 
 NEW_POST = """
 INSERT INTO posts (id, author, n, score, tags, doc, at, mood, place)
@@ -103,6 +105,11 @@ QUERIES = [
     "WITH p AS MATERIALIZED (SELECT * FROM posts WHERE id = {far}) SELECT a.n FROM p a, p b",
     "WITH RECURSIVE r (i) AS (SELECT 1 UNION SELECT n FROM r, posts WHERE n = i + 1) SELECT * FROM r",
     "SELECT * FROM busy WHERE posts > 1",
+    "SELECT -stars AS stars FROM likes WHERE post = {far} ORDER BY likes.stars LIMIT 1",
+    "SELECT DISTINCT ON (likes.who) 1 AS who FROM likes WHERE post = {far}",
+    "SELECT stars, -stars AS stars FROM likes WHERE post = {far} ORDER BY 1",
+    "SELECT -stars AS stars FROM (SELECT * FROM likes WHERE post = {far}) a"
+    " FULL JOIN (SELECT * FROM likes WHERE post = {far}) b USING (stars) ORDER BY stars + 0 LIMIT 1",
     "SELECT n FROM posts WHERE id = {far} FOR UPDATE",
     "SELECT n FROM posts WHERE n > 10 FOR SHARE",
     "SELECT xmin::text <> '0' FROM posts WHERE id = {far}",
@@ -237,6 +244,30 @@ def test_cursors(world):
     ]
     for query in script:
         assert not isinstance(world.both("sg1", world.fill(query)), str)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        ["UPDATE likes SET stars = pg_temp.total()"],
+        ["UPDATE likes SET stars = 1 RETURNING pg_temp.total()"],
+        ["DECLARE c CURSOR FOR SELECT pg_temp.total()", "DELETE FROM likes", "FETCH c"],
+        ["INSERT INTO likes SELECT {far}, 'n' || g, pg_temp.total_now() FROM generate_series(1, 3) g"],
+        ["DO $$ DECLARE x int; BEGIN UPDATE likes SET stars = 0 RETURNING stars INTO x; END $$"],
+        ["DECLARE c CURSOR FOR SELECT who FROM likes FOR UPDATE", "UPDATE likes SET stars = 0 WHERE false", "FETCH ALL c"],
+    ],
+)
+def test_what_a_statement_sees_of_its_own_transaction(world, script):
+    for query in ["BEGIN", "UPDATE likes SET stars = stars + 1", *script, "TABLE likes", "ROLLBACK"]:
+        world.both("sg1", world.fill(query))
+
+
+def test_a_locking_cursor_outlives_an_update_of_its_far_rows(world):
+    session = world.sessions["sg1"]
+    with session.transaction(force_rollback=True):
+        session.sql("DECLARE c CURSOR FOR SELECT karma FROM people FOR UPDATE")
+        session.sql("UPDATE people SET karma = -5")
+        assert -5 not in session.column("FETCH ALL c")
 
 
 def test_copy_to(world, nodes, shared_server):
