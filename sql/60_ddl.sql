@@ -90,7 +90,9 @@ COMMENT ON FUNCTION tippy.describe_column_type(oid, integer, oid) IS 'internal: 
 CREATE FUNCTION tippy.describe_table(rel oid) RETURNS TABLE (phase integer, rank integer, statement text)
 LANGUAGE sql STABLE AS $$
     WITH columns AS (
-        SELECT a.*, pg_get_expr(d.adbin, rel) AS expression, t.typstorage
+        SELECT a.*, pg_get_expr(d.adbin, rel) AS expression, t.typstorage,
+               -- From version 18 on, NOT NULL is a constraint with a name.
+               EXISTS (SELECT FROM pg_constraint WHERE (conrelid, contype, conkey[1]) = (rel, 'n', a.attnum)) AS named
         FROM pg_attribute a
         JOIN pg_type t ON t.oid = a.atttypid
         LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (rel, a.attnum)
@@ -111,8 +113,9 @@ LANGUAGE sql STABLE AS $$
             ('SET (' || tippy.describe_options(attoptions) || ')')) AS _ (action)
         WHERE attnum > 0
         UNION ALL
-        SELECT 2, 2, format('ADD CONSTRAINT %I %s', conname, pg_get_constraintdef(oid))
-        FROM pg_constraint WHERE conrelid = rel AND contype IN ('c', 'p', 'u')
+        SELECT 2, CASE contype WHEN 'n' THEN 1 ELSE 2 END,
+               format('ADD CONSTRAINT %I %s', conname, pg_get_constraintdef(oid))
+        FROM pg_constraint WHERE conrelid = rel AND contype IN ('c', 'n', 'p', 'u')
         UNION ALL
         SELECT 2, 4, action
         FROM pg_class, LATERAL (VALUES
@@ -158,7 +161,7 @@ LANGUAGE sql STABLE AS $$
                     quote_ident(attname), ' ', tippy.describe_column_type(atttypid, atttypmod, attcollation),
                     CASE attgenerated WHEN 's' THEN format(' GENERATED ALWAYS AS (%s) STORED', expression)
                                       WHEN 'v' THEN format(' GENERATED ALWAYS AS (%s) VIRTUAL', expression) END,
-                    CASE WHEN attnotnull THEN ' NOT NULL' END), ', ' ORDER BY attnum)
+                    CASE WHEN attnotnull AND NOT named THEN ' NOT NULL' END), ', ' ORDER BY attnum)
          FROM columns WHERE attnum > 0),
         ' WITH (' || tippy.describe_options(reloptions) || ')')
     FROM pg_class WHERE oid = rel
@@ -215,6 +218,7 @@ LANGUAGE sql STABLE AS $$
         WHEN 'd' THEN concat('CREATE DOMAIN ', type::regtype, ' AS ',
             tippy.describe_column_type(typbasetype, typtypmod, typcollation),
             ' DEFAULT ' || pg_get_expr(typdefaultbin, 0),
+            (SELECT format(' CONSTRAINT %I', conname) FROM pg_constraint WHERE contypid = type AND contype = 'n'),
             CASE WHEN typnotnull THEN ' NOT NULL' END,
             (SELECT string_agg(clause, '' ORDER BY conname) FROM checks WHERE convalidated))
         END

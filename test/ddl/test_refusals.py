@@ -170,8 +170,9 @@ def test_privileges_are_checked_before_any_lock(nodes):
             "DROP TABLE t",
             "TRUNCATE t",
             "BEGIN; LOCK t",
-            "GRANT SELECT ON t TO bob",
             "DROP OWNED BY alice",
+            # From version 18 on, PostgreSQL's own GRANT locks the table before it checks.
+            *(["GRANT SELECT ON t TO bob"] if holder.info.server_version < 180000 else []),
         ]:
             with fails("42501"):
                 nodes["va1"].sql(statement, user="bob", options="-c lock_timeout=5s")
