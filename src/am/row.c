@@ -13,6 +13,7 @@
 #include "access/heaptoast.h"
 #include "access/toast_compression.h"
 #include "access/toast_internals.h"
+#include "utils/memutils.h"
 
 #include "am/internal.h"
 
@@ -26,6 +27,9 @@
 
 /* Columns with STORAGE MAIN leave a row of this size; decoding needs the margin. */
 #define ROW_TARGET_MAIN (MaxHeapTupleSize - sizeof(TippyChange))
+
+/* LZ4 wants room for a result that is 1/255 larger than its input, which palloc() cannot give near 1 GB. */
+#define LZ4_INPUT_MAX (MaxAllocSize - MaxAllocSize / 250)
 
 typedef struct RowHeader
 {
@@ -85,7 +89,7 @@ compress_column(Shrink *row, int i)
 		return;
 #ifdef USE_LZ4
 	if (!CompressionMethodIsValid(method))
-		method = TOAST_LZ4_COMPRESSION;
+		method = toast_raw_datum_size(row->values[i]) <= LZ4_INPUT_MAX ? TOAST_LZ4_COMPRESSION : TOAST_PGLZ_COMPRESSION;
 #endif
 	result = toast_compress_datum(row->values[i], method);
 	if (DatumGetPointer(result) != NULL)

@@ -45,7 +45,7 @@ def test_a_column_of_many_megabytes(tippy_db):
 
 @pytest.mark.slow
 def test_a_row_larger_than_any_one_value_can_be(tippy_db):
-    """Each column is close to the 1 GB that a value may have."""
+    """Each column is close to the 1 GB that a value may have, and too close for LZ4."""
     body = "repeat(noise(1, 3125), 10700)"
     tippy_db.sql("CREATE TABLE t (a text, b text); ALTER TABLE t ALTER a SET STORAGE EXTERNAL")
     tippy_db.sql(f"INSERT INTO t (a) VALUES ({body})")
