@@ -164,6 +164,7 @@ tippy_am_init(void)
 
 	tippy_flight_init();
 	tippy_large_init();
+	tippy_debt_init();
 	tippy_decode_init();
 	tippy_janitor_init();
 

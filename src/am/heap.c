@@ -7,7 +7,8 @@
  * reads NULLs.  In the server's byte order:
  *
  *		bytes 0-22	heap's tuple header
- *		byte 23		the version of this format, in the header's padding
+ *		byte 23		in the header's padding, the version of this format, plus
+ *					128 if the row has large columns
  *		bytes 24-39	the shard key
  *		bytes 40-47	the clock
  *		bytes 48-55	the serial, only if it is not zero
@@ -32,6 +33,7 @@
 #include "am/internal.h"
 
 #define STUB_FORMAT 1
+#define STUB_HAS_LARGE 0x80
 #define STUB_HEADER MAXALIGN(SizeofHeapTupleHeader)
 #define STUB_SHORT (STUB_HEADER + sizeof(TippyKey) + sizeof(uint64))
 #define STUB_LONG (STUB_SHORT + sizeof(uint64))
@@ -56,7 +58,7 @@ typedef struct BuildScan
 const TableAmRoutine *tippy_heap;
 
 HeapTuple
-tippy_stub_form(const TippyVersion *version)
+tippy_stub_form(const TippyVersion *version, bool has_large)
 {
 	StubPayload payload = {version->id.key, version->clock, version->id.serial};
 	HeapTuple stub = palloc0(HEAPTUPLESIZE + STUB_LONG);
@@ -64,7 +66,7 @@ tippy_stub_form(const TippyVersion *version)
 	stub->t_len = payload.serial != 0 ? STUB_LONG : STUB_SHORT;
 	stub->t_data = (HeapTupleHeader) ((char *) stub + HEAPTUPLESIZE);
 	stub->t_data->t_hoff = STUB_HEADER;
-	stub->t_data->t_bits[0] = STUB_FORMAT;
+	stub->t_data->t_bits[0] = STUB_FORMAT | (has_large ? STUB_HAS_LARGE : 0);
 	ItemPointerSetInvalid(&stub->t_self);
 	ItemPointerSetInvalid(&stub->t_data->t_ctid);
 	memcpy((char *) stub->t_data + STUB_HEADER, &payload, sizeof(payload));
@@ -84,7 +86,7 @@ tippy_stub_parse(HeapTupleHeader stub, Size length, TippyVersion *version)
 	const StubPayload *payload = (const StubPayload *) ((char *) stub + STUB_HEADER);
 
 	if ((length != STUB_SHORT && length != STUB_LONG) || HeapTupleHeaderGetNatts(stub) != 0 ||
-		stub->t_bits[0] != STUB_FORMAT)
+		(stub->t_bits[0] & ~STUB_HAS_LARGE) != STUB_FORMAT)
 		return false;
 	version->id.key = payload->key;
 	version->id.serial = length == STUB_LONG ? payload->serial : 0;
@@ -118,6 +120,21 @@ tippy_stub_at(Buffer buffer, OffsetNumber offset, HeapTuple stub)
 	stub->t_len = ItemIdGetLength(item);
 	ItemPointerSet(&stub->t_self, BufferGetBlockNumber(buffer), offset);
 	return true;
+}
+
+/* Does a row have large columns?  Its stub knows, so most deletes need not fetch the row. */
+bool
+tippy_stub_has_large(Relation rel, ItemPointer tid)
+{
+	HeapTupleData stub = {.t_self = *tid};
+	Buffer buffer;
+	bool result;
+
+	if (!OidIsValid(rel->rd_rel->reltoastrelid) || !heap_fetch(rel, SnapshotAny, &stub, &buffer, false))
+		return false;
+	result = (stub.t_data->t_bits[0] & STUB_HAS_LARGE) != 0;
+	ReleaseBuffer(buffer);
+	return result;
 }
 
 /* Give a real row the place and the transaction fields of its stub. */

@@ -61,7 +61,8 @@ tippy_is_shared(Relation rel)
 /* heap.c */
 extern const TableAmRoutine *tippy_heap;
 
-extern HeapTuple tippy_stub_form(const TippyVersion *version);
+extern HeapTuple tippy_stub_form(const TippyVersion *version, bool has_large);
+extern bool tippy_stub_has_large(Relation rel, ItemPointer tid);
 extern bool tippy_is_stub(uint16 infomask2, uint8 hoff, Size length);
 extern bool tippy_stub_parse(HeapTupleHeader stub, Size length, TippyVersion *version);
 extern void tippy_stub_read(HeapTuple stub, TippyVersion *version);
@@ -153,6 +154,11 @@ extern void tippy_row_unpack(const TippyValue *value, HeapTupleHeader tuple);
 extern HeapTuple tippy_row_decode(const TippyValue *value, Oid toast);
 extern int tippy_row_count_large(const TippyValue *value);
 extern TippyLargeRef tippy_row_large(const TippyValue *value, int n);
+
+/* debt.c */
+extern void tippy_debt_init(void);
+extern void tippy_debt_replaced(Relation rel, HeapTuple old_row, HeapTuple new_row);
+extern void tippy_debt_written(Relation rel, const TippyWrite *write, bool placed);
 
 /* slot.c */
 extern const TupleTableSlotOps TippySlotOps;

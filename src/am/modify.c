@@ -166,6 +166,7 @@ insert_rows(Relation rel, TupleTableSlot **slots, int count, const TippyRowId *c
 	for (int i = 0; i < count; i++)
 	{
 		tippy_slot_written(slots[i], rel, rows[i], &writes[i]);
+		tippy_debt_written(rel, &writes[i], true);
 		bytes += writes[i].bytes;
 	}
 	if (copy_id == NULL && rewrite == NULL && !RelationUsesLocalBuffers(rel))
@@ -244,12 +245,9 @@ replace_row(Relation rel, ItemPointer tid, TupleTableSlot *slot, const TippyRowI
 	{
 		tippy_log_update(rel, old, row, &write, shared || copy_id != NULL);
 		tippy_slot_written(slot, rel, row, &write);
+		tippy_debt_replaced(rel, old_row, tippy_same_row(&version.id, old_id) ? row : NULL);
 	}
-	else
-	{
-		/* Let autovacuum know of the value that never got a stub. */
-		(*tippy_pending_dead_rows(rel))++;
-	}
+	tippy_debt_written(rel, &write, result == TM_Ok);
 	tippy_flight_end();
 
 	ExecDropSingleTupleTableSlot(old);
@@ -268,11 +266,12 @@ static TM_Result
 remove_row(Relation rel, ItemPointer tid, bool announce, CommandId cid, Snapshot crosscheck, bool wait,
 		   TM_FailureData *failure, bool changing_partition)
 {
+	bool has_large = tippy_stub_has_large(rel, tid);
 	MemoryContext caller;
 	TupleTableSlot *old;
 	TM_Result result;
 
-	if (!announce && !RelationIsLogicallyLogged(rel))
+	if (!announce && !has_large && !RelationIsLogicallyLogged(rel))
 		return tippy_stub_delete(rel, tid, cid, crosscheck, wait, failure, changing_partition);
 
 	caller = enter_scratch();
@@ -282,6 +281,8 @@ remove_row(Relation rel, ItemPointer tid, bool announce, CommandId cid, Snapshot
 	result = tippy_stub_delete(rel, tid, cid, crosscheck, wait, failure, changing_partition);
 	if (result == TM_Ok)
 		tippy_log_delete(rel, old);
+	if (result == TM_Ok && has_large)
+		tippy_debt_replaced(rel, ExecFetchSlotHeapTuple(old, false, NULL), NULL);
 	ExecDropSingleTupleTableSlot(old);
 	leave_scratch(caller);
 	return result;

@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/genam.h"
 #include "access/relation.h"
 #include "access/rewriteheap.h"
@@ -18,6 +19,7 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/bufmgr.h"
+#include "utils/hsearch.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
@@ -31,8 +33,17 @@ typedef struct Cluster
 	Relation new;
 	RewriteState state;
 	MemoryContext row_context;
+	TransactionId oldest_xmin;
+	HTAB *moved; /* MovedLarge */
 	int64 written;
 } Cluster;
+
+/* A large column that is in the new table already, and that other versions may share. */
+typedef struct MovedLarge
+{
+	Oid old_handle;
+	char pointer[TOAST_POINTER_SIZE];
+} MovedLarge;
 
 /* This transaction's TippyRewrites. */
 static List *rewrites;
@@ -115,6 +126,59 @@ forget_rewrites(XactEvent event, void *arg)
 	rewrites = NIL;
 }
 
+/* The handle of a large column, if that is what the value is. */
+static bool
+handle_of(TupleDesc desc, int i, const Datum *values, const bool *isnull, Oid *handle)
+{
+	struct varatt_external pointer;
+
+	if (isnull[i] || TupleDescAttr(desc, i)->attlen != -1 || !VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(values[i])))
+		return false;
+	VARATT_EXTERNAL_GET_POINTER(pointer, DatumGetPointer(values[i]));
+	*handle = pointer.va_valueid;
+	return true;
+}
+
+/* Might the rewrite keep a predecessor or a successor of this version? */
+static bool
+has_kept_relatives(Cluster *cluster, HeapTupleHeader header)
+{
+	return (!(header->t_infomask & HEAP_XMAX_INVALID) && !HEAP_XMAX_IS_LOCKED_ONLY(header->t_infomask)) ||
+		   ((header->t_infomask & HEAP_UPDATED) &&
+			!TransactionIdPrecedes(HeapTupleHeaderGetXmin(header), cluster->oldest_xmin));
+}
+
+/* Encode a version so that it still shares large columns with the other versions of its row. */
+static void
+encode_sharing(Cluster *cluster, const TippyVersion *version, const Datum *old_values, bool *isnull, TippyWrite *write)
+{
+	TupleDesc desc = RelationGetDescr(cluster->new);
+	Datum *values = palloc(desc->natts * sizeof(Datum));
+	bool *unmoved = palloc(desc->natts * sizeof(bool));
+	Oid handle;
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		MovedLarge *moved = NULL;
+
+		if (handle_of(desc, i, old_values, isnull, &handle))
+			moved = hash_search(cluster->moved, &handle, HASH_FIND, NULL);
+		values[i] = moved != NULL ? PointerGetDatum(moved->pointer) : old_values[i];
+		unmoved[i] = moved == NULL;
+	}
+	tippy_row_encode(cluster->new, version, heap_form_tuple(desc, values, isnull),
+					 heap_form_tuple(desc, values, unmoved), write);
+
+	heap_deform_tuple(tippy_row_decode(&write->row, cluster->new->rd_rel->reltoastrelid), desc, values, isnull);
+	for (int i = 0; i < desc->natts; i++)
+		if (handle_of(desc, i, values, isnull, &handle) && handle_of(desc, i, old_values, isnull, &handle))
+		{
+			MovedLarge *moved = hash_search(cluster->moved, &handle, HASH_ENTER, NULL);
+
+			memcpy(moved->pointer, DatumGetPointer(values[i]), TOAST_POINTER_SIZE);
+		}
+}
+
 /*
  * Write a version, whose header is its old stub's, to the new table.  The row
  * is formed anew: the catalog is about to forget the defaults of added columns,
@@ -133,7 +197,10 @@ write_version(Cluster *cluster, HeapTuple old_row, const TippyRowId *id)
 	heap_deform_tuple(old_row, RelationGetDescr(cluster->old), values, isnull);
 	for (int i = 0; i < desc->natts; i++)
 		isnull[i] |= TupleDescAttr(desc, i)->attisdropped;
-	tippy_row_encode(cluster->new, &version, heap_form_tuple(desc, values, isnull), NULL, &write);
+	if (HeapTupleHasExternal(old_row) && has_kept_relatives(cluster, old_row->t_data))
+		encode_sharing(cluster, &version, values, isnull, &write);
+	else
+		tippy_row_encode(cluster->new, &version, heap_form_tuple(desc, values, isnull), NULL, &write);
 	tippy_put_writes(&write, 1);
 	rewrite_heap_tuple(cluster->state, old_row, write.stub);
 	tippy_log_inserts(cluster->new, TIPPY_ACTION_NONE, &write, 1, false);
@@ -192,7 +259,9 @@ copy_for_cluster(Relation old, Relation new, Relation index, bool use_sort, Tran
 				 TransactionId *xid_cutoff, MultiXactId *multi_cutoff, double *kept, double *removed,
 				 double *recently_dead)
 {
-	Cluster cluster = {.old = old, .new = new};
+	Cluster cluster = {.old = old, .new = new, .oldest_xmin = oldest_xmin};
+	HASHCTL moved = {.keysize = sizeof(Oid), .entrysize = sizeof(MovedLarge), .hcxt = CurrentMemoryContext};
+	bool follow_index = index != NULL && !use_sort;
 	TupleTableSlot *slot = table_slot_create(old, NULL);
 	Tuplesortstate *sort = NULL;
 	IndexScanDesc by_index = NULL;
@@ -200,10 +269,11 @@ copy_for_cluster(Relation old, Relation new, Relation index, bool use_sort, Tran
 
 	tippy_flight_begin();
 	cluster.row_context = AllocSetContextCreate(CurrentMemoryContext, "tippy rewrite", ALLOCSET_DEFAULT_SIZES);
+	cluster.moved = hash_create("tippy moved columns", 64, &moved, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	cluster.state = begin_heap_rewrite(old, new, oldest_xmin, *xid_cutoff, *multi_cutoff);
 	if (use_sort)
 		sort = tuplesort_begin_cluster(RelationGetDescr(old), index, maintenance_work_mem, NULL, TUPLESORT_NONE);
-	if (index != NULL && !use_sort)
+	if (follow_index)
 	{
 		pgstat_progress_update_param(PROGRESS_CLUSTER_PHASE, PROGRESS_CLUSTER_PHASE_INDEX_SCAN_HEAP);
 		pgstat_progress_update_param(PROGRESS_CLUSTER_INDEX_RELID, RelationGetRelid(index));
@@ -217,14 +287,14 @@ copy_for_cluster(Relation old, Relation new, Relation index, bool use_sort, Tran
 		by_page = tippy_beginscan_all(old, SnapshotAny);
 	}
 
-	while (by_index != NULL ? index_getnext_slot(by_index, ForwardScanDirection, slot) :
-							  table_scan_getnextslot(by_page, ForwardScanDirection, slot))
+	while (follow_index ? index_getnext_slot(by_index, ForwardScanDirection, slot) :
+						  table_scan_getnextslot(by_page, ForwardScanDirection, slot))
 	{
 		BufferHeapTupleTableSlot *stub = (BufferHeapTupleTableSlot *) tippy_slot_stub(slot);
 		HTSV_Result verdict = judge_version(stub, oldest_xmin);
 
 		CHECK_FOR_INTERRUPTS();
-		if (by_page != NULL)
+		if (!follow_index)
 			pgstat_progress_update_param(PROGRESS_CLUSTER_HEAP_BLKS_SCANNED,
 										 ItemPointerGetBlockNumber(&slot->tts_tid) + 1);
 		if (verdict == HEAPTUPLE_DEAD)
@@ -248,7 +318,7 @@ copy_for_cluster(Relation old, Relation new, Relation index, bool use_sort, Tran
 	}
 
 	ExecDropSingleTupleTableSlot(slot);
-	if (by_index != NULL)
+	if (follow_index)
 		index_endscan(by_index);
 	else
 		table_endscan(by_page);
@@ -256,6 +326,7 @@ copy_for_cluster(Relation old, Relation new, Relation index, bool use_sort, Tran
 		write_sorted(&cluster, sort);
 	end_heap_rewrite(cluster.state);
 	MemoryContextDelete(cluster.row_context);
+	hash_destroy(cluster.moved);
 	tippy_flight_end();
 
 	/* Heap holds back some stubs until it has placed their successors, so only now are all TIDs known. */

@@ -31,6 +31,9 @@
 /* LZ4 wants room for a result that is 1/255 larger than its input, which palloc() cannot give near 1 GB. */
 #define LZ4_INPUT_MAX (MaxAllocSize - MaxAllocSize / 250)
 
+/* Four times what an index entry can hold. */
+#define BEYOND_INDEXES ((Size) 32 * 1024)
+
 typedef struct RowHeader
 {
 	uint8 format;
@@ -77,21 +80,43 @@ row_size(Shrink *row)
 	return MAXALIGN(header) + heap_compute_data_size(row->desc, row->values, row->isnull);
 }
 
+/*
+ * Compress a column that names no method.  An index compresses a value by
+ * default_toast_compression when it is inserted, but takes the stored bytes as
+ * they are when it is rebuilt, and what fitted then must fit again.  So LZ4 is
+ * preferred only where the result is far too large for any index.
+ */
+static Datum
+compress_by_default(Datum value)
+{
+#ifdef USE_LZ4
+	Size size = toast_raw_datum_size(value);
+
+	if (default_toast_compression != TOAST_LZ4_COMPRESSION && size > BEYOND_INDEXES && size <= LZ4_INPUT_MAX)
+	{
+		Pointer result = DatumGetPointer(toast_compress_datum(value, TOAST_LZ4_COMPRESSION));
+
+		if (result == NULL || VARSIZE(result) > BEYOND_INDEXES)
+			return PointerGetDatum(result);
+		pfree(result);
+	}
+#endif
+	return toast_compress_datum(value, InvalidCompressionMethod);
+}
+
 static void
 compress_column(Shrink *row, int i)
 {
 	Form_pg_attribute column = TupleDescAttr(row->desc, i);
-	char method = column->attcompression;
 	Datum result;
 
 	row->compressed[i] = true;
 	if (VARATT_IS_COMPRESSED(DatumGetPointer(row->values[i])) || column->attstorage == TYPSTORAGE_EXTERNAL)
 		return;
-#ifdef USE_LZ4
-	if (!CompressionMethodIsValid(method))
-		method = toast_raw_datum_size(row->values[i]) <= LZ4_INPUT_MAX ? TOAST_LZ4_COMPRESSION : TOAST_PGLZ_COMPRESSION;
-#endif
-	result = toast_compress_datum(row->values[i], method);
+	if (CompressionMethodIsValid(column->attcompression))
+		result = toast_compress_datum(row->values[i], column->attcompression);
+	else
+		result = compress_by_default(row->values[i]);
 	if (DatumGetPointer(result) != NULL)
 	{
 		row->values[i] = result;
@@ -272,7 +297,7 @@ tippy_row_encode(Relation rel, const TippyVersion *version, HeapTuple row, HeapT
 	write->row.data = data;
 	write->row.length = sizeof(header) + refs_size + tuple_size;
 	write->bytes += write->row.length;
-	write->stub = tippy_stub_form(&write->version);
+	write->stub = tippy_stub_form(&write->version, nlarge > 0);
 }
 
 /* Values need not be aligned. */

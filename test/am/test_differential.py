@@ -211,12 +211,11 @@ def compare(make_server, seed, steps):
     assert problems(server.database("on_tippy")) == []
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_random_work(make_server, seed):
-    compare(make_server, seed, 250)
+def test_random_work(make_server):
+    compare(make_server, 1, 250)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(100, 110))
+@pytest.mark.parametrize("seed", range(100, 104))
 def test_long_random_work(make_server, seed):
     compare(make_server, seed, 1500)

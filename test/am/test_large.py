@@ -2,7 +2,7 @@
 
 import pytest
 
-from am.helpers import problems
+from am.helpers import problems, stored
 
 
 @pytest.mark.parametrize(
@@ -27,13 +27,51 @@ def test_row_bytes_are_not_in_the_pages(server, tippy_db):
 def test_true_sizes_include_leveldb(tippy_db):
     tippy_db.sql("CREATE TABLE t (id int PRIMARY KEY, body text); CREATE TABLE h (id int) USING heap")
     tippy_db.sql("INSERT INTO t SELECT n, noise(n, 30) FROM generate_series(1, 2000) n")
-    [(stored, table, total)] = tippy_db.sql("""
+    [(size, table, total)] = tippy_db.sql("""
         SELECT tippy.stored_size('t'), tippy.table_size('t') - pg_table_size('t'),
             tippy.total_size('t') - pg_total_relation_size('t')
     """)
-    assert 1_500_000 < stored < 2_500_000
-    assert table == total == stored
+    assert 1_500_000 < size < 2_500_000
+    assert table == total == size
     assert tippy_db.sql("SELECT tippy.stored_size('h'), tippy.stored_size(0)") == [(0, None)]
+
+
+def test_columns_too_large_for_an_index_use_lz4(tippy_db):
+    tippy_db.sql("CREATE TABLE t AS SELECT repeat(noise(1, parts), 4) AS body FROM unnest('{30,1500}'::int[]) parts")
+    assert tippy_db.column("SELECT pg_column_compression(body) FROM t ORDER BY length(body)") == ["pglz", "lz4"]
+
+
+@pytest.mark.parametrize(
+    ("statements", "dead_columns"),
+    [
+        ("UPDATE t SET id = 2", 0),
+        ("INSERT INTO t VALUES (2, noise(2, 6400))", 0),
+        ("UPDATE t SET body = noise(2, 6400)", 1),
+        ("DELETE FROM t", 1),
+        ("BEGIN; INSERT INTO t VALUES (2, noise(2, 6400)); ROLLBACK", 1),
+        ("BEGIN; INSERT INTO t TABLE t; SAVEPOINT s; INSERT INTO t TABLE t; ROLLBACK TO s; COMMIT", 2),
+    ],
+)
+def test_dead_large_columns_count_towards_autovacuum(tippy_db, statements, dead_columns):
+    """Each column here is some 100 chunks of 2 kB."""
+    tippy_db.sql("CREATE TABLE t WITH (autovacuum_enabled = off) AS SELECT 1 AS id, noise(1, 6400) AS body")
+    with tippy_db.connect() as session:
+        session.sql(statements)
+        session.sql("SELECT pg_stat_force_next_flush()")
+        assert session.value("SELECT pg_stat_get_dead_tuples('t'::regclass)") // 100 == dead_columns
+
+
+@pytest.mark.parametrize("rewrite", ["VACUUM FULL t", "CLUSTER t USING t_pkey"])
+def test_versions_still_share_a_large_column_after_a_rewrite(tippy_db, rewrite):
+    tippy_db.sql("CREATE TABLE t (id int PRIMARY KEY, n int, body text); INSERT INTO t VALUES (1, 0, noise(1, 200))")
+    with tippy_db.connect() as reader, tippy_db.connect() as writer:
+        reader.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        for change in ["n = n + 1"] * 5 + ["body = noise(2, 200)"] + ["n = n + 1"] * 5:
+            writer.sql(f"UPDATE t SET {change}")
+        writer.sql(rewrite)
+        assert stored(tippy_db, "t") == {"row": 12, "large": 2, "handle": 2}
+        assert reader.sql("SELECT n, body = noise(1, 200) FROM t") == [(0, True)]
+        assert writer.sql("SELECT n, body = noise(2, 200) FROM t") == [(10, True)]
 
 
 def test_a_column_of_many_megabytes(tippy_db):

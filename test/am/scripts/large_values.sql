@@ -61,3 +61,22 @@ SELECT md5(:'body');
 CREATE TABLE methods (pglz text COMPRESSION pglz, lz4 text COMPRESSION lz4);
 INSERT INTO methods SELECT v, v FROM repeat(noise(1, 20), 400) v;
 SELECT pg_column_compression(pglz), pg_column_compression(lz4), pg_column_size(lz4) < 2000, pglz = lz4 FROM methods;
+
+-- These words compress better with pglz than with LZ4.  What an index took on insert, it takes again.
+CREATE TABLE phrase (id int PRIMARY KEY, body text UNIQUE);
+DO $$
+DECLARE
+    words text[] := '{the,quick,brown,fox,jumps,over,lazy,dog,and,cat}';
+BEGIN
+    FOR size IN 100..6000 BY 100 LOOP
+        BEGIN
+            INSERT INTO phrase SELECT size, string_agg(words[1 + abs(hashint4(n)) % 10], ' ' ORDER BY n)
+                FROM generate_series(1, size) n;
+        EXCEPTION WHEN program_limit_exceeded THEN NULL;
+        END;
+    END LOOP;
+END $$;
+UPDATE phrase SET id = -id;
+REINDEX TABLE phrase;
+VACUUM FULL phrase;
+SELECT count(*), max(pg_column_size(body)) BETWEEN 2500 AND 2704 AS near_limit FROM phrase;
