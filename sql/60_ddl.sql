@@ -191,7 +191,8 @@ LANGUAGE sql STABLE AS $$
         ' WITH CHECK (' || pg_get_expr(polwithcheck, rel) || ')')
     FROM pg_policy WHERE polrelid = rel
     UNION ALL
-    SELECT 3, 1, format('SELECT tippy.set_privileges(%s, %L, %L, %L)', 'pg_class'::regclass::oid, rel::regclass, name, acl)
+    SELECT 3, 1, format('SELECT tippy.set_privileges(%s, %L, %L, %L)',
+                        'pg_class'::regclass::oid, rel::regclass, name, acl)
     FROM (SELECT '', coalesce(relacl, acldefault('r', relowner)) FROM pg_class WHERE oid = rel
           UNION ALL
           SELECT attname, attacl FROM columns WHERE attacl IS NOT NULL) AS _ (name, acl)
@@ -210,7 +211,8 @@ LANGUAGE sql STABLE AS $$
     )
     SELECT 1, 1, CASE typtype
         WHEN 'e' THEN format('CREATE TYPE %s AS ENUM (%s)', type::regtype,
-            (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = type))
+            (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder)
+             FROM pg_enum WHERE enumtypid = type))
         WHEN 'c' THEN format('CREATE TYPE %s AS (%s)', type::regtype,
             (SELECT string_agg(format('%I %s', attname, tippy.describe_column_type(atttypid, atttypmod, attcollation)),
                                ', ' ORDER BY attnum)

@@ -193,8 +193,8 @@ def test_peers_run_a_users_code_as_that_user(nodes):
         CREATE FUNCTION s.as_alice() RETURNS boolean IMMUTABLE LANGUAGE plpgsql
             AS 'BEGIN ASSERT current_user = ''alice''; RETURN true; END';
         CREATE DOMAIN s.d AS int CHECK (s.as_alice());
-        CREATE TABLE s.t (a s.d[] DEFAULT '{1}', g boolean GENERATED ALWAYS AS (s.as_alice()) STORED, CHECK (s.as_alice()))
-            USING tippy
+        CREATE TABLE s.t (a s.d[] DEFAULT '{1}', g boolean GENERATED ALWAYS AS (s.as_alice()) STORED,
+            CHECK (s.as_alice())) USING tippy
         """,
         user="alice",
     )

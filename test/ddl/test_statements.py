@@ -13,7 +13,8 @@ HISTORIES = {
         "INSERT INTO t (a, b) VALUES (1, 'x'); CREATE INDEX ON t (a); CREATE UNIQUE INDEX ON t (lower(b))",
         "CREATE TABLE IF NOT EXISTS t (other int) USING tippy; CREATE INDEX IF NOT EXISTS t_a_idx ON t (b)",
         "ALTER TABLE t ADD c int NOT NULL DEFAULT 3, ALTER b TYPE text, ADD CHECK (a > 0), ADD UNIQUE (a, c)",
-        "ALTER TABLE t RENAME a TO z; ALTER TABLE t RENAME CONSTRAINT t_a_check TO positive; ALTER INDEX t_a_idx RENAME TO i",
+        """ALTER TABLE t RENAME a TO z; ALTER TABLE t RENAME CONSTRAINT t_a_check TO positive;
+           ALTER INDEX t_a_idx RENAME TO i""",
         "CREATE TABLE copy (LIKE t INCLUDING ALL) USING tippy; ALTER TABLE t DROP c, ALTER z SET NOT NULL",
         "CREATE SCHEMA s; ALTER TABLE t SET SCHEMA s; ALTER TABLE s.t RENAME TO u; ALTER TABLE s.u OWNER TO alice",
         "ALTER SCHEMA s RENAME TO r; DROP INDEX r.i; DROP TABLE IF EXISTS missing, copy",
@@ -21,14 +22,17 @@ HISTORIES = {
     ],
     "needs": [
         """CREATE TYPE e AS ENUM ('a'); CREATE DOMAIN d AS int; CREATE TYPE c AS (x int);
-           CREATE FUNCTION f(int, OUT int) IMMUTABLE RETURN $1; CREATE TABLE t (e e, d d, c c, n int DEFAULT f(1)) USING tippy""",
+           CREATE FUNCTION f(int, OUT int) IMMUTABLE RETURN $1;
+           CREATE TABLE t (e e, d d, c c, n int DEFAULT f(1)) USING tippy""",
         "ALTER TYPE e ADD VALUE 'b'; ALTER TYPE e RENAME VALUE 'a' TO 'z'; ALTER TYPE c ADD ATTRIBUTE y e",
-        "ALTER DOMAIN d ADD CONSTRAINT k CHECK (f(VALUE) > 0); ALTER DOMAIN d SET DEFAULT 1; ALTER DOMAIN d RENAME CONSTRAINT k TO l",
+        """ALTER DOMAIN d ADD CONSTRAINT k CHECK (f(VALUE) > 0); ALTER DOMAIN d SET DEFAULT 1;
+           ALTER DOMAIN d RENAME CONSTRAINT k TO l""",
         """CREATE FUNCTION g(int) RETURNS int IMMUTABLE RETURN $1 + 1;
            CREATE OR REPLACE FUNCTION f(int, OUT int) IMMUTABLE RETURN g($1); ALTER FUNCTION g STRICT""",
         """CREATE SCHEMA s; ALTER TYPE e SET SCHEMA s; ALTER FUNCTION g RENAME TO h; ALTER DOMAIN d OWNER TO bob;
            COMMENT ON FUNCTION f IS 'f'; COMMENT ON CONSTRAINT l ON DOMAIN d IS 'l'; COMMENT ON SCHEMA s IS 's'""",
-        "REVOKE ALL ON ALL FUNCTIONS IN SCHEMA public FROM PUBLIC; GRANT USAGE ON SCHEMA s TO bob; GRANT USAGE ON TYPE c TO bob",
+        """REVOKE ALL ON ALL FUNCTIONS IN SCHEMA public FROM PUBLIC;
+           GRANT USAGE ON SCHEMA s TO bob; GRANT USAGE ON TYPE c TO bob""",
         "DROP FUNCTION h CASCADE; DROP TYPE s.e CASCADE",
         "DROP TABLE t; DROP TYPE c; DROP DOMAIN d",
         "CREATE TYPE c AS ENUM ('again'); CREATE TABLE t (c c) USING tippy",
@@ -37,24 +41,29 @@ HISTORIES = {
         """CREATE SCHEMA s AUTHORIZATION alice; GRANT USAGE ON SCHEMA s TO bob; SET ROLE alice;
            CREATE TABLE s.t (a int, b text) USING tippy; GRANT SELECT (a), INSERT ON s.t TO bob""",
         "SET ROLE alice; CREATE POLICY p ON s.t TO bob USING (a > 0); ALTER TABLE s.t ENABLE ROW LEVEL SECURITY",
-        "SET ROLE alice; ALTER POLICY p ON s.t TO alice, bob; ALTER POLICY p ON s.t RENAME TO q; CREATE INDEX ON s.t (a)",
+        "SET ROLE alice; ALTER POLICY p ON s.t TO alice, bob; ALTER POLICY p ON s.t RENAME TO q",
+        "SET ROLE alice; CREATE INDEX ON s.t (a)",
         "GRANT UPDATE ON ALL TABLES IN SCHEMA s TO bob; REVOKE INSERT ON s.t FROM bob",
         "DROP OWNED BY bob",
         "REASSIGN OWNED BY alice TO bob",
         "DROP OWNED BY bob",
     ],
     "code": [
-        """DO $$ BEGIN EXECUTE format('CREATE TABLE %I (a int) USING tippy', 'é; x'); ALTER TABLE "é; x" ADD b int; END $$""",
+        """DO $$ BEGIN EXECUTE format('CREATE TABLE %I (a int) USING tippy', 'é; x');
+           ALTER TABLE "é; x" ADD b int; END $$""",
         """CREATE FUNCTION grow() RETURNS void LANGUAGE sql AS 'SELECT 1; ALTER TABLE "é; x" ADD c int; SELECT 2';
            SELECT grow(); DROP FUNCTION grow""",
         """DO $$ BEGIN CREATE TABLE one (a int) USING tippy; COMMIT; CREATE TABLE two (a int) USING tippy; ROLLBACK;
-           BEGIN DROP TABLE one; PERFORM 1 / 0; EXCEPTION WHEN division_by_zero THEN ALTER TABLE one ADD b int; END; END $$""",
+           BEGIN DROP TABLE one; PERFORM 1 / 0;
+           EXCEPTION WHEN division_by_zero THEN ALTER TABLE one ADD b int; END; END $$""",
         "SET default_table_access_method = tippy; CREATE TABLE t (a int); SELECT 1 AS one INTO selected",
         """CREATE FUNCTION tg() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
            CREATE TRIGGER a BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION tg(); ALTER TRIGGER a ON t RENAME TO b""",
-        "ALTER TABLE t DISABLE TRIGGER b; CREATE OR REPLACE TRIGGER b AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION tg()",
+        """ALTER TABLE t DISABLE TRIGGER b;
+           CREATE OR REPLACE TRIGGER b AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION tg()""",
         "DROP TRIGGER b ON t; DROP TRIGGER IF EXISTS b ON t",
-        """SET DateStyle = 'SQL, DMY'; SET TimeZone = 'Asia/Tokyo'; SET extra_float_digits = -10; SET quote_all_identifiers = on;
+        """SET DateStyle = 'SQL, DMY'; SET TimeZone = 'Asia/Tokyo';
+           SET extra_float_digits = -10; SET quote_all_identifiers = on;
            CREATE TABLE dated (d timestamptz DEFAULT '01/02/2020', f float8 DEFAULT '0.123456789012') USING tippy;
            ALTER TABLE dated ADD e timestamptz DEFAULT '03/04/2020', ADD g float8 DEFAULT '0.123456789012'""",
     ],
@@ -169,7 +178,8 @@ def test_new_column_has_one_value_everywhere(nodes):
     for node in nodes:
         node.sql("INSERT INTO t VALUES (1)")
     nodes["sg2"].sql(
-        "ALTER TABLE t ADD at timestamptz DEFAULT now(), ADD s stamp, ADD node text DEFAULT current_setting('tippy.node')"
+        "ALTER TABLE t ADD at timestamptz DEFAULT now(), ADD s stamp, "
+        "ADD node text DEFAULT current_setting('tippy.node')"
     )
     assert everywhere(nodes, "SELECT ARRAY[count(*), count(DISTINCT t::text)] FROM t") == [3, 1]
     assert everywhere(nodes, "SELECT min(node) FROM t") == "sg2"
@@ -271,7 +281,8 @@ def test_event_triggers_fire_on_the_first_node_only(nodes):
             CREATE TABLE events (tag text);
             CREATE FUNCTION note() RETURNS event_trigger LANGUAGE plpgsql
                 AS 'BEGIN INSERT INTO public.events VALUES (tg_tag); END';
-            CREATE EVENT TRIGGER note ON ddl_command_end WHEN TAG IN ('CREATE TABLE', 'ALTER TABLE') EXECUTE FUNCTION note()
+            CREATE EVENT TRIGGER note ON ddl_command_end WHEN TAG IN ('CREATE TABLE', 'ALTER TABLE')
+                EXECUTE FUNCTION note()
         """)
     nodes["sg2"].sql("CREATE TABLE t (a int DEFAULT 1) USING tippy; ALTER TABLE t ADD b int")
     assert [node.column("TABLE events") for node in nodes] == [[], ["CREATE TABLE", "ALTER TABLE"], []]
