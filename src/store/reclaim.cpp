@@ -48,6 +48,7 @@ Reclaimer::note_deletion(const Slice &key)
 	std::lock_guard lock(mutex_);
 	Garbage &garbage = spaces_[std::string(key.data(), TIPPY_SPACE_PREFIX)];
 
+	changed_ = true;
 	if (garbage.keys == 0 || key.compare(garbage.first) < 0)
 		garbage.first.assign(key.data(), key.size());
 	if (key.compare(garbage.last) > 0)
@@ -125,32 +126,48 @@ Reclaimer::take_request(Garbage *job)
 	return true;
 }
 
-/* The garbage must pay for rewriting the range that it lies in. */
+/* Garbage must pay for rewriting the range that it lies in. */
+bool
+Reclaimer::pays(uint64_t bytes, const std::string &first, const std::string &last) const
+{
+	leveldb::Range range(first, last);
+	uint64_t size = 0;
+
+	db_->GetApproximateSizes(&range, 1, &size);
+	return bytes * garbage_share >= size;
+}
+
+/* Neighbouring spaces are taken together, so that small tables go too. */
 bool
 Reclaimer::take_ripe(Garbage *job)
 {
 	std::lock_guard lock(mutex_);
 
-	for (auto it = spaces_.begin(); it != spaces_.end() && requests_.empty(); ++it)
+	for (auto start = spaces_.begin(); changed_ && start != spaces_.end() && requests_.empty();)
 	{
-		Garbage &garbage = it->second;
-		bool ripe = spaces_.size() > max_spaces;
+		const std::string &first = start->second.first;
+		uint64_t bytes = 0;
+		auto end = start;
 
-		if (!ripe && garbage.bytes >= least_garbage)
+		while (end != spaces_.end() && pays(bytes + end->second.bytes, first, end->second.last))
+			bytes += (end++)->second.bytes;
+		if (end == start)
+			++end;
+		if (bytes < least_garbage && spaces_.size() <= max_spaces)
 		{
-			leveldb::Range range(garbage.first, garbage.last);
-			uint64_t size = 0;
+			start = end;
+			continue;
+		}
 
-			db_->GetApproximateSizes(&range, 1, &size);
-			ripe = garbage.bytes * garbage_share >= size;
-		}
-		if (ripe)
-		{
-			*job = std::move(garbage);
-			spaces_.erase(it);
-			return true;
-		}
+		*job = Garbage();
+		job->first = first;
+		job->last = std::prev(end)->second.last;
+		for (auto it = start; it != end; ++it)
+			job->samples.insert(job->samples.end(), it->second.samples.begin(), it->second.samples.end());
+		spaces_.erase(start, end);
+		return true;
 	}
+	changed_ = !requests_.empty();
 	return false;
 }
 

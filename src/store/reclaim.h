@@ -48,6 +48,7 @@ private:
 
 	void run();
 	bool take_request(Garbage *job);
+	bool pays(uint64_t bytes, const std::string &first, const std::string &last) const;
 	bool take_ripe(Garbage *job);
 	void compact(const Garbage &job);
 
@@ -61,6 +62,7 @@ private:
 	std::map<std::string, Garbage> spaces_;
 	std::deque<Garbage> requests_;
 	uint64_t tickets_ = 0;
+	bool changed_ = false; /* since take_ripe() last found nothing */
 };
 
 /* Move what LevelDB holds in memory to a table file, and wait for that. */

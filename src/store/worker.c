@@ -41,6 +41,9 @@
 
 #define CRASH_EXIT_CODE 2
 
+/* This one, the janitor, and PostgreSQL's launcher for logical replication, which registers before us. */
+#define LEAST_WORKERS 3
+
 PGDLLEXPORT void tippy_storage_worker_main(Datum argument);
 
 static bool serving;
@@ -61,10 +64,10 @@ tippy_worker_init(void)
 
 	if (!IsPostmasterEnvironment)
 		return;
-	if (max_worker_processes < 1)
+	if (max_worker_processes < LEAST_WORKERS)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("max_worker_processes leaves no room for the tippy storage worker"),
-						errhint("Set max_worker_processes to at least 1; the default is 8.")));
+						errmsg("max_worker_processes leaves no room for tippy's workers"),
+						errhint("Set max_worker_processes to at least %d; the default is 8.", LEAST_WORKERS)));
 	RegisterBackgroundWorker(&worker);
 }
 

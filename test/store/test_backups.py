@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from harness import ServerError, wait_until, workspace
-from store.helpers import Faults, base_backup, make_standby, stat, wait_for_replay
+from store.helpers import Faults, base_backup, make_standby, stat, store_files, wait_for_replay
 from store.load import BUSY, Load, check_tables
 
 CONTENTS = "SELECT id, version, md5(body) FROM stored ORDER BY id"
@@ -71,8 +71,16 @@ def test_pg_basebackup_under_writes_and_compaction(make_server, source):
             wait_for_replay(primary, server)
         backup = pool.submit(base_backup, server, "--max-rate=20M")
 
-        # LevelDB would have removed these while they were being copied.
+        wait_until(
+            lambda: server.value("SELECT count(*) FROM pg_stat_replication WHERE state = 'backup'"), "the backup"
+        )
+        server.sql("SELECT tippy.flush()")
+        files = set(store_files(server, "*"))
+
+        # A flush would remove what is obsolete.
         wait_until(lambda: stat(server, "obsolete_bytes") > 4e6 or backup.done(), "files to be held back")
+        server.sql("SELECT tippy.flush()")
+        assert files <= set(store_files(server, "*"))
         assert not backup.done()
         backup.result()
     server.run("pg_verifybackup", "--no-parse-wal", backup.result())

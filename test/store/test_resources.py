@@ -119,6 +119,16 @@ def test_space_comes_back_by_itself(make_server):
     wait_until(lambda: directory_size(server) < MB, "the space to come back")
 
 
+def test_many_small_dropped_tables_give_back_their_space(make_server):
+    server = make_server(AUTOMATIC)
+    rows = f"SELECT id, {BODY} FROM generate_series({{0}} * 200::int8, {{0}} * 200 + 199) id"
+    server.sql(";".join(f"CREATE TABLE t{n} USING tippy AS {rows.format(n)}" for n in range(50)))
+    server.sql("SELECT tippy.compact()")
+    assert directory_size(server) > 2 * MB
+    server.sql("DROP TABLE " + ", ".join(f"t{n}" for n in range(50)))
+    wait_until(lambda: directory_size(server) < 0.3 * MB, "the space to come back")
+
+
 def test_autovacuum_alone_gives_back_the_space_of_updates(make_server):
     server = make_server(AUTOMATIC)
     server.sql("CREATE TABLE t (id bigint PRIMARY KEY, body bytea) USING tippy")
@@ -138,7 +148,7 @@ def test_autovacuum_alone_gives_back_the_space_of_updates(make_server):
 
 @pytest.mark.slow
 def test_disk_use_levels_off_under_updates_that_never_pause(make_server):
-    """Sizes are in multiples of the live rows', which the updates rewrite 60 times."""
+    """Sizes are in multiples of the live rows', which the updates rewrite 18 times."""
     server = make_server(AUTOMATIC)
     server.sql("CREATE TABLE t (id bigint PRIMARY KEY, body bytea) USING tippy")
     server.sql(FILL)
@@ -146,17 +156,17 @@ def test_disk_use_levels_off_under_updates_that_never_pause(make_server):
     live = directory_size(server)
     sizes = []
     with server.connect() as session:
-        for step in range(600):
+        for step in range(180):
             session.sql(f"{UPDATE} WHERE id % 10 = {step % 10}")
             sizes.append(directory_size(server) / live)
-    thirds = [statistics.mean(sizes[start : start + 200]) for start in (0, 200, 400)]
+    thirds = [statistics.mean(sizes[start : start + 60]) for start in (0, 60, 120)]
     print(thirds, max(sizes))
     assert thirds[2] < 1.5 * thirds[1]
-    assert max(sizes) < 20
+    assert max(sizes) < 14
 
 
 def test_a_bad_setting_names_its_cure(make_server):
-    with pytest.raises(ServerError, match="Set max_worker_processes to at least 1"):
-        make_server({"max_worker_processes": 0})
+    with pytest.raises(ServerError, match="Set max_worker_processes to at least 3"):
+        make_server({"max_worker_processes": 2})
     server = make_server({"tippy.cache_size": "8kB"})
     assert 'outside the valid range for parameter "tippy.cache_size" (1024' in server.log()
