@@ -53,6 +53,7 @@ typedef struct TippyMap
 	TippyNodeId leader;
 	TippyNodeSet members;
 	TippyNodeSet primaries; /* members that may hold primary rows, up or down */
+	int tolerate;			/* how many synchronous followers the policies ask for */
 	TippyNode nodes[TIPPY_MAX_NODES];
 } TippyMap;
 

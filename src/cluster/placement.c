@@ -75,12 +75,6 @@ fill(const TippyRecords *records, TippyNodeId primary, TippyNodeSet set, int cou
 	return set;
 }
 
-static int
-synchronous_count(const TippyRecords *records)
-{
-	return Min(records->policies[TIPPY_POLICY_TOLERATE], records->policies[TIPPY_POLICY_COPIES] - 1);
-}
-
 bool
 tippy_place_synchronous(TippyRecords *records, TippyNodeId primary)
 {
@@ -88,7 +82,7 @@ tippy_place_synchronous(TippyRecords *records, TippyNodeId primary)
 	TippyNodeSet before = node->synchronous;
 	TippyNodeSet candidates = node->caught_up & ~tippy_nodes_in_state(&records->map, TIPPY_NODE_DOWN);
 
-	node->synchronous = fill(records, primary, 0, synchronous_count(records), candidates, before);
+	node->synchronous = fill(records, primary, 0, records->map.tolerate, candidates, before);
 	return node->synchronous != before;
 }
 
@@ -110,7 +104,7 @@ tippy_place_followers(TippyRecords *records, TippyNodeId primary, TippyNodeSet a
 	wanted = fill(records, primary, wanted, count, candidates, before);
 
 	/* But commits need enough that are up, and a stale copy is better than none. */
-	wanted |= fill(records, primary, wanted & up, synchronous_count(records), up, before);
+	wanted |= fill(records, primary, wanted & up, records->map.tolerate, up, before);
 	wanted = fill(records, primary, wanted, count, before, before);
 
 	/* A whole copy is given up only when the new ones are whole. */

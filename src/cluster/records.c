@@ -420,6 +420,7 @@ tippy_records_decode(const char *prefix, List *pairs, int64 revision)
 								errmsg("the record \"%s%s\" in etcd is damaged", prefix, pair->key),
 								errhint("Put its last value back; etcd keeps earlier revisions.")));
 		}
+	records->map.tolerate = Min(records->policies[TIPPY_POLICY_TOLERATE], records->policies[TIPPY_POLICY_COPIES] - 1);
 	return records;
 }
 

@@ -13,6 +13,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_type.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "utils/guc.h"
@@ -276,6 +277,13 @@ tippy_change_everywhere(const TippyUtility *utility, const TippyDdl *ddl)
 
 		if (whole->classId == RelationRelationId)
 			tippy_check_table(whole->objectId);
+		else if (whole->classId == TypeRelationId)
+		{
+			ListCell *user;
+
+			foreach (user, ddl->tables)
+				tippy_check_table(lfirst_oid(user));
+		}
 	}
 	compare_tables(befores, &effects, &defaults);
 	script = tippy_script_for(effects.touched, TIPPY_HAS_ALL_SHARED);

@@ -13,11 +13,13 @@
 #include "access/xlog.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
+#include "port/pg_bitutils.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
 #include "tcop/tcopprot.h"
 #include "tcop/utility.h"
 #include "utils/rel.h"
+#include "utils/resowner.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
@@ -243,6 +245,23 @@ tippy_repl_wait_commit(void)
 	return !abandoned;
 }
 
+/* Once for each session and state of the map.  A sole member knows that it has no copies. */
+static void
+warn_of_missing_followers(void)
+{
+	static int64 warned_at;
+	const TippyMap *map = tippy_map();
+	int count = pg_popcount64(synchronous_followers());
+
+	if (count >= Min(map->tolerate, pg_popcount64(map->primaries) - 1) || warned_at == map->revision)
+		return;
+	warned_at = map->revision;
+	ereport(WARNING, (errmsg("commits on this node wait for %d followers, but policy \"tolerate\" asks for %d", count,
+							 map->tolerate),
+					  errdetail("Too few followers are up and have a whole copy."),
+					  errhint("See tippy.replication and tippy.nodes.")));
+}
+
 static void
 transaction_event(XactEvent event, void *argument)
 {
@@ -252,6 +271,8 @@ transaction_event(XactEvent event, void *argument)
 			written_tables |= tippy_schema_before_commit();
 			if (written_tables != 0 && TransactionIdIsValid(GetTopTransactionIdIfAny()))
 			{
+				warn_of_missing_followers();
+
 				/* Only WAL that is flushed can be decoded. */
 				ForceSyncCommit();
 				enter_register(GetTopTransactionIdIfAny(), written_tables);
@@ -260,13 +281,11 @@ transaction_event(XactEvent event, void *argument)
 		case XACT_EVENT_PRE_PREPARE:
 			(void) tippy_schema_before_commit();
 			return;
-		case XACT_EVENT_COMMIT:
-			(void) tippy_repl_wait_commit();
-			break;
 		case XACT_EVENT_ABORT:
 			if (registration != NULL)
 				leave_register();
 			break;
+		case XACT_EVENT_COMMIT:
 		case XACT_EVENT_PREPARE:
 			break;
 		default:
@@ -274,6 +293,15 @@ transaction_event(XactEvent event, void *argument)
 	}
 	written_tables = 0;
 	tippy_schema_end_transaction();
+}
+
+/* Not before its locks are gone: to print a composite value, the decoder locks the type. */
+static void
+after_transaction(ResourceReleasePhase phase, bool commit, bool top_level, void *argument)
+{
+	if (phase == RESOURCE_RELEASE_AFTER_LOCKS && commit && top_level &&
+		CurrentResourceOwner == TopTransactionResourceOwner)
+		(void) tippy_repl_wait_commit();
 }
 
 static void
@@ -397,6 +425,7 @@ tippy_commit_init(void)
 
 	tippy_shared_request(&area);
 	RegisterXactCallback(transaction_event, NULL);
+	RegisterResourceReleaseCallback(after_transaction, NULL);
 	RegisterSubXactCallback(subtransaction_event, NULL);
 	next_utility_hook = ProcessUtility_hook;
 	ProcessUtility_hook = process_utility;

@@ -20,7 +20,8 @@ extern bool tippy_is_shared_table(Relation rel);
 extern void tippy_repl_note_write(Relation rel);
 
 /*
- * For a commit callback that must not act before this commit is acknowledged.
+ * For code that runs after a commit has released its locks, and must not act
+ * before that commit is acknowledged.
  * Never raises.  Returns false if the wait was abandoned: the client has been
  * told 08007, and the session ends at its next check for interrupts.
  */

@@ -21,16 +21,20 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_enum.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/catcache.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
+#include "utils/typcache.h"
 #include "utils/wait_event.h"
 
 #include "common/compat.h"
@@ -108,6 +112,55 @@ post_frame(const TippyFrame *frame)
 	post(InvalidOid, frame);
 }
 
+/* Add what the text of a type's values depends on: enums' labels, and composites' fields. */
+static void
+describe_type(StringInfo out, Oid type)
+{
+	Oid element;
+
+	check_stack_depth();
+	type = getBaseType(type);
+	if (type < FirstNormalObjectId)
+		return;
+
+	if (OidIsValid(element = get_element_type(type)))
+		describe_type(out, element);
+	else if (type_is_enum(type))
+	{
+		CatCList *labels = SearchSysCacheList1(ENUMTYPOIDNAME, ObjectIdGetDatum(type));
+
+		for (int i = 0; i < labels->n_members; i++)
+		{
+			Form_pg_enum label = (Form_pg_enum) GETSTRUCT(&labels->members[i]->tuple);
+
+			appendStringInfo(out, "%u=%s,", label->oid, NameStr(label->enumlabel));
+		}
+		ReleaseSysCacheList(labels);
+	}
+	else if (type_is_rowtype(type))
+	{
+		TupleDesc fields = lookup_rowtype_tupdesc(type, -1);
+
+		for (int i = 0; i < fields->natts; i++)
+			if (!TupleDescAttr(fields, i)->attisdropped)
+			{
+				appendStringInfo(out, "%d:", i);
+				describe_type(out, TupleDescAttr(fields, i)->atttypid);
+			}
+		ReleaseTupleDesc(fields);
+	}
+}
+
+/* All that decides how the table's rows look in the log. */
+static void
+describe_shape(StringInfo out, Relation rel)
+{
+	tippy_describe_table(out, rel);
+	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
+		if (!TupleDescAttr(RelationGetDescr(rel), i)->attisdropped)
+			describe_type(out, TupleDescAttr(RelationGetDescr(rel), i)->atttypid);
+}
+
 static WrittenTable *
 remember_table(Relation rel)
 {
@@ -125,7 +178,7 @@ remember_table(Relation rel)
 	table->storage = rel->rd_rel->relfilenode;
 	table->written_in = GetCurrentSubTransactionId();
 	initStringInfo(&table->shape);
-	tippy_describe_table(&table->shape, rel);
+	describe_shape(&table->shape, rel);
 	written = lappend(written, table);
 	MemoryContextSwitchTo(caller);
 	return table;
@@ -169,7 +222,7 @@ find_outdated_tables(void)
 
 		resetStringInfo(&shape);
 		if (rel != NULL)
-			tippy_describe_table(&shape, rel);
+			describe_shape(&shape, rel);
 		if (rel == NULL || rel->rd_rel->relfilenode != table->storage || shape.len != table->shape.len ||
 			memcmp(shape.data, table->shape.data, shape.len) != 0)
 			outdate(table);

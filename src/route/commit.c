@@ -43,7 +43,6 @@
 /* The distributed commit under way, if "prepared" is not empty. */
 static TippyNodeSet prepared;
 static char gid[GIDSIZE];
-static bool decision_acknowledged;
 
 Oid
 tippy_decisions_table(void)
@@ -213,9 +212,6 @@ on_transaction_event(XactEvent event, void *arg)
 								errmsg("cannot PREPARE a transaction that has written on another node"),
 								errhint("Run it on the node that holds its rows, or use COMMIT.")));
 			break;
-		case XACT_EVENT_COMMIT:
-			decision_acknowledged = prepared != 0 && tippy_repl_wait_commit();
-			break;
 		case XACT_EVENT_ABORT:
 			if (tippy_participant_committed() != TIPPY_NO_NODE)
 				ereport(WARNING, (errmsg("the transaction had already committed on node \"%s\"",
@@ -234,7 +230,7 @@ after_transaction(ResourceReleasePhase phase, bool commit, bool top_level, void 
 		tippy_participants() == 0)
 		return;
 
-	if (prepared != 0 && !proc_exit_inprogress && (!commit || decision_acknowledged))
+	if (prepared != 0 && !proc_exit_inprogress && (!commit || tippy_repl_wait_commit()))
 		second_phase(commit);
 	prepared = 0;
 	tippy_participants_release();

@@ -6,6 +6,7 @@
 
 #include "access/xact.h"
 #include "catalog/pg_class.h"
+#include "commands/trigger.h"
 #include "executor/executor.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
@@ -353,13 +354,24 @@ run_plan(PlannedStmt *plan, const char *sql, ParamListInfo params, DestReceiver 
 	QueryDesc *query = CreateQueryDesc(plan, sql, GetActiveSnapshot(), InvalidSnapshot, receiver, params, NULL, 0);
 	uint64 processed;
 
-	ExecutorStart(query, 0);
+	ExecutorStart(query, EXEC_FLAG_SKIP_TRIGGERS);
 	tippy_executor_run(query);
 	processed = query->estate->es_processed;
 	ExecutorFinish(query);
 	ExecutorEnd(query);
 	FreeQueryDesc(query);
 	return processed;
+}
+
+static void
+fire_after_triggers(void)
+{
+	EState *estate = CreateExecutorState();
+
+	AfterTriggerEndQuery(estate);
+	ExecResetTupleTable(estate->es_tupleTable, false);
+	ExecCloseResultRelations(estate);
+	FreeExecutorState(estate);
 }
 
 /* The caller checks new unique keys, as only it can reach the other nodes. */
@@ -384,7 +396,10 @@ return_keys(TippyUniqueScope *scope, bool commits)
 	}
 }
 
-/* All sets run as one command, so that ON CONFLICT cannot affect a row twice. */
+/*
+ * All sets run as one command, so that ON CONFLICT cannot affect a row twice,
+ * and AFTER triggers see all the rows.
+ */
 static void
 serve_execute(StringInfo in, StringInfo reply)
 {
@@ -411,12 +426,14 @@ serve_execute(StringInfo in, StringInfo reply)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(set_context);
 
+		AfterTriggerBeginQuery();
 		for (int i = 0; i < sets; i++)
 		{
 			processed += run_plan(plan, request.sql, i == 0 ? params : read_params(in, &request), &writer.receiver);
 			MemoryContextReset(set_context);
 		}
 		MemoryContextSwitchTo(caller);
+		fire_after_triggers();
 	}
 	PG_FINALLY();
 	{

@@ -34,6 +34,8 @@ REFUSED = {
     "ALTER TABLE parted ATTACH PARTITION t DEFAULT": "partitioning",
     "CREATE TABLE x () INHERITS (t)": "inheritance",
     "ALTER TABLE t INHERIT own": "inheritance",
+    "ALTER TABLE t ADD audited regclass": "name database objects",
+    "CREATE TABLE x (v c[]) USING tippy; ALTER TYPE c ADD ATTRIBUTE r regrole[]": "name database objects",
     "CREATE TABLE x OF c USING tippy": "typed tables",
     "CREATE RULE r AS ON INSERT TO t DO INSTEAD NOTHING": "rules",
     "CREATE TRIGGER g AFTER INSERT ON t EXECUTE FUNCTION tg()": "statement-level",

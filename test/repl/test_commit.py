@@ -10,6 +10,7 @@ from repl.helpers import (
     Background,
     assert_copies_match,
     counts,
+    followers,
     other_follower,
     stream,
     synchronous_follower,
@@ -176,3 +177,17 @@ def test_writes_go_on_when_the_synchronous_follower_dies(make_cluster):
     near.start()
     wait_streaming(cluster)
     assert assert_copies_match(cluster, "t") == 1
+
+
+def test_a_commit_without_a_follower_warns(make_cluster):
+    pair = make_cluster({"singapore": ["sg1", "sg2"]})
+    pair["sg1"].sql("CREATE TABLE alone (n int) USING tippy")
+    warnings = []
+    with pair["sg1"].connect() as session:
+        session.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+        session.sql("INSERT INTO alone VALUES (1)")
+        assert warnings == []
+        pair["sg2"].kill()
+        wait_until(lambda: not followers(pair, pair["sg1"], "synchronous"), "the follower to be given up")
+        session.sql("INSERT INTO alone VALUES (2)")
+    assert warnings == ['commits on this node wait for 0 followers, but policy "tolerate" asks for 1']

@@ -77,7 +77,7 @@ def test_column_types(trio):
         CREATE TABLE "odd ""table"" é" (
             gone int, b bool, s smallint, i bigint, f float8, d numeric, t text, c char(5), y bytea, ts timestamptz,
             iv interval, u uuid, j jsonb, a int[], p point, r tstzrange, net inet, v tsvector, bits varbit, nm name,
-            m mood, ms mood[], pr pair, pos positive, cls regclass, twice bigint GENERATED ALWAYS AS (i * 2) STORED
+            m mood, ms mood[], pr pair, pos positive, twice bigint GENERATED ALWAYS AS (i * 2) STORED
         ) USING tippy;
         ALTER TABLE "odd ""table"" é" DROP gone""")
     before = builds(trio)
@@ -86,7 +86,7 @@ def test_column_types(trio):
         INSERT INTO "odd ""table"" é" VALUES (
             true, -1, 4e18, 0.1::float8 / 3, 'NaN', E'é''\\n', 'ab', '\\x00ff', '01.02.2003 04:05', '1 mon -2 days',
             gen_random_uuid(), '{"a": [1, null]}', '[2:3]={1,NULL}', '(1,2)', '[01.02.2003,)', '::1', 'a:1 b', '101',
-            'n', 'glad', '{sad,NULL}', ('sad', '01.02.2003', 0.1::float8 / 3), 7, 'pg_class');
+            'n', 'glad', '{sad,NULL}', ('sad', '01.02.2003', 0.1::float8 / 3), 7);
         INSERT INTO "odd ""table"" é" DEFAULT VALUES""")
     assert assert_copies_match(trio, '"odd ""table"" é"') == 2
     assert builds(trio) == before

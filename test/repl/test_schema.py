@@ -42,6 +42,28 @@ def test_writes_and_changes_in_one_transaction(trio, case):
     assert builds(trio) == before
 
 
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "UPDATE typed SET n = 2; ALTER TYPE spot DROP ATTRIBUTE a, ADD ATTRIBUTE z int",
+        "ALTER TYPE spot ADD ATTRIBUTE z int; UPDATE typed SET n = 2",
+        "UPDATE typed SET n = 2; ALTER TYPE side RENAME VALUE 'l' TO 'x'; ALTER TYPE side RENAME VALUE 'r' TO 'l'",
+        "CREATE TYPE fresh AS (a int); ALTER TABLE typed ADD f fresh; UPDATE typed SET f = ROW(1)",
+    ],
+)
+def test_writes_and_changes_of_their_types_in_one_transaction(trio, statements):
+    trio["sg1"].sql("DROP TABLE IF EXISTS typed; DROP TYPE IF EXISTS spot, side, fresh")
+    trio["sg1"].sql("CREATE TYPE side AS ENUM ('l', 'r'); CREATE TYPE spot AS (a int, b int, s side[])")
+    trio["sg1"].sql("CREATE TABLE typed (n int, at spot) USING tippy")
+    for node in trio:
+        node.sql("INSERT INTO typed VALUES (1, (1, 2, '{l,r}'))")
+    before = builds(trio)
+
+    trio["sg1"].sql(f"BEGIN; {statements}; COMMIT")
+    assert assert_copies_match(trio, "typed") == 3
+    assert builds(trio) == before
+
+
 def test_a_resent_table_spans_many_frames(trio):
     trio["sg1"].sql("CREATE TABLE wide (n int, body text) USING tippy")
     trio["va1"].sql("INSERT INTO wide SELECT g, repeat(md5(g::text), 100 * g) FROM generate_series(1, 40) g")

@@ -88,6 +88,26 @@ def test_a_trigger_fires_once_at_the_row_and_keeps_the_callers_role(nodes, lette
     nodes["sg1"].sql("DROP TABLE stamped")
 
 
+def test_after_triggers_see_all_the_rows_that_were_sent(nodes):
+    nodes["sg1"].sql(
+        """
+        CREATE TABLE entries (book tippy.key, amount int) USING tippy;
+        CREATE FUNCTION route_balanced() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN
+            ASSERT (SELECT sum(amount) FROM entries WHERE book = new.book) = 0;
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER balanced AFTER INSERT OR UPDATE ON entries FOR EACH ROW EXECUTE FUNCTION route_balanced()
+        """
+    )
+    book = nodes["va1"].value("SELECT tippy.next_key()")
+    nodes["sg1"].sql("INSERT INTO entries VALUES (%s, 1), (%s, -1)", [book, book])
+    for query in ("INSERT INTO entries VALUES (%s, 1)", "UPDATE entries SET amount = 3 WHERE book = %s"):
+        with fails_with("P0004"):
+            nodes["sg1"].sql(query, [book])
+    assert nodes["sg2"].column("SELECT amount FROM entries ORDER BY amount") == [-1, 1]
+
+
 def test_names_and_values_stay_names_and_values(nodes):
     table, column = sql.Identifier('a"; DROP TABLE x; --'), sql.Identifier("é'\\ $1")
     text = 'it\'s \\ a "ñ"; --$1'
