@@ -30,6 +30,15 @@ $$;
 COMMENT ON FUNCTION tippy.find_object(oid, text) IS 'internal: the object with a given identity, or null';
 
 CREATE FUNCTION tippy.obstacles(rel oid) RETURNS TABLE (feature text, cure text) LANGUAGE sql STABLE AS $$
+    -- Values inside arrays and composite types reach other nodes as text, which those must accept.
+    WITH RECURSIVE used (type, nested) AS (
+        SELECT atttypid, false FROM pg_attribute WHERE attrelid = rel AND attnum > 0
+        UNION
+        SELECT part.* FROM used JOIN pg_type t ON t.oid = used.type, LATERAL (
+            VALUES (t.typbasetype, used.nested), (t.typelem, true)
+            UNION ALL
+            SELECT atttypid, true FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0) AS part
+    )
     SELECT feature, cure
     FROM pg_class c, LATERAL (VALUES
         (c.relkind = 'm', 'materialized views',
@@ -38,17 +47,13 @@ CREATE FUNCTION tippy.obstacles(rel oid) RETURNS TABLE (feature text, cure text)
          'Make the table logged, or create it USING heap to keep it on one node.'),
         (EXISTS (SELECT FROM pg_inherits WHERE rel IN (inhrelid, inhparent)), 'partitioning and inheritance',
          'Use one table, which tippy divides among the nodes, or create the tables USING heap.'),
-        (EXISTS (WITH RECURSIVE used (type) AS (
-                     SELECT c.reltype
-                     UNION
-                     SELECT part FROM used JOIN pg_type t ON t.oid = used.type, LATERAL (
-                         VALUES (t.typbasetype), (t.typelem)
-                         UNION ALL
-                         SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0) AS _ (part))
-                 SELECT FROM used JOIN pg_type t ON t.oid = used.type
+        (EXISTS (SELECT FROM used JOIN pg_type t ON t.oid = used.type
                  WHERE t.typnamespace = 'pg_catalog'::regnamespace AND t.typname ~ '^(reg|aclitem$)'),
          'columns that name database objects, such as regclass',
          'Store the name as text; another node may lack the object.'),
+        (EXISTS (SELECT FROM used JOIN pg_constraint ON contypid = used.type WHERE nested AND NOT convalidated),
+         'NOT VALID constraints of domains inside arrays or composite types',
+         'Put a CHECK constraint on the table instead.'),
         (c.reloftype <> 0, 'typed tables',
          'List the columns, or copy them with LIKE.'),
         (EXISTS (SELECT FROM pg_attribute WHERE attrelid = rel AND attidentity <> '' AND NOT attisdropped)

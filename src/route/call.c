@@ -137,6 +137,9 @@ put_settings(StringInfo out)
 		if (settings[i]->group == CUSTOM_OPTIONS && settings[i]->context == PGC_USERSET &&
 			settings[i]->source != PGC_S_DEFAULT && strncmp(settings[i]->name, "tippy.", strlen("tippy.")) != 0)
 			put_setting(out, settings[i]->name);
+
+	/* Last, for the far session gives up its own rights with it. */
+	put_setting(out, "session_authorization");
 	tippy_wire_put_string(out, "");
 }
 

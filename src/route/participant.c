@@ -14,6 +14,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "nodes/pg_list.h"
 #include "storage/latch.h"
@@ -43,6 +44,10 @@ typedef struct Participant
 	List *savepoints; /* numbers of the far savepoints, for levels 2 and up */
 	List *pending;
 	bool wrote;
+
+	/* The last error, which is the cause if the far transaction turns out aborted. */
+	int error_code;
+	char error_message[256];
 } Participant;
 
 struct TippyExchange
@@ -202,6 +207,24 @@ deliver(TippyExchange *exchange, TippyReply *reply)
 	}
 }
 
+static void
+trace_error(Participant *participant, ErrorData *error)
+{
+	if (error->sqlerrcode != ERRCODE_IN_FAILED_SQL_TRANSACTION)
+	{
+		int length = pg_mbcliplen(error->message, (int) strlen(error->message), sizeof(participant->error_message) - 1);
+
+		participant->error_code = error->sqlerrcode;
+		strlcpy(participant->error_message, error->message, length + 1);
+	}
+	else if (participant->error_code != 0)
+	{
+		error->sqlerrcode = participant->error_code;
+		error->message = pstrdup(participant->error_message);
+		error->detail = pstrdup("This happened while rows were read ahead for an earlier statement.");
+	}
+}
+
 /* Take one reply from the node's link, if there is one. */
 static bool
 receive(TippyNodeId node)
@@ -218,6 +241,8 @@ receive(TippyNodeId node)
 	{
 		if (reply.kind == TIPPY_REPLY_ROW && reply.data.len > 0 && reply.data.data[0] == TIPPY_MESSAGE_WROTE)
 			participant->wrote = true;
+		if (reply.kind == TIPPY_REPLY_ERROR)
+			trace_error(participant, reply.error);
 		if (exchange)
 			deliver(exchange, &reply);
 		if (reply.kind == TIPPY_REPLY_END || reply.kind == TIPPY_REPLY_BROKEN)

@@ -41,7 +41,7 @@ report_far_home(Relation rel, const TippyRowId *id, bool update)
 									RelationGetRelationName(rel), node),
 					errdetail("The value of column \"%s\" decides where the row lives.", column),
 					update ? errhint("Delete the row and insert it again.") :
-							 errhint("Use a plain INSERT, or run the statement on that node.")));
+							 errhint("Use a plain INSERT or COPY, or run the statement on that node.")));
 }
 
 static void

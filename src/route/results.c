@@ -12,6 +12,7 @@
 #include "access/xact.h"
 #include "executor/executor.h"
 #include "libpq/libpq.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "parser/parsetree.h"
 #include "tcop/pquery.h"
@@ -103,6 +104,9 @@ may_commit_along(TippyStatement *statement)
 {
 	PlannedStmt *plan = statement->query->plannedstmt;
 
+	/* The client must not get an error, for a row that it cannot be sent, after the commit. */
+	if (plan->hasReturning && pg_get_client_encoding() != GetDatabaseEncoding())
+		return false;
 	return !plan->hasModifyingCTE && !TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
 		   tippy_participants_written() == 0 && !may_need_probes(statement->whole->access) && commit_follows(plan);
 }

@@ -4,19 +4,15 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
-#include "commands/copy.h"
 #include "executor/executor.h"
-#include "nodes/makefuncs.h"
 #include "tcop/utility.h"
-#include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
 #include "repl/repl.h"
 #include "route/call.h"
 #include "route/commit.h"
+#include "route/copy.h"
 #include "route/deadlock.h"
 #include "route/execute.h"
 #include "route/insert.h"
@@ -151,50 +147,6 @@ finish_executor(QueryDesc *query)
 	complete_stage(&stage);
 }
 
-static ResTarget *
-select_column(const char *name)
-{
-	ResTarget *target = makeNode(ResTarget);
-	ColumnRef *column = makeNode(ColumnRef);
-
-	column->fields = list_make1(makeString(pstrdup(name)));
-	column->location = -1;
-	target->val = (Node *) column;
-	target->location = -1;
-	return target;
-}
-
-/* COPY table TO scans this node alone; as COPY (SELECT ...) TO it is planned. */
-static PlannedStmt *
-plan_copy_to(PlannedStmt *plan)
-{
-	CopyStmt *copy = (CopyStmt *) plan->utilityStmt;
-	Relation rel = table_openrv(copy->relation, AccessShareLock);
-	ListCell *cell;
-
-	if (tippy_is_shared_table(rel))
-	{
-		SelectStmt *select = makeNode(SelectStmt);
-		RangeVar *table =
-			makeRangeVar(get_namespace_name(RelationGetNamespace(rel)), pstrdup(RelationGetRelationName(rel)), -1);
-
-		table->inh = false;
-		select->fromClause = list_make1(table);
-		foreach (cell, CopyGetAttnums(RelationGetDescr(rel), rel, copy->attlist))
-			select->targetList =
-				lappend(select->targetList,
-						select_column(NameStr(TupleDescAttr(RelationGetDescr(rel), lfirst_int(cell) - 1)->attname)));
-
-		plan = copyObject(plan);
-		copy = (CopyStmt *) plan->utilityStmt;
-		copy->query = (Node *) select;
-		copy->relation = NULL;
-		copy->attlist = NIL;
-	}
-	table_close(rel, NoLock);
-	return plan;
-}
-
 static void
 process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityContext context,
 				ParamListInfo params, QueryEnvironment *environment, DestReceiver *dest, QueryCompletion *completion)
@@ -202,6 +154,8 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtil
 	ProcessUtility_hook_type process = next_utility ? next_utility : standard_ProcessUtility;
 	Node *command = plan->utilityStmt;
 	TippyUniqueScope unique;
+	TippyCopy copy;
+	uint64 sent;
 
 	if (IsA(command, VariableSetStmt) && ((VariableSetStmt *) command)->kind == VAR_SET_MULTI &&
 		strcmp(((VariableSetStmt *) command)->name, "TRANSACTION SNAPSHOT") == 0)
@@ -213,8 +167,7 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtil
 		return;
 	}
 
-	if (!((CopyStmt *) command)->is_from)
-		plan = plan_copy_to(plan);
+	plan = tippy_copy_enter(&copy, plan);
 	tippy_unique_enter(&unique, TIPPY_UNIQUE_CHECK);
 	PG_TRY();
 	{
@@ -223,9 +176,13 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtil
 	PG_FINALLY();
 	{
 		tippy_unique_leave(&unique);
+		tippy_copy_leave(&copy);
 	}
 	PG_END_TRY();
 	tippy_unique_check(&unique);
+	sent = tippy_copy_send(&copy);
+	if (completion)
+		completion->nprocessed += sent;
 }
 
 void

@@ -241,6 +241,46 @@ hides_collation(RelabelType *relabel)
 }
 
 static bool
+has_foreign_operator(Node *node, void *unused)
+{
+	ListCell *cell;
+
+	if (node == NULL)
+		return false;
+	if ((IsA(node, OpExpr) || IsA(node, DistinctExpr) || IsA(node, NullIfExpr)) && !is_builtin(((OpExpr *) node)->opno))
+		return true;
+	if (IsA(node, RowCompareExpr))
+		foreach (cell, ((RowCompareExpr *) node)->opnos)
+			if (!is_builtin(lfirst_oid(cell)))
+				return true;
+	return expression_tree_walker(node, has_foreign_operator, NULL);
+}
+
+/*
+ * Some syntax has no place for an operator's schema.  The far node would look in
+ * pg_catalog alone, and might find one that fits, as text's = fits citext.
+ */
+static bool
+hides_operator(Node *node)
+{
+	switch (nodeTag(node))
+	{
+		case T_DistinctExpr:
+		case T_NullIfExpr:
+		case T_RowCompareExpr:
+			return has_foreign_operator(node, NULL);
+		case T_CaseExpr:
+			return ((CaseExpr *) node)->arg != NULL && has_foreign_operator(node, NULL);
+		case T_JoinExpr:
+			return ((JoinExpr *) node)->usingClause != NIL && has_foreign_operator(((JoinExpr *) node)->quals, NULL);
+		case T_SubLink:
+			return has_foreign_operator(((SubLink *) node)->testexpr, NULL);
+		default:
+			return false;
+	}
+}
+
+static bool
 operation_stays_here(TippyShipping *shipping, Node *node)
 {
 	switch (nodeTag(node))
@@ -341,6 +381,8 @@ stays_here(Node *node, TippyShipping *shipping)
 {
 	if (node == NULL || becomes_parameter(shipping, node))
 		return false;
+	if (hides_operator(node))
+		return true;
 
 	switch (nodeTag(node))
 	{

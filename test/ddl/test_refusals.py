@@ -36,6 +36,7 @@ REFUSED = {
     "ALTER TABLE t INHERIT own": "inheritance",
     "ALTER TABLE t ADD audited regclass": "name database objects",
     "CREATE TABLE x (v c[]) USING tippy; ALTER TYPE c ADD ATTRIBUTE r regrole[]": "name database objects",
+    "CREATE DOMAIN d int; CREATE TABLE x (v d[]) USING tippy; ALTER DOMAIN d ADD CHECK (VALUE > 0) NOT VALID": "VALID",
     "CREATE TABLE x OF c USING tippy": "typed tables",
     "CREATE RULE r AS ON INSERT TO t DO INSTEAD NOTHING": "rules",
     "CREATE TRIGGER g AFTER INSERT ON t EXECUTE FUNCTION tg()": "statement-level",

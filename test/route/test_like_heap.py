@@ -254,7 +254,11 @@ def test_cursors(world):
         ["DECLARE c CURSOR FOR SELECT pg_temp.total()", "DELETE FROM likes", "FETCH c"],
         ["INSERT INTO likes SELECT {far}, 'n' || g, pg_temp.total_now() FROM generate_series(1, 3) g"],
         ["DO $$ DECLARE x int; BEGIN UPDATE likes SET stars = 0 RETURNING stars INTO x; END $$"],
-        ["DECLARE c CURSOR FOR SELECT who FROM likes FOR UPDATE", "UPDATE likes SET stars = 0 WHERE false", "FETCH ALL c"],
+        [
+            "DECLARE c CURSOR FOR SELECT who FROM likes FOR UPDATE",
+            "UPDATE likes SET stars = 0 WHERE false",
+            "FETCH ALL c",
+        ],
     ],
 )
 def test_what_a_statement_sees_of_its_own_transaction(world, script):
@@ -275,6 +279,19 @@ def test_copy_to(world, nodes, shared_server):
     expected = sorted(shared_server.database("route_heap").psql(script).splitlines())
     assert len(expected) > 100
     assert sorted(nodes["sg2"].psql(script).splitlines()) == expected
+
+
+def test_copy_from_sends_rows_home(world):
+    lines = "".join(f"{key}\tcopied {number % 2}\n" for number, key in enumerate(world.keys))
+    for session in (world.heap, world.sessions["sg2"]):
+        with session.cursor() as cursor:
+            with cursor.copy("COPY likes (post, who) FROM STDIN WHERE who = 'copied 0'") as copy:
+                copy.write(lines)
+            assert cursor.rowcount == 25
+    for key in world.keys[:8]:
+        world.both("va1", "SELECT who FROM likes WHERE post = %s", [key])
+    with fails_with("0A000"):
+        world.sessions["sg1"].sql("SELECT tippy.copy_keeps_row(%s, ROW(1))", [world.keys[2]])
 
 
 def test_inserted_rows_return_in_order(world):
@@ -344,3 +361,11 @@ def test_random_transactions(world, seed):
         world.both(name, rng.choice(["COMMIT", "COMMIT", "ROLLBACK"]))
     for name in world.sessions:
         world.compare_tables(name)
+
+
+def test_a_dump_from_one_node_restores_through_another(world, nodes):
+    dump = nodes["va1"].run("pg_dump", "--data-only", "--table=posts", "--table=likes", "--table=people").stdout
+    nodes["sg1"].sql("TRUNCATE posts, likes, people")
+    nodes["sg1"].psql(dump)
+    world.compare_tables("va2")
+    assert world.sessions["va1"].value("SELECT count(*) FROM posts WHERE id = %s", [world.names["far"]]) == 1

@@ -30,6 +30,8 @@ def test_privileges_and_policies(nodes, letters):
         session.sql("SET app.tenant = 'red'")
         assert session.column("SELECT id FROM letters") == [letters["red"]]
         assert session.value("SELECT count(*) FROM letters") == 1
+        nodes["sg1"].sql("CREATE POLICY login ON letters AS RESTRICTIVE USING (session_user = 'route_reader')")
+        assert session.value("SELECT count(*) FROM letters") == 1
         assert session.sql("SELECT body FROM letters WHERE id = %s", [letters["blue"]]) == []
         assert session.column("UPDATE letters SET body = current_user RETURNING body") == ["route_reader"]
         with fails_with("42501"):
@@ -123,3 +125,34 @@ def test_names_and_values_stay_names_and_values(nodes):
         query = "SELECT {column}, day::text FROM {} WHERE {column} = {} AND day = '02/01/2026' AND f = 0.1234567890123"
         for ending in ("", f" AND id = '{key}'"):
             assert session.sql(sql.SQL(query + ending).format(table, text, column=column)) == [(text, "02/01/2026")]
+
+
+def test_an_extensions_operators_keep_their_meaning(nodes):
+    for node in nodes:
+        node.sql("CREATE EXTENSION citext")
+    nodes["sg1"].sql(f"CREATE TABLE folded ({KEYED}, e citext) USING tippy")
+    key = nodes["va1"].value("INSERT INTO folded (e) VALUES ('Abc') RETURNING id")
+    for condition in [
+        "e = 'ABC'",
+        "e IS NOT DISTINCT FROM 'ABC'",
+        "nullif(e, 'ABC') IS NULL",
+        "CASE e WHEN 'ABC' THEN true END",
+        "(e, 1) > ('ABC', 0) AND (e, 1) < ('ABC', 2)",
+        "(e, 1) IN (SELECT 'ABC'::citext, 1)",
+        "EXISTS (SELECT FROM (SELECT e) a JOIN (SELECT 'ABC'::citext AS e) b USING (e))",
+    ]:
+        for ending in ("", f" AND id = '{key}'"):
+            assert nodes["sg1"].value(f"SELECT count(*) FROM folded WHERE {condition}{ending}") == 1, condition
+    with fails_with("0A000"):
+        nodes["sg1"].sql("DELETE FROM folded WHERE e IS DISTINCT FROM 'ABC'")
+    nodes["sg1"].sql("DROP TABLE folded")
+    for node in nodes:
+        node.sql("DROP EXTENSION citext")
+
+
+def test_a_row_that_the_client_cannot_be_sent_is_not_committed(nodes):
+    nodes["sg1"].sql(f"CREATE TABLE words ({KEYED}, word text) USING tippy")
+    key = nodes["va1"].value("INSERT INTO words (word) VALUES ('old') RETURNING id")
+    with fails_with("22P05"):
+        nodes["sg1"].sql(f"UPDATE words SET word = chr(20000) WHERE id = '{key}' RETURNING *", client_encoding="LATIN1")
+    assert nodes["va1"].value("SELECT word FROM words") == "old"

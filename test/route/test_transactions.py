@@ -74,6 +74,15 @@ def test_repeatable_read_holds_on_far_rows(nodes, wallets):
             session.sql(ADD, [1, wallets["va1"]])
 
 
+def test_an_error_in_rows_read_ahead_is_not_lost(nodes, wallets):
+    nodes["va1"].sql(ADD, [-100, wallets["va1"]])
+    with nodes["sg1"].connect() as session:
+        session.sql("BEGIN")
+        assert session.column("SELECT coins FROM wallets WHERE 1 / coins < 5 LIMIT 1") == [100]
+        with fails_with("22012", "read ahead"):
+            session.sql(ADD, [1, wallets["va1"]])
+
+
 def test_serializable_is_for_near_rows(nodes, wallets):
     with nodes["sg1"].connect() as session:
         session.sql("SET default_transaction_isolation = serializable")
