@@ -13,6 +13,7 @@
 #include "catalog/pg_tablespace.h"
 #include "catalog/pg_type.h"
 #include "commands/vacuum.h"
+#include "pgstat.h"
 #include "storage/bufmgr.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
@@ -109,12 +110,18 @@ copy_to_file(Relation rel, const RelFileLocator *file)
 static void
 vacuum_table(Relation rel, struct VacuumParams *params, BufferAccessStrategy strategy)
 {
+	PgStat_StatTabEntry *statistics = pgstat_fetch_stat_tabentry(RelationGetRelid(rel));
+	int64 dead = statistics != NULL ? tippy_stat_dead_tuples(statistics) : 0;
 	uint64 removed;
 
 	tippy_heap->relation_vacuum(rel, params, strategy);
 	if (!has_space(rel))
 		return;
+
+	/* Heap has reported the dead rows as gone.  If the sweep is canceled, they count again. */
+	*tippy_pending_dead_rows(rel) += dead;
 	removed = tippy_sweep(rel, strategy, false);
+	*tippy_pending_dead_rows(rel) -= dead;
 	ereport(
 		(params->options & VACOPT_VERBOSE) ? INFO : DEBUG2,
 		(errmsg("table \"%s\": removed " UINT64_FORMAT " values from LevelDB", RelationGetRelationName(rel), removed)));

@@ -56,6 +56,8 @@ sees_copies(Snapshot snapshot)
 static bool
 take_stub(TableScanDesc scan, TupleTableSlot *slot, bool found)
 {
+	if (!found)
+		ExecClearTuple(slot);
 	return tippy_slot_accept(slot, scan->rs_rd, found, (scan->rs_flags & SCAN_HIDES_COPIES) != 0);
 }
 

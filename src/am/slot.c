@@ -108,6 +108,16 @@ fetch_batch(TippySlot *slot)
 	MemoryContextSwitchTo(caller);
 }
 
+static void
+leave_block(Batch *batch, BlockNumber next)
+{
+	if (batch->count > 0)
+		batch->threshold = batch->requests * 4 >= batch->count ? BATCH_EAGER : BATCH_WARY;
+	batch->block = next;
+	batch->requests = 0;
+	batch->count = 0;
+}
+
 /* The slot's value, if it is in the batch or it is time for the next batch. */
 static const TippyValue *
 find_in_batch(TippySlot *slot)
@@ -118,13 +128,7 @@ find_in_batch(TippySlot *slot)
 	const TippyValue *value;
 
 	if (block != batch->block)
-	{
-		if (batch->count > 0)
-			batch->threshold = batch->requests * 4 >= batch->count ? BATCH_EAGER : BATCH_WARY;
-		batch->block = block;
-		batch->requests = 0;
-		batch->count = 0;
-	}
+		leave_block(batch, block);
 	if (++batch->requests == batch->threshold)
 		fetch_batch(slot);
 	if (batch->count == 0 || offset > MaxHeapTuplesPerPage || batch->positions[offset] < 0)
@@ -227,15 +231,17 @@ slot_init(TupleTableSlot *base)
 	slot->batch.threshold = BATCH_FIRST;
 }
 
+/* A query keeps a slot for each partition until it ends, so an idle slot must not keep its batch. */
 static void
 slot_release(TupleTableSlot *base)
 {
-	TippySlot *slot = (TippySlot *) base;
+	Batch *batch = &((TippySlot *) base)->batch;
 
-	if (slot->batch.context != NULL)
-		MemoryContextDelete(slot->batch.context);
-	slot->batch.context = NULL;
-	slot->batch.count = 0;
+	if (batch->context == NULL)
+		return;
+	leave_block(batch, InvalidBlockNumber);
+	MemoryContextDelete(batch->context);
+	batch->context = NULL;
 }
 
 static void
@@ -243,6 +249,7 @@ slot_clear(TupleTableSlot *base)
 {
 	forget_row((TippySlot *) base);
 	unpin((TippySlot *) base);
+	slot_release(base);
 }
 
 static void

@@ -14,6 +14,7 @@
  */
 #include "postgres.h"
 
+#include "access/heaptoast.h"
 #include "commands/vacuum.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -28,7 +29,9 @@ typedef struct Sweep
 	TippySpace space;
 	bool logged;
 	uint64 watermark;
+	uint64 began; /* the clock, from which the watermark may lag */
 	uint64 removed;
+	int64 spared; /* dead rows between the two, in autovacuum's units */
 
 	/* What the remaining rows refer to; NULL if the space has no large columns. */
 	TippyKeySet *larges;
@@ -48,12 +51,14 @@ mark_stub(HeapTuple stub, void *arg)
 }
 
 static void
-mark_large_columns(Sweep *sweep, const TippyValue *row)
+mark_large_columns(Sweep *sweep, const TippyValue *row, bool spared)
 {
 	for (int i = tippy_row_count_large(row) - 1; i >= 0; i--)
 	{
 		TippyLargeRef ref = tippy_row_large(row, i);
 
+		if (spared)
+			sweep->spared += (int64) (ref.size / TOAST_MAX_CHUNK_SIZE);
 		tippy_keyset_add(sweep->larges, &(TippyKeyEntry){.version = {row->key.row, ref.clock}});
 		tippy_keyset_add(sweep->handles,
 						 &(TippyKeyEntry){.version = tippy_large_handle_version(ref.handle, ref.clock)});
@@ -95,8 +100,11 @@ sweep_kind(Sweep *sweep, TippyKind kind, TippyKeySet *marks)
 		tippy_vacuum_delay_point();
 		if (value->key.clock >= sweep->watermark || is_marked(marks, value->key))
 		{
+			bool spared = kind == TIPPY_KIND_ROW && value->key.clock < sweep->began && !is_marked(marks, value->key);
+
+			sweep->spared += spared;
 			if (follow)
-				mark_large_columns(sweep, value);
+				mark_large_columns(sweep, value, spared);
 			continue;
 		}
 		sweep->doomed[sweep->ndoomed++] = value->key;
@@ -130,6 +138,7 @@ tippy_sweep(Relation rel, BufferAccessStrategy strategy, bool prune)
 	sweep->space = tippy_space_of(rel);
 	sweep->logged = RelationIsPermanent(rel);
 	sweep->watermark = tippy_flight_watermark();
+	sweep->began = tippy_clock_next();
 	if (OidIsValid(rel->rd_rel->reltoastrelid) &&
 		(has_kind(sweep->space, TIPPY_KIND_LARGE) || has_kind(sweep->space, TIPPY_KIND_HANDLE)))
 	{
@@ -149,6 +158,8 @@ tippy_sweep(Relation rel, BufferAccessStrategy strategy, bool prune)
 		tippy_keyset_free(sweep->handles);
 	}
 
+	/* Autovacuum must come back for what a slow writer, perhaps of another table, made us leave. */
+	*tippy_pending_dead_rows(rel) += sweep->spared;
 	removed = sweep->removed;
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);

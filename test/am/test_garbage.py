@@ -211,6 +211,28 @@ def test_a_write_in_flight_is_not_swept(tippy_db, cleanup):
     assert problems(tippy_db) == []
 
 
+def test_what_a_sweep_spares_still_counts_as_dead(tippy_db, heap_db, cleanup):
+    """The waiting update, in another database, holds back the watermark but no snapshot here."""
+    heap_db.sql("CREATE TABLE t USING tippy AS SELECT 1 AS id")
+    holder, waiter = (cleanup.enter_context(heap_db.connect()) for _ in range(2))
+    holder.sql("BEGIN; SELECT FROM t FOR UPDATE")
+    update = start(waiter, "UPDATE t SET id = 2")
+    wait_until_blocked(heap_db, waiter)
+    with tippy_db.connect() as session:
+        session.sql("CREATE TABLE u WITH (autovacuum_enabled = off) AS SELECT generate_series(1, 100) AS id")
+        session.sql("BEGIN; INSERT INTO u SELECT generate_series(1, 500); ROLLBACK")
+
+        def dead_after_vacuum():
+            for statement in "SELECT pg_stat_force_next_flush()", "VACUUM u", "SELECT pg_stat_force_next_flush()":
+                session.sql(statement)
+            return session.value("SELECT pg_stat_get_dead_tuples('u'::regclass)"), stored(tippy_db, "u")["row"]
+
+        spared = dead_after_vacuum()
+        holder.sql("COMMIT")
+        update.result()
+        assert (spared, dead_after_vacuum()) == ((500, 600), (0, 100))
+
+
 def test_a_failed_write_does_not_hold_back_sweeps(tippy_db):
     tippy_db.sql("CREATE TABLE t (id int); INSERT INTO t VALUES (1); CREATE TABLE u (id int)")
     with tippy_db.connect() as holder, tippy_db.connect(options="-c lock_timeout=10") as failer:

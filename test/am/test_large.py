@@ -74,6 +74,18 @@ def test_versions_still_share_a_large_column_after_a_rewrite(tippy_db, rewrite):
         assert writer.sql("SELECT n, body = noise(2, 200) FROM t") == [(10, True)]
 
 
+@pytest.mark.parametrize("disabled", ["indexscan bitmapscan", "seqscan bitmapscan", "seqscan indexscan"])
+def test_a_finished_partition_keeps_no_rows_in_memory(tippy_db, disabled):
+    with tippy_db.connect() as session:
+        session.sql("CREATE TABLE t (id int PRIMARY KEY, body text) PARTITION BY RANGE (id)")
+        for n in range(5):
+            session.sql(f"CREATE TABLE t{n} PARTITION OF t FOR VALUES FROM ({n * 100}) TO ({n * 100 + 100})")
+        session.sql("INSERT INTO t SELECT generate_series(0, 499), 'body'")
+        session.sql(";".join(f"SET enable_{method} = off" for method in disabled.split()))
+        session.sql("BEGIN; DECLARE c CURSOR FOR SELECT * FROM t WHERE id >= 0; FETCH 450 FROM c")
+        assert session.value("SELECT count(*) FROM pg_backend_memory_contexts WHERE name = 'tippy page'") == 1
+
+
 def test_a_column_of_many_megabytes(tippy_db):
     body = "repeat(noise(1, 3000), 400)"
     tippy_db.sql(f"CREATE TABLE t AS SELECT {body} AS body")
