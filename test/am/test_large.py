@@ -37,6 +37,8 @@ def test_true_sizes_include_leveldb(tippy_db):
 
 
 def test_columns_too_large_for_an_index_use_lz4(tippy_db):
+    if "--with-lz4" not in tippy_db.value("SELECT setting FROM pg_config WHERE name = 'CONFIGURE'"):
+        pytest.skip("the server was built without LZ4")
     tippy_db.sql("CREATE TABLE t AS SELECT repeat(noise(1, parts), 4) AS body FROM unnest('{30,1500}'::int[]) parts")
     assert tippy_db.column("SELECT pg_column_compression(body) FROM t ORDER BY length(body)") == ["pglz", "lz4"]
 

@@ -36,7 +36,7 @@ CREATE TABLE "we ""ird""; --"."Ta'ble.\" (
 ) USING tippy WITH (autovacuum_vacuum_threshold = 7, toast.autovacuum_enabled = false);
 SET search_path = "we ""ird""; --";
 ALTER TABLE "Ta'ble.\" DROP COLUMN gone, ALTER note SET STORAGE EXTERNAL, ALTER note SET STATISTICS 5,
-    ALTER note SET (n_distinct = 3), ALTER note SET COMPRESSION lz4, ADD CHECK (ratio < 9) NOT VALID,
+    ALTER note SET (n_distinct = 3), ALTER note SET COMPRESSION pglz, ADD CHECK (ratio < 9) NOT VALID,
     ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY, REPLICA IDENTITY USING INDEX "Ta'ble.\_pkey",
     CLUSTER ON "Ta'ble.\_pkey";
 CREATE INDEX by_note ON "Ta'ble.\" (lower(note) text_pattern_ops DESC) WHERE ratio > 1;

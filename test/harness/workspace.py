@@ -182,9 +182,15 @@ class Workspace:
             for name in ("libasan.so", "libstdc++.so")
         ]
 
+        # Left to start on the first malloc(), it may do so under a lock of glibc's and deadlock.
+        starter = self.directory / "start_asan.so"
+        options = ["-shared", "-fPIC", "-fsanitize=address", "-Wl,-z,initfirst", "-xc", "/dev/null"]
+        subprocess.run(["gcc", *options, "-o", starter], check=True)
+        starter.chmod(0o755)
+
         # PostgreSQL leaves its memory to the kernel at exit, and measures its own stack.
         return {
-            "LD_PRELOAD": " ".join(runtimes),
+            "LD_PRELOAD": " ".join([*runtimes, str(starter)]),
             "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1",
             "UBSAN_OPTIONS": "print_stacktrace=1",
         }

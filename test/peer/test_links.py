@@ -188,7 +188,10 @@ def test_unread_rows_stay_with_the_peer(pair):
     read = "SELECT count(*) FROM generate_series(1, 30000) WHERE length((link_next(%s, 60000, NULL)).data) = 10000"
     assert link.session.value(read, [link.address]) == 30000
     assert link.next() == END
-    assert worker.memory_info().rss - before < 10_000_000
+
+    # AddressSanitizer holds on to freed memory.
+    if not workspace().sanitizer_environment:
+        assert worker.memory_info().rss - before < 10_000_000
 
 
 @pytest.mark.parametrize("last", ["SELECT 1", "SELECT 1 / 0", "SAVEPOINT s"])

@@ -183,6 +183,8 @@ def world(nodes, shared_server):
 
 @pytest.mark.parametrize("query", QUERIES)
 def test_query(world, query):
+    if "-x-icu" in query and not world.sessions["sg1"].value("SELECT to_regcollation('\"und-x-icu\"')"):
+        pytest.skip("the server was built without ICU")
     for name in world.sessions:
         result = world.both(name, world.fill(query))
     assert not isinstance(result, str) or "100 /" in query

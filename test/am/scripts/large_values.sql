@@ -58,9 +58,12 @@ END $$;
 FETCH held \gset
 SELECT md5(:'body');
 
+SELECT 'lz4' = ANY (enumvals) AS has_lz4 FROM pg_settings WHERE name = 'default_toast_compression' \gset
+\if :has_lz4
 CREATE TABLE methods (pglz text COMPRESSION pglz, lz4 text COMPRESSION lz4);
 INSERT INTO methods SELECT v, v FROM repeat(noise(1, 20), 400) v;
 SELECT pg_column_compression(pglz), pg_column_compression(lz4), pg_column_size(lz4) < 2000, pglz = lz4 FROM methods;
+\endif
 
 -- These words compress better with pglz than with LZ4.  What an index took on insert, it takes again.
 CREATE TABLE phrase (id int PRIMARY KEY, body text UNIQUE);
