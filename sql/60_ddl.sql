@@ -51,7 +51,8 @@ CREATE FUNCTION tippy.obstacles(rel oid) RETURNS TABLE (feature text, cure text)
                  WHERE t.typnamespace = 'pg_catalog'::regnamespace AND t.typname ~ '^(reg|aclitem$)'),
          'columns that name database objects, such as regclass',
          'Store the name as text; another node may lack the object.'),
-        (EXISTS (SELECT FROM used JOIN pg_constraint ON contypid = used.type WHERE nested AND NOT convalidated),
+        (EXISTS (SELECT FROM used JOIN pg_constraint ON contypid = used.type
+                 WHERE contypid <> 0 AND nested AND NOT convalidated),
          'NOT VALID constraints of domains inside arrays or composite types',
          'Put a CHECK constraint on the table instead.'),
         (c.reloftype <> 0, 'typed tables',

@@ -17,7 +17,8 @@ ALTER TYPE private.mood ADD VALUE 'meh' AFTER 'sad';
 COMMENT ON TYPE private.mood IS 'how it''s going';
 CREATE FUNCTION private.is_short(text) RETURNS boolean IMMUTABLE RETURN length($1) < 100;
 CREATE DOMAIN private.label AS varchar(200) COLLATE "C" DEFAULT 'none' NOT NULL CHECK (private.is_short(VALUE));
-ALTER DOMAIN private.label ADD CONSTRAINT later CHECK (VALUE <> 'x') NOT VALID;
+CREATE DOMAIN private.handle AS text;
+ALTER DOMAIN private.handle ADD CONSTRAINT later CHECK (VALUE <> 'x') NOT VALID;
 CREATE TYPE private.pair AS (gone int, mood private.mood, since date);
 ALTER TYPE private.pair DROP ATTRIBUTE gone;
 CREATE FUNCTION private.stamp() RETURNS trigger LANGUAGE plpgsql SET work_mem = '1MB'
@@ -43,7 +44,7 @@ CREATE INDEX by_note ON "Ta'ble.\" (lower(note) text_pattern_ops DESC) WHERE rat
 ALTER INDEX by_note ALTER COLUMN 1 SET STATISTICS 9;
 CREATE TRIGGER "st amp" BEFORE INSERT ON "Ta'ble.\" FOR EACH ROW WHEN (NEW.ratio > 5) EXECUTE FUNCTION private.stamp();
 ALTER TABLE "Ta'ble.\" ENABLE ALWAYS TRIGGER "st amp";
-CREATE TABLE public.members (name text, sample "Ta'ble.\") USING tippy;
+CREATE TABLE public.members (name text, sample "Ta'ble.\", handle private.handle) USING tippy;
 CREATE FUNCTION public.is_sound(public.members) RETURNS boolean IMMUTABLE RETURN $1.name <> '';
 ALTER TABLE public.members ADD CHECK (public.is_sound(members));
 CREATE POLICY "mem bers" ON "Ta'ble.\" AS RESTRICTIVE FOR UPDATE TO bob, "o'd ""d""; --"

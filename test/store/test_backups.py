@@ -1,9 +1,9 @@
 """Dumps, base backups, point-in-time recovery, standbys and upgrades."""
 
-import concurrent.futures
 import contextlib
 import random
 import shutil
+import subprocess
 
 import pytest
 
@@ -64,30 +64,32 @@ def test_pg_basebackup_under_writes_and_compaction(make_server, source):
     primary = make_server(BUSY | {"wal_keep_size": "1GB"})
     load = Load(primary)
     server = primary if source == "primary" else make_standby(make_server, primary)
-    with load.running(), concurrent.futures.ThreadPoolExecutor() as pool:
+    backup = workspace().new_directory("backup")
+    with load.running():
         load.advance(150)
         acknowledged = set(load.acknowledged)
         if source == "standby":
             wait_for_replay(primary, server)
-        backup = pool.submit(base_backup, server, "--max-rate=20M")
 
-        wait_until(
-            lambda: server.value("SELECT count(*) FROM pg_stat_replication WHERE state = 'backup'"), "the backup"
-        )
-        server.sql("SELECT tippy.flush()")
-        files = set(store_files(server, "*"))
+        # The backup cannot end until its output is read.
+        command = ["pg_basebackup", "--checkpoint=fast", "--format=tar", "--pgdata=-", "--wal-method=fetch"]
+        with workspace().spawn(command, env=server.client_environment(), stdout=subprocess.PIPE) as stream:
+            query = "SELECT count(*) FROM pg_stat_progress_basebackup WHERE backup_streamed > 0"
+            wait_until(lambda: server.value(query), "the backup")
+            server.sql("SELECT tippy.flush()")
+            files = set(store_files(server, "*"))
 
-        # A flush would remove what is obsolete.
-        wait_until(lambda: stat(server, "obsolete_bytes") > 4e6 or backup.done(), "files to be held back")
-        server.sql("SELECT tippy.flush()")
-        assert files <= set(store_files(server, "*"))
-        assert not backup.done()
-        backup.result()
-    server.run("pg_verifybackup", "--no-parse-wal", backup.result())
+            # A flush would remove what is obsolete.
+            wait_until(lambda: stat(server, "obsolete_bytes") > 4e6, "files to be held back", timeout=240)
+            server.sql("SELECT tippy.flush()")
+            assert files <= set(store_files(server, "*"))
+            assert workspace().spawn(["tar", "-x", "-C", backup], stdin=stream.stdout).wait() == 0
+        assert stream.returncode == 0
+    server.run("pg_verifybackup", "--no-parse-wal", backup)
     wait_until(lambda: stat(server, "obsolete_bytes") == 0, "the files to be let go")
 
-    (backup.result() / "standby.signal").unlink(missing_ok=True)
-    check_copy(make_server(BUSY, data=backup.result()), acknowledged)
+    (backup / "standby.signal").unlink(missing_ok=True)
+    check_copy(make_server(BUSY, data=backup), acknowledged)
 
 
 @pytest.mark.parametrize("points_first", [pytest.param(True, marks=pytest.mark.slow), False])
