@@ -197,9 +197,16 @@ Reclaimer::compact(const Garbage &job)
 	rounds_++;
 }
 
+/*
+ * A file that a reader was using when its compaction ended stays until LevelDB
+ * next looks for obsolete files, which an idle one never does.  A flush makes it
+ * look, so one follows each round of compactions, after the pause.
+ */
 void
 Reclaimer::run()
 {
+	uint64_t swept = 0;
+
 	for (;;)
 	{
 		Garbage job;
@@ -207,7 +214,13 @@ Reclaimer::run()
 		if (take_request(&job))
 		{
 			compact(job);
+			flush_memtable(db_);
 			served_++;
+		}
+		else if (swept != rounds_)
+		{
+			swept = rounds_;
+			flush_memtable(db_);
 		}
 		while (take_ripe(&job))
 			compact(job);
