@@ -13,7 +13,8 @@ from harness.processes import is_alive
 
 
 def test_the_demo_stays_up_for_psql_and_leaves_nothing_behind(cleanup):
-    command = ["make", "-s", "demo", "KEEP=1"]
+    # Tests that a shell runs in the background inherit an ignored Ctrl-C.
+    command = ["env", "--default-signal=INT", "make", "-s", "demo", "KEEP=1"]
     demo = subprocess.Popen(command, cwd=REPOSITORY, stdout=subprocess.PIPE, text=True, start_new_session=True)
     cleanup.callback(lambda: demo.poll() is None and os.killpg(demo.pid, signal.SIGKILL))
     output = ""
