@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import os
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +15,7 @@ from harness.scripts import run_pgtap, run_spec
 TIMEOUT = 300
 SLOW_TIMEOUT = 3600
 LOG_LINES_SHOWN = 30
+MOST_PROCESSES = 8
 
 database_numbers = itertools.count(1)
 log_positions = pytest.StashKey[dict]()
@@ -106,9 +109,21 @@ def pytest_collect_file(file_path, parent):
     return None
 
 
+def pytest_xdist_auto_num_workers(config):
+    """Spread the files over one process more than there are cores, since tests also wait.  A narrow run gets none."""
+    paths = {Path(argument.partition("::")[0]) for argument in config.args}
+    if config.option.keyword or config.option.capture == "no" or (len(paths) == 1 and paths.pop().is_file()):
+        return 0
+
+    # Under -v, xdist queries each worker, which may then run its tests on a thread that the alarm cannot reach.
+    if config.option.verbose > 0:
+        return 0
+    return min(len(os.sched_getaffinity(0)) + 1, MOST_PROCESSES)
+
+
 def pytest_sessionstart():
     try:
-        workspace()
+        workspace().share()
     except Exception as error:
         pytest.exit(f"could not build and install tippy: {error}", returncode=2)
 

@@ -13,8 +13,10 @@ T ?= test
 
 test: server
 	@$(PACKAGES) test
-	@$(PYTEST) -m 'not slow' $(T)
+	@$(PYTEST) --numprocesses=auto --dist=loadfile -m 'not slow' $(T)
 
+# These write gigabytes, and naming a directory keeps them out of memory.
+test-long: export TMPDIR ?= /tmp
 test-long: server
 	@$(PACKAGES) test
 	@$(PYTEST) -m slow $(T)

@@ -25,15 +25,17 @@ def test_nothing_is_left_when_the_harness_is_killed():
         import signal
         from harness import Etcd, Server, workspace
         Etcd().start()
-        Server().start().freeze()
-        print(workspace().directory, flush=True)
+        server = Server().start()
+        server.freeze()
+        print(workspace().directory, server.directory, sep="\\n", flush=True)
         signal.pause()
     """
     with subprocess.Popen([sys.executable, "-c", script], cwd=REPOSITORY / "test", stdout=subprocess.PIPE) as harness:
         try:
-            directory = next(line for line in harness.stdout if os.path.isdir(line.strip())).strip()
+            directories = [harness.stdout.readline().strip() for _ in range(2)]
+            assert all(map(os.path.isdir, directories))
             started = psutil.Process(harness.pid).children(recursive=True)
         finally:
             harness.kill()
     assert len(started) > 3
-    wait_until(lambda: not any(map(is_alive, started)) and not os.path.exists(directory), "the janitor")
+    wait_until(lambda: not any(map(is_alive, started)) and not any(map(os.path.exists, directories)), "the janitor")

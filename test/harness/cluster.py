@@ -5,6 +5,7 @@ from typing import Self
 
 from .etcd import Etcd
 from .server import Server, Settings
+from .service import Service
 from .waiting import wait_until
 from .wan import Wan
 
@@ -22,10 +23,8 @@ NODE_SETTINGS: Settings = {
 DEFAULT_COPIES = 3
 
 
-class Cluster:
+class Cluster(Service):
     """The members are the databases "postgres".  cluster["sg1"] is a Server; iterating gives them all.
-
-    As a context manager, it is started on entry and closed on exit.
 
     With "round_trip_ms", all traffic between regions crosses self.wan, and etcd
     is in the first region.  Each region then has a loopback address at which its
@@ -47,16 +46,6 @@ class Cluster:
             for name in names:
                 self.new_node(region, name)
 
-    def __enter__(self) -> Self:
-        try:
-            return self.start()
-        except BaseException:
-            self.close()
-            raise
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __getitem__(self, name: str) -> Server:
         return self.nodes[name]
 
@@ -65,9 +54,9 @@ class Cluster:
 
     def new_node(self, region: str, name: str, settings: Settings | None = None) -> Server:
         """A server with a node's settings, not yet started."""
-        node = self.nodes[name] = Server(name=name)
-        names = {"tippy.region": region, "tippy.node": name, "tippy.advertise": f"{node.host}:{node.port}"}
-        node.settings = {**node.settings, **names, **self.settings, **(settings or {})}
+        names = {"tippy.region": region, "tippy.node": name}
+        node = self.nodes[name] = Server({**names, **self.settings, **(settings or {})}, name)
+        node.settings.setdefault("tippy.advertise", f"{node.host}:{node.port}")
         if self.wan:
             self._place(node, self._addresses[region], self.wan)
         return node

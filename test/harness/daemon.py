@@ -7,11 +7,11 @@ import signal
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Self
 
 import psutil
 
 from . import processes
+from .service import Service
 from .waiting import wait_until
 from .workspace import workspace
 
@@ -19,33 +19,18 @@ from .workspace import workspace
 CRASH = re.compile(r"^.*(terminated by signal (?!9\b)|TRAP: |PANIC: |Sanitizer:|: runtime error: ).*$", re.MULTILINE)
 
 
-class Daemon:
-    """As a context manager, it is started on entry and closed on exit."""
-
-    def __init__(self, name: str) -> None:
+class Daemon(Service):
+    def __init__(self, name: str, on_disk: bool = False) -> None:
         self.name = name
-        self.directory = workspace().new_directory(name)
-        self.log_path = self.directory.with_suffix(".log")
+        self.directory = workspace().new_directory(name, on_disk)
+        self.log_path = workspace().directory / f"{self.directory.name}.log"
         self.log_path.touch()
         self._process: subprocess.Popen[str] | None = None
         self._checked_to = 0
         workspace().daemons.append(self)
 
-    def __enter__(self) -> Self:
-        try:
-            return self.start()
-        except BaseException:
-            self.close()
-            raise
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
-
-    def start(self) -> Self:
-        raise NotImplementedError
 
     @property
     def running(self) -> bool:

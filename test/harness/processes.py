@@ -2,7 +2,7 @@
 
 Run as a program, this is the janitor.  It reads process ids from a pipe that
 only the harness holds open; when the pipe closes, however the harness ended, it
-ends those processes and removes the directory named by its argument.
+ends those processes and removes the directories named by its arguments.
 """
 
 import contextlib
@@ -36,7 +36,7 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def main(directory: str) -> None:
+def main(directories: Iterable[str]) -> None:
     started = []
     for line in sys.stdin:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -49,8 +49,9 @@ def main(directory: str) -> None:
     psutil.wait_procs([process for process in started if is_alive(process)], timeout=3)
     send(everyone, signal.SIGKILL)
     psutil.wait_procs([process for process in everyone if is_alive(process)], timeout=3)
-    shutil.rmtree(directory, ignore_errors=True)
+    for directory in directories:
+        shutil.rmtree(directory, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1:])

@@ -1,7 +1,6 @@
 """A private PostgreSQL server."""
 
 import contextlib
-import shutil
 import signal
 import subprocess
 from collections.abc import Mapping
@@ -41,17 +40,19 @@ class Server(Daemon, Database):
     """A server, which also stands for its database "postgres".  The extension is not created in it.
 
     "directory" is the data directory: a copy of "data", such as a base backup,
-    or else a new one.  self.env is added to the server's environment.
+    or else a new one.  It may be in memory unless "settings" turn fsync on.
+    self.env is added to the server's environment.
     """
 
     def __init__(self, settings: Settings | None = None, name: str = "server", data: Path | None = None) -> None:
-        Daemon.__init__(self, name)
-        Database.__init__(self, free_port(), "postgres")
         self.settings = dict(DEFAULT_SETTINGS) | dict(settings or {})
+        Daemon.__init__(self, name, on_disk=bool(self.settings["fsync"]))
+        Database.__init__(self, free_port(), "postgres")
         self.env = dict(workspace().sanitizer_environment)
-        shutil.copytree(data or workspace().template, self.directory, symlinks=True, dirs_exist_ok=True)
+        subprocess.run(["cp", "--archive", f"{data or workspace().template}/.", self.directory], check=True)
         self.directory.chmod(0o700)
-        workspace().give(self.directory)
+        if data:
+            workspace().give(self.directory)
 
     def _write_settings(self) -> None:
         with (self.directory / "postgresql.conf").open("w") as file:

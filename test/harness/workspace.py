@@ -1,8 +1,10 @@
 """A temporary directory with a private PostgreSQL that has this checkout's build installed.
 
 PostgreSQL finds its files relative to its programs, so a copy of the
-installation under another root works as it is.  Nothing outside the directory
-is written, and the janitor removes it when this process ends.
+installation under another root works as it is.  Data directories, which are
+made and removed all the time, go in a second directory, in memory if there is
+plenty.  Nothing else is written, and the janitor removes both when this process
+ends.
 """
 
 import atexit
@@ -19,12 +21,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import psutil
+
 from . import processes
 
 if TYPE_CHECKING:
     from .daemon import Daemon
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+
+# Names the directory of a workspace whose installation this process shares.
+PARENT_VARIABLE = "TIPPY_PARENT_WORKSPACE"
+
+PLENTY_OF_MEMORY = 8 * 1024**3
 
 _port_claims: list[socket.socket] = []
 
@@ -56,12 +65,21 @@ def _link_or_copy(source: str, target: str) -> None:
         shutil.copy2(source, target)
 
 
+def _memory_directory() -> str | None:
+    """A file system in memory, unless there is too little or the user has chosen where temporary files go."""
+    path = "/dev/shm"
+    if "TMPDIR" in os.environ or not os.access(path, os.W_OK):
+        return None
+    return path if min(shutil.disk_usage(path).free, psutil.virtual_memory().available) >= PLENTY_OF_MEMORY else None
+
+
 class Workspace:
     def __init__(self) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="tippy-"))
+        self._scratch = Path(tempfile.mkdtemp(prefix="tippy-", dir=_memory_directory()))
         self.daemons: list[Daemon] = []
         self._janitor = subprocess.Popen(
-            [sys.executable, processes.__file__, self.directory],
+            [sys.executable, processes.__file__, self._scratch, self.directory],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             text=True,
@@ -72,14 +90,22 @@ class Workspace:
         # PostgreSQL refuses to run as root.
         self._owner = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
         self.give(self.directory)
+        self.give(self._scratch)
 
         self._pg_config = os.environ.get("PG_CONFIG", "pg_config")
         self.major_version = int(self.pg_config("version").split()[1].split(".")[0])
-        self._root = self.directory / "install"
+        self._root = Path(os.environ.get(PARENT_VARIABLE, self.directory)) / "install"
+        self.template = self._root / "template"
         self.bindir = self._relocated("bindir")
         self.pkglibdir = self._relocated("pkglibdir")
         self.sharedir = self._relocated("sharedir")
-        self._install()
+        if PARENT_VARIABLE not in os.environ:
+            self._install()
+            self._make_template()
+
+    def share(self) -> None:
+        """Have the harnesses in processes that start from now on use this one's installation."""
+        os.environ[PARENT_VARIABLE] = str(self._root.parent)
 
     def pg_config(self, option: str) -> str:
         """Ask about the original installation."""
@@ -120,15 +146,21 @@ class Workspace:
         for directory, _, _ in os.walk(self._root):
             os.chmod(directory, 0o755)
 
+    def _make_template(self) -> None:
+        """Make a new data directory, for servers to copy."""
+        path = self.new_directory("template")
+        self.run("initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", path)
+        self.template.symlink_to(path)
+
     def give(self, path: Path) -> None:
         """Make a file or a tree the property of the user that the servers run as."""
         if self._owner:
             for file in (path, *path.rglob("*")):
                 os.chown(file, self._owner.pw_uid, self._owner.pw_gid, follow_symlinks=False)
 
-    def new_directory(self, name: str) -> Path:
+    def new_directory(self, name: str, on_disk: bool = False) -> Path:
         """An empty directory that the servers may write to."""
-        path = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.directory))
+        path = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.directory if on_disk else self._scratch))
         self.give(path)
         return path
 
@@ -194,13 +226,6 @@ class Workspace:
             "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1",
             "UBSAN_OPTIONS": "print_stacktrace=1",
         }
-
-    @functools.cached_property
-    def template(self) -> Path:
-        """A new data directory, for servers to copy."""
-        path = self.new_directory("template")
-        self.run("initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", path)
-        return path
 
 
 @functools.cache

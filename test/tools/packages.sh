@@ -12,7 +12,7 @@ harness=(etcd-server etcd-client python3-psycopg python3-psutil)
 
 for group in "$@"; do
 	case $group in
-	test) wanted+=("${harness[@]}" python3-pytest "postgresql-$major-pgtap" libtimezonemap-data) ;;
+	test) wanted+=("${harness[@]}" python3-pytest python3-pytest-xdist "postgresql-$major-pgtap" libtimezonemap-data) ;;
 	demo) wanted+=("${harness[@]}" libtimezonemap-data) ;;
 	lint) wanted+=("${harness[@]}" clang-format clang-tidy shellcheck mypy python3-venv) ;;
 	source) wanted+=("${harness[@]}" bzip2 pkgconf bison flex zlib1g-dev libxml2-dev) ;;
@@ -28,13 +28,10 @@ if ! grep -qs '^VERSION_CODENAME=bookworm$' /etc/os-release; then
 	exit 0
 fi
 
-is_installed() {
-	[[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
-}
-
+packages=$(dpkg-query --show --showformat='[${db:Status-Status} ${Package}]')
 missing=()
 for package in "${wanted[@]}"; do
-	is_installed "$package" || [[ " ${missing[*]} " == *" $package "* ]] || missing+=("$package")
+	[[ $packages == *"[installed $package]"* || " ${missing[*]} " == *" $package "* ]] || missing+=("$package")
 done
 ((${#missing[@]} > 0)) || exit 0
 
