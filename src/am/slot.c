@@ -164,7 +164,9 @@ fetch_alone(TippySlot *slot)
 						errmsg("row (%u,%u) of table \"%s\" is missing from LevelDB",
 							   ItemPointerGetBlockNumber(&base->tts_tid), ItemPointerGetOffsetNumber(&base->tts_tid),
 							   get_rel_name(base->tts_tableOid)),
-						errhint("tippy.verify() lists the damage.  Restore the server from a backup.")));
+						errhint("If this database was copied from a template while tippy was not in "
+								"shared_preload_libraries, copy it again.  Otherwise, tippy.verify() lists the damage; "
+								"restore the server from a backup.")));
 	value.data = data.data;
 	value.length = data.len;
 	return &value;

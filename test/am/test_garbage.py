@@ -5,7 +5,7 @@ import pytest
 
 from am.helpers import NOISE, problems, start, stored, wait_until_blocked
 from harness import Server, wait_until
-from store.helpers import make_standby, stat, wait_for_replay
+from store.helpers import make_standby, stat, stopped_process, wait_for_replay
 
 FILL = "INSERT INTO {} SELECT n, noise(n, n % 2 * 100) FROM generate_series(1, 100) n"
 DIGEST = "SELECT count(*), md5(string_agg(body, '' ORDER BY id)) FROM {}"
@@ -136,6 +136,21 @@ def test_clones_and_sweeps_survive_a_crash_and_reach_a_standby(make_server):
         assert problems(clone) == []
 
 
+def test_a_clone_that_was_made_without_tippy_says_so(make_server):
+    server = make_server()
+    server.create_database("home").sql("CREATE TABLE t USING tippy AS SELECT 1 AS id")
+    server.restart({"shared_preload_libraries": None})
+    server.sql("CREATE DATABASE clone TEMPLATE home")
+    server.restart({"shared_preload_libraries": "tippy"})
+    with pytest.raises(psycopg.errors.DataCorrupted, match="copied from a template while tippy was not in shared_pre"):
+        server.database("clone").sql("TABLE t")
+    assert problems(server.database("clone")) == [("t", "(0,1)", "row is missing from LevelDB")]
+
+    server.drop_database("clone")
+    server.sql("CREATE DATABASE clone TEMPLATE home")
+    assert server.database("clone").column("TABLE t") == [1]
+
+
 def test_a_database_moves_with_its_rows(busy_janitor, home):
     expected = home.sql(DIGEST.format("t"))
     busy_janitor.sql("ALTER DATABASE home SET TABLESPACE elsewhere")
@@ -231,6 +246,27 @@ def test_what_a_sweep_spares_still_counts_as_dead(tippy_db, heap_db, cleanup):
         holder.sql("COMMIT")
         update.result()
         assert (spared, dead_after_vacuum()) == ((500, 600), (0, 100))
+
+
+def test_what_a_canceled_sweep_leaves_still_counts_as_dead(tippy_db):
+    """Only the sweep needs the storage worker, so heap's part is over when VACUUM waits for that."""
+    with tippy_db.connect() as session:
+
+        def counts():
+            session.sql("SELECT pg_stat_force_next_flush()")
+            return session.sql("SELECT n_dead_tup, vacuum_count FROM pg_stat_user_tables WHERE relname = 't'")[0]
+
+        session.sql("CREATE TABLE t WITH (autovacuum_enabled = off) AS SELECT generate_series(1, 100) AS id")
+        session.sql("BEGIN; INSERT INTO t SELECT generate_series(1, 500); ROLLBACK")
+        assert counts() == (500, 0)
+        with stopped_process(stat(tippy_db, "worker_pid")):
+            vacuum = start(session, "VACUUM t")
+            wait_until(lambda: tippy_db.value("SELECT pg_stat_get_vacuum_count('t'::regclass)"), "heap's part")
+            session.cancel()
+            assert isinstance(vacuum.exception(), psycopg.errors.QueryCanceled)
+        assert (counts(), stored(tippy_db, "t")) == ((500, 1), {"row": 600})
+        session.sql("VACUUM t")
+        assert (counts(), stored(tippy_db, "t")) == ((0, 2), {"row": 100})
 
 
 def test_a_failed_write_does_not_hold_back_sweeps(tippy_db):

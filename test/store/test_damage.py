@@ -40,6 +40,22 @@ def cut_short(path):
     path.write_bytes(path.read_bytes()[:-1])
 
 
+def each_harm(server):
+    """Do each harm that a start must notice, yield the name that its report must give, and undo it."""
+    aside = server.directory / "aside"
+    for pattern in ("leveldb/*.ldb", "leveldb/*.log", "leveldb/MANIFEST-*", "points/*"):
+        path = min(server.directory.glob(f"tippy/{pattern}"))
+        sound = path.read_bytes()
+        for harm in (cut_short, flip_middle, lambda path: path.rename(aside)):
+            if harm is flip_middle and path.suffix == ".ldb":
+                continue
+            harm(path)
+            yield path.name if path.exists() or "leveldb" in pattern else "tippy/points"
+            if not path.exists():
+                aside.rename(path)
+            path.write_bytes(sound)
+
+
 def readable_rows(server):
     """Each row is either right or an error."""
     server.sql("""
@@ -72,15 +88,24 @@ def test_rows_beside_the_damage_stay_readable(stopped):
 def test_verify_finds_damage_that_the_caches_hide(stopped):
     table = the_file(stopped, "leveldb/*.ldb")
     assert stopped.start().value(RIGHT_ROWS) == ROWS
+    for offset in table.stat().st_size // 2, -100:
+        flip_byte(table, offset)
+        [problem] = stopped.column("SELECT problem FROM tippy.verify('t')")
+        assert table.name in problem
+        flip_byte(table, offset)
+        assert stopped.sql("SELECT * FROM tippy.verify('t')") == []
+
+
+def test_verify_finds_what_would_keep_the_server_from_starting(stopped):
+    stopped.restart({"tippy.sweep_interval": "1h"})
     stopped.sql("UPDATE t SET body = body WHERE id = 1; SELECT tippy.flush()")
     wait_until(lambda: stat(stopped, "obsolete_bytes") == 0, "the old log to go")
-    log, manifest = the_file(stopped, "leveldb/*.log"), the_file(stopped, "leveldb/MANIFEST-*")
-    for path, offset in ((table, table.stat().st_size // 2), (table, -100), (log, 20), (manifest, 20)):
-        flip_byte(path, offset)
+    for named in each_harm(stopped):
         [problem] = stopped.column("SELECT problem FROM tippy.verify('t')")
-        assert path.name in problem
-        flip_byte(path, offset)
-        assert stopped.sql("SELECT * FROM tippy.verify('t')") == []
+        assert f'{named}"' in problem
+    assert stopped.sql("SELECT * FROM tippy.verify('t')") == []
+    stopped.restart()
+    assert stopped.value(RIGHT_ROWS) == ROWS
 
 
 def test_a_table_file_deleted_under_a_running_server(stopped):
@@ -105,19 +130,9 @@ def test_verify_finds_a_table_file_that_was_deleted_while_open(stopped):
 
 
 def test_a_store_with_a_damaged_or_missing_file_refuses_to_start(stopped):
-    for pattern in ("leveldb/*.ldb", "leveldb/*.log", "leveldb/MANIFEST-*", "points/*"):
-        path = the_file(stopped, pattern)
-        sound = path.read_bytes()
-        for harm in (cut_short, flip_middle, lambda path: path.rename(stopped.directory / "aside")):
-            if harm is flip_middle and path.suffix == ".ldb":
-                continue
-            harm(path)
-            named = path.name if path.exists() or "leveldb" in pattern else "tippy/points"
-            with pytest.raises(ServerError, match=f'could not open the tippy store: .*{named}"'):
-                stopped.start()
-            if not path.exists():
-                (stopped.directory / "aside").rename(path)
-            path.write_bytes(sound)
+    for named in each_harm(stopped):
+        with pytest.raises(ServerError, match=f'could not open the tippy store: .*{named}"'):
+            stopped.start()
 
     (stopped.directory / "tippy").rename(stopped.directory / "aside")
     with pytest.raises(ServerError, match='"tippy/points" holds no point'):
