@@ -1,12 +1,6 @@
 /*
  * probe.c
- *	  The far half of a unique check.
- *
- * A request is int8 (the statement has ON CONFLICT), then runs, each after its
- * int32 length.  A run, in wire.h's terms:
- *
- *		int8 the node that holds the new rows, relation table, relation index,
- *		and the values of one key after another
+ *	  Both ends of the check of keys against other nodes' rows.
  *
  * A probe sees uncommitted rows and waits for their fate, as a local check
  * does.  Two writers of one key may so wait for each other.  The deadlock
@@ -15,78 +9,104 @@
 #include "postgres.h"
 
 #include "access/genam.h"
-#include "access/stratnum.h"
-#include "access/table.h"
-#include "access/tableam.h"
+#include "access/relation.h"
 #include "catalog/index.h"
+#include "executor/executor.h"
 #include "libpq/pqformat.h"
-#include "miscadmin.h"
-#include "nodes/nodeFuncs.h"
-#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/rel.h"
-#include "utils/snapmgr.h"
 
-#include "common/compat.h"
 #include "repl/repl.h"
 #include "route/call.h"
 #include "route/deadlock.h"
 #include "route/probe.h"
+#include "route/rival.h"
 
-typedef struct Probe
+/* The answer to a sifting is a byte of these for each key. */
+#define HAS_RIVAL 0x01
+#define IS_GONE 0x02
+
+void
+tippy_run_put_start(StringInfo out, TippyRunKind kind, Oid index)
 {
-	Relation table;
-	Relation index;
-	TupleTableSlot *slot;
-	bool on_conflict;
+	pq_sendint8(out, kind);
+	tippy_wire_put_relation(out, IndexGetRelation(index, false));
+	tippy_wire_put_string(out, get_rel_name(index));
+}
+
+static Oid
+lock_index(Oid table, const char *name, bool may_lack)
+{
+	Oid id = get_relname_relid(name, get_rel_namespace(table));
+	Relation index = OidIsValid(id) ? try_relation_open(id, AccessShareLock) : NULL;
+	bool usable = index != NULL && index->rd_index != NULL && index->rd_index->indrelid == table &&
+				  index->rd_index->indisready && tippy_index_constrains(index);
+
+	if (index != NULL)
+		relation_close(index, NoLock);
+	if (!usable && !may_lack)
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg("index \"%s\" has been changed", name),
+						errhint("The transaction might succeed if retried.")));
+	return usable ? id : InvalidOid;
+}
+
+TippyRun
+tippy_run_read(const StringInfoData *message)
+{
+	TippyRun run = {.keys = *message};
+	Oid table;
+
+	run.kind = pq_getmsgbyte(&run.keys);
+	table = tippy_wire_get_relation(&run.keys, AccessShareLock);
+	run.index = lock_index(table, tippy_wire_get_string(&run.keys), run.kind == TIPPY_RUN_UNFINISHED);
+	run.nodes = pq_getmsgint64(&run.keys);
+	return run;
+}
+
+static void
+report_exclusion(TippySearch *search, TippyRunKind kind, const char *key)
+{
+	const char *name = RelationGetRelationName(search->index);
 	Datum values[INDEX_MAX_KEYS];
 	bool nulls[INDEX_MAX_KEYS];
-} Probe;
+	char *other = NULL;
 
-TippyWireType *
-tippy_probe_key_types(Relation rel, IndexInfo *info)
-{
-	TippyWireType *types = palloc(info->ii_NumIndexKeyAttrs * sizeof(TippyWireType));
-	int expressions = 0;
-
-	for (int i = 0; i < info->ii_NumIndexKeyAttrs; i++)
+	if (!TTS_EMPTY(search->row))
 	{
-		AttrNumber column = info->ii_IndexAttrNumbers[i];
-
-		tippy_wire_type(&types[i],
-						column != InvalidAttrNumber ? TupleDescAttr(RelationGetDescr(rel), column - 1)->atttypid :
-													  exprType(list_nth(info->ii_Expressions, expressions++)),
-						-1);
+		GetPerTupleExprContext(search->form->estate)->ecxt_scantuple = search->row;
+		FormIndexDatum(search->form->info, search->row, search->form->estate, values, nulls);
+		other = BuildIndexValueDescription(search->index, values, nulls);
 	}
-	return types;
+	ereport(ERROR,
+			(errcode(ERRCODE_EXCLUSION_VIOLATION),
+			 kind == TIPPY_RUN_EXISTING ? errmsg("could not create exclusion constraint \"%s\"", name) :
+										  errmsg("conflicting key value violates exclusion constraint \"%s\"", name),
+			 key && other ? errdetail("Key %s conflicts with existing key %s.", key, other) : 0,
+			 errtableconstraint(search->table, name)));
 }
 
 static void
-report_duplicate(Probe *probe)
+report_rival(TippySearch *search, TippyRunKind kind)
 {
-	const char *name = RelationGetRelationName(probe->index);
-	char *key = BuildIndexValueDescription(probe->index, probe->values, probe->nulls);
+	const char *name = RelationGetRelationName(search->index);
+	char *key = BuildIndexValueDescription(search->index, search->values, search->nulls);
 
-	if (probe->on_conflict)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("ON CONFLICT cannot handle a conflict with a row on another node"),
-						key ? errdetail("Key %s of \"%s\" already exists.", key, name) : 0,
-						errhint("Put the table's first tippy.key column in the constraint, or UPDATE the row.")));
+	if (search->index->rd_index->indisexclusion)
+		report_exclusion(search, kind, key);
 	ereport(ERROR,
 			(errcode(ERRCODE_UNIQUE_VIOLATION), errmsg("duplicate key value violates unique constraint \"%s\"", name),
-			 key ? errdetail("Key %s already exists.", key) : 0, errtableconstraint(probe->table, name)));
+			 key ? errdetail("Key %s already exists.", key) : 0, errtableconstraint(search->table, name)));
 }
 
 static void
-wait_for_rival(Probe *probe, TransactionId rival)
+wait_or_concede(TippySearch *search, TippyRunKind kind)
 {
 	MemoryContext context = CurrentMemoryContext;
 
 	tippy_deadlock_volunteer(true);
 	PG_TRY();
 	{
-		XactLockTableWait(rival, NULL, NULL, XLTW_None);
+		tippy_search_wait(search);
 	}
 	PG_CATCH();
 	{
@@ -97,95 +117,63 @@ wait_for_rival(Probe *probe, TransactionId rival)
 		/* Another error follows at once, so nothing goes on without an abort. */
 		MemoryContextSwitchTo(context);
 		FlushErrorState();
-		report_duplicate(probe);
+		report_rival(search, kind);
 	}
 	PG_END_TRY();
 	tippy_deadlock_volunteer(false);
 }
 
-static void
-probe_key(Probe *probe)
+/* Read a key, and return the node that holds its row. */
+static TippyNodeId
+next_key(TippySearch *search, TippyRun *run)
 {
-	Relation index = probe->index;
-	int count = IndexRelationGetNumberOfKeyAttributes(index);
-	ScanKeyData keys[INDEX_MAX_KEYS];
+	TippyNodeId holder = pq_getmsgbyte(&run->keys);
 
-	for (int i = 0; i < count; i++)
-	{
-		Oid type = index->rd_opcintype[i];
-		Oid equality = get_opfamily_member(index->rd_opfamily[i], type, type, BTEqualStrategyNumber);
-
-		ScanKeyEntryInitialize(&keys[i], probe->nulls[i] ? SK_ISNULL | SK_SEARCHNULL : 0, (AttrNumber) (i + 1),
-							   BTEqualStrategyNumber, InvalidOid, index->rd_indcollation[i], get_opcode(equality),
-							   probe->values[i]);
-	}
-
-	for (;;)
-	{
-		SnapshotData dirty;
-		IndexScanDesc scan;
-		bool found;
-
-		InitDirtySnapshot(dirty);
-		scan = tippy_index_beginscan(probe->table, index, &dirty, count);
-		index_rescan(scan, keys, count, NULL, 0);
-		found = index_getnext_slot(scan, ForwardScanDirection, probe->slot);
-		ExecClearTuple(probe->slot);
-		index_endscan(scan);
-
-		if (!found)
-			return;
-		if (!TransactionIdIsValid(dirty.xmin) && !TransactionIdIsValid(dirty.xmax))
-			break;
-		wait_for_rival(probe, TransactionIdIsValid(dirty.xmin) ? dirty.xmin : dirty.xmax);
-	}
-	tippy_repl_wait_visible();
-	report_duplicate(probe);
+	tippy_search_read_key(search, &run->keys);
+	return holder;
 }
 
 static void
-probe_run(StringInfo run, bool on_conflict)
+probe_run(TippyRun *run)
 {
-	MemoryContext key_context = AllocSetContextCreate(CurrentMemoryContext, "tippy probe", ALLOCSET_DEFAULT_SIZES);
-	Probe probe = {.on_conflict = on_conflict};
-	TippyWireType *types;
-	MemoryContext caller;
+	TippySearch *search = tippy_search_begin(run->index);
 
-	probe.table = table_open(tippy_wire_get_relation(run, AccessShareLock), NoLock);
-	probe.index = index_open(tippy_wire_get_relation(run, AccessShareLock), NoLock);
-	probe.slot = table_slot_create(probe.table, NULL);
-	types = tippy_probe_key_types(probe.table, BuildIndexInfo(probe.index));
-
-	caller = MemoryContextSwitchTo(key_context);
-	while (run->cursor < run->len)
+	while (run->keys.cursor < run->keys.len)
 	{
-		CHECK_FOR_INTERRUPTS();
-		for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(probe.index); i++)
-			probe.values[i] = tippy_wire_get_value(run, &types[i], &probe.nulls[i]);
-		probe_key(&probe);
-		MemoryContextReset(key_context);
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(key_context);
+		bool here = next_key(search, run) == tippy_map()->self;
+		ItemPointerData own;
 
-	ExecDropSingleTupleTableSlot(probe.slot);
-	index_close(probe.index, NoLock);
-	table_close(probe.table, NoLock);
+		if (!here)
+			pg_atomic_fetch_add_u32(tippy_search_counter(search), 1);
+		else if (run->kind != TIPPY_RUN_DEFERRABLE || !tippy_search_own(search, &own))
+			continue;
+
+		while (tippy_search_rival(search, here ? &own : NULL))
+		{
+			if (!TransactionIdIsValid(search->pending))
+			{
+				tippy_repl_wait_visible();
+				report_rival(search, run->kind);
+			}
+			wait_or_concede(search, run->kind);
+		}
+	}
+	tippy_search_end(search);
 }
 
 static void
 serve_probe(StringInfo request, StringInfo reply)
 {
-	bool on_conflict = pq_getmsgbyte(request);
-
 	tippy_cluster_wait_open();
 	while (request->cursor < request->len)
 	{
-		StringInfoData run = {.len = (int) pq_getmsgint(request, 4)};
+		StringInfoData message = {.len = (int) pq_getmsgint(request, 4)};
+		TippyRun run;
 
-		run.data = unconstify(char *, pq_getmsgbytes(request, run.len));
-		if (pq_getmsgbyte(&run) != tippy_map()->self)
-			probe_run(&run, on_conflict);
+		message.data = unconstify(char *, pq_getmsgbytes(request, message.len));
+		run = tippy_run_read(&message);
+		if (OidIsValid(run.index) && (run.nodes & TIPPY_NODE_BIT(tippy_map()->self)))
+			probe_run(&run);
 	}
 
 	/* A key may be free only through a deletion that is not yet acknowledged. */
@@ -193,7 +181,80 @@ serve_probe(StringInfo request, StringInfo reply)
 }
 
 void
+tippy_probe_add(StringInfo request, const StringInfoData *run)
+{
+	pq_sendint32(request, run->len);
+	pq_sendbytes(request, run->data, run->len);
+}
+
+void
+tippy_probe(TippyNodeSet nodes, const StringInfoData *request)
+{
+	if (nodes != 0)
+		tippy_call(nodes, "probe", request, NULL);
+}
+
+static void
+serve_sift(StringInfo request, StringInfo reply)
+{
+	TippyRun run = tippy_run_read(request);
+	TippySearch *search = tippy_search_begin(run.index);
+
+	tippy_cluster_wait_open();
+	while (run.keys.cursor < run.keys.len)
+	{
+		bool here = next_key(search, &run) == tippy_map()->self;
+		ItemPointerData own;
+
+		if (here && !tippy_search_own(search, &own))
+			pq_sendint8(reply, IS_GONE);
+		else
+			pq_sendint8(reply, tippy_search_rival(search, here ? &own : NULL) ? HAS_RIVAL : 0);
+	}
+	tippy_search_end(search);
+	tippy_repl_wait_visible();
+}
+
+void
+tippy_probe_sift(TippyRun *run)
+{
+	StringInfoData replies[TIPPY_MAX_NODES];
+	StringInfoData request;
+	StringInfoData kept;
+	TippySearch *search;
+
+	initStringInfo(&request);
+	tippy_run_put_start(&request, run->kind, run->index);
+	pq_sendint64(&request, run->nodes);
+	pq_sendbytes(&request, run->keys.data + run->keys.cursor, run->keys.len - run->keys.cursor);
+	tippy_call(run->nodes, "sift", &request, replies);
+
+	initStringInfo(&kept);
+	search = tippy_search_begin(run->index);
+	while (run->keys.cursor < run->keys.len)
+	{
+		TippyNodeId holder = next_key(search, run);
+		int verdict = 0;
+
+		foreach_node_id (node, run->nodes)
+			verdict |= pq_getmsgbyte(&replies[node]);
+		if (verdict != HAS_RIVAL)
+			continue;
+		pq_sendint8(&kept, holder);
+		pq_sendbytes(&kept, search->key.data, search->key.len);
+	}
+	tippy_search_end(search);
+	run->keys = kept;
+
+	foreach_node_id (node, run->nodes)
+		pfree(replies[node].data);
+	pfree(request.data);
+}
+
+void
 tippy_probe_init(void)
 {
+	tippy_rival_init();
 	tippy_call_register("probe", serve_probe);
+	tippy_call_register("sift", serve_sift);
 }

@@ -1,6 +1,7 @@
 /*
  * unique.c
- *	  Gather the unique keys that a statement writes, for probe.c to check.
+ *	  Gather the keys of unique and exclusion constraints that a statement
+ *	  writes, for probe.c to check.
  *
  * An index that contains the home column needs nothing more than its local
  * check, if the row follows that column: its rivals would be here too.  For any
@@ -10,33 +11,34 @@
 #include "postgres.h"
 
 #include "access/genam.h"
-#include "catalog/index.h"
+#include "access/table.h"
+#include "access/tableam.h"
 #include "executor/executor.h"
 #include "libpq/pqformat.h"
-#include "port/pg_bitutils.h"
-#include "utils/datum.h"
+#include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 
-#include "am/am.h"
 #include "common/compat.h"
-#include "route/call.h"
+#include "route/deferred.h"
 #include "route/probe.h"
+#include "route/rival.h"
 #include "route/spool.h"
 #include "route/unique.h"
 
 #define RUN_SIZE (256 * 1024)
 #define REQUEST_SIZE (4 * 1024 * 1024)
 
-/* One unique index, and its keys that are not yet in the spool. */
+/* One index, and its keys that are not yet in the spool. */
 typedef struct IndexKeys
 {
 	Oid table;
 	Oid index;
-	bool has_home;
-	IndexInfo *info;
-	ExprState *predicate;
-	TippyWireType *types;
+	TippyRunKind kind;
+	TippyKeyForm *form;
+	StringInfoData start; /* of its runs */
+	TippyNodeSet nodes;
 	StringInfoData values;
 } IndexKeys;
 
@@ -45,9 +47,11 @@ typedef struct TippyNewKeys
 	EState *estate; /* its context holds all this */
 	List *tables;	/* those whose indexes are listed */
 	List *indexes;
-	TippySpool *runs; /* in the form that probe.c describes; NULL if none */
+	TippySpool *runs; /* in the form that probe.h describes; NULL if none */
 	bool gathered;
 } TippyNewKeys;
+
+bool tippy_unique_ignores_rows;
 
 static TippyUniqueScope *innermost;
 
@@ -108,13 +112,13 @@ end_run(TippyUniqueScope *scope, IndexKeys *index)
 	if (index->values.len == 0)
 		return;
 	initStringInfo(&run);
-	pq_sendint8(&run, tippy_map()->self);
-	tippy_wire_put_relation(&run, index->table);
-	tippy_wire_put_relation(&run, index->index);
+	pq_sendbytes(&run, index->start.data, index->start.len);
+	pq_sendint64(&run, index->nodes);
 	pq_sendbytes(&run, index->values.data, index->values.len);
 	add_run(scope, &run);
 	pfree(run.data);
 	resetStringInfo(&index->values);
+	index->nodes = 0;
 }
 
 void
@@ -124,15 +128,20 @@ tippy_unique_adopt_keys(const StringInfoData *keys)
 	add_run(innermost, keys);
 }
 
-static bool
-contains_home(Relation rel, Relation index)
+static IndexKeys *
+add_index(TippyNewKeys *keys, Relation rel, Relation index, TippyRunKind kind)
 {
-	AttrNumber home = tippy_home_column(rel);
+	MemoryContext caller = MemoryContextSwitchTo(keys->estate->es_query_cxt);
+	IndexKeys *entry = palloc(sizeof(IndexKeys));
 
-	for (int i = 0; home != InvalidAttrNumber && i < IndexRelationGetNumberOfKeyAttributes(index); i++)
-		if (index->rd_index->indkey.values[i] == home)
-			return true;
-	return false;
+	*entry =
+		(IndexKeys){RelationGetRelid(rel), RelationGetRelid(index), kind, tippy_key_form(rel, index, keys->estate)};
+	initStringInfo(&entry->start);
+	tippy_run_put_start(&entry->start, kind, entry->index);
+	initStringInfo(&entry->values);
+	keys->indexes = lappend(keys->indexes, entry);
+	MemoryContextSwitchTo(caller);
+	return entry;
 }
 
 static void
@@ -145,51 +154,41 @@ list_indexes(TippyNewKeys *keys, Relation rel)
 	{
 		Relation index = index_open(lfirst_oid(cell), RowExclusiveLock);
 
-		/* The twin that REINDEX CONCURRENTLY builds is unknown to other nodes. */
-		if (index->rd_index->indisunique && index->rd_index->indisvalid)
-		{
-			IndexKeys *entry = palloc(sizeof(IndexKeys));
-
-			entry->table = RelationGetRelid(rel);
-			entry->index = RelationGetRelid(index);
-			entry->has_home = contains_home(rel, index);
-			entry->info = BuildIndexInfo(index);
-			entry->predicate = ExecPrepareQual(entry->info->ii_Predicate, keys->estate);
-			entry->types = tippy_probe_key_types(rel, entry->info);
-			initStringInfo(&entry->values);
-			keys->indexes = lappend(keys->indexes, entry);
-		}
+		/* The twin that REINDEX CONCURRENTLY builds is not valid; its original has the keys. */
+		if (tippy_index_constrains(index) && index->rd_index->indisvalid)
+			add_index(keys, rel, index, index->rd_index->indimmediate ? TIPPY_RUN_IMMEDIATE : TIPPY_RUN_DEFERRABLE);
+		else if (tippy_index_constrains(index) && index->rd_index->indisready && index->rd_index->indimmediate)
+			add_index(keys, rel, index, TIPPY_RUN_UNFINISHED);
 		index_close(index, NoLock);
 	}
 	keys->tables = lappend_oid(keys->tables, RelationGetRelid(rel));
 	MemoryContextSwitchTo(caller);
 }
 
-/* Encode the row's key, unless it has none that could conflict. */
-static bool
-encode_key(TippyNewKeys *keys, IndexKeys *index, TupleTableSlot *row, StringInfo key)
+static void
+note_key(IndexKeys *index, TupleTableSlot *old, TupleTableSlot *row, bool homed, TippyNodeId node)
 {
-	Datum values[INDEX_MAX_KEYS];
-	bool nulls[INDEX_MAX_KEYS];
-	ExprContext *econtext = GetPerTupleExprContext(keys->estate);
+	TippyNodeSet nodes = homed && index->form->has_home ? TIPPY_NODE_BIT(node) : tippy_map()->primaries;
+	StringInfoData key;
+	StringInfoData old_key;
 
-	econtext->ecxt_scantuple = row;
-	if (!ExecQual(index->predicate, econtext))
-		return false;
+	if (index->kind != TIPPY_RUN_DEFERRABLE)
+		nodes &= ~TIPPY_NODE_BIT(node);
+	if (nodes == 0 || !tippy_key_of_row(index->form, row, &key))
+		return;
+	if (old && tippy_key_of_row(index->form, old, &old_key) && old_key.len == key.len &&
+		memcmp(old_key.data, key.data, key.len) == 0)
+		return;
 
-	FormIndexDatum(index->info, row, keys->estate, values, nulls);
-	initStringInfo(key);
-	for (int i = 0; i < index->info->ii_NumIndexKeyAttrs; i++)
-	{
-		if (nulls[i] && !index->info->ii_NullsNotDistinct)
-			return false;
-		tippy_wire_put_value(key, &index->types[i], values[i], nulls[i]);
-	}
-	return true;
+	index->nodes |= nodes;
+	pq_sendint8(&index->values, node);
+	pq_sendbytes(&index->values, key.data, key.len);
+	if (index->values.len >= RUN_SIZE)
+		end_run(innermost, index);
 }
 
-void
-tippy_unique_note_row(Relation rel, TupleTableSlot *old, TupleTableSlot *row, bool homed)
+static void
+note_row(Relation rel, TupleTableSlot *old, TupleTableSlot *row, bool homed, TippyNodeId node, const List *except)
 {
 	TippyNewKeys *keys;
 	MemoryContext caller;
@@ -208,20 +207,53 @@ tippy_unique_note_row(Relation rel, TupleTableSlot *old, TupleTableSlot *row, bo
 	foreach (cell, keys->indexes)
 	{
 		IndexKeys *index = lfirst(cell);
-		StringInfoData key;
-		StringInfoData old_key;
 
-		if (index->table != RelationGetRelid(rel) || (homed && index->has_home) || !encode_key(keys, index, row, &key))
-			continue;
-		if (old && encode_key(keys, index, old, &old_key) && old_key.len == key.len &&
-			memcmp(old_key.data, key.data, key.len) == 0)
-			continue;
-
-		pq_sendbytes(&index->values, key.data, key.len);
-		if (index->values.len >= RUN_SIZE)
-			end_run(innermost, index);
+		if (index->table == RelationGetRelid(rel) && !list_member_oid(except, index->index))
+			note_key(index, old, row, homed, node);
 	}
 	MemoryContextSwitchTo(caller);
+}
+
+void
+tippy_unique_note_row(Relation rel, TupleTableSlot *old, TupleTableSlot *row, bool homed)
+{
+	if (!tippy_unique_ignores_rows)
+		note_row(rel, old, row, homed, tippy_map()->self, NIL);
+}
+
+void
+tippy_unique_note_far_row(Relation rel, TupleTableSlot *old, TupleTableSlot *row, bool homed, TippyNodeId node)
+{
+	note_row(rel, old, row, homed, node, NIL);
+}
+
+void
+tippy_unique_note_upsert(Relation rel, TupleTableSlot *row, bool homed, TippyNodeId node, const List *arbiters)
+{
+	note_row(rel, NULL, row, homed, node, arbiters);
+}
+
+void
+tippy_unique_note_table(Relation rel, Relation index)
+{
+	TippyNewKeys *keys = keys_of_innermost();
+	IndexKeys *entry = add_index(keys, rel, index, TIPPY_RUN_EXISTING);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	TupleTableSlot *row = table_slot_create(rel, NULL);
+	TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
+
+	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(keys->estate));
+
+		CHECK_FOR_INTERRUPTS();
+		note_key(entry, NULL, row, false, tippy_map()->self);
+		MemoryContextSwitchTo(caller);
+		ResetPerTupleExprContext(keys->estate);
+	}
+	table_endscan(scan);
+	ExecDropSingleTupleTableSlot(row);
+	UnregisterSnapshot(snapshot);
 }
 
 static bool
@@ -250,11 +282,30 @@ tippy_unique_crosses_nodes(Relation rel, const Bitmapset *columns)
 	{
 		Relation index = index_open(lfirst_oid(cell), RowExclusiveLock);
 
-		crosses |= index->rd_index->indisunique && !contains_home(rel, index) && uses_any(index, columns);
+		crosses |= tippy_index_constrains(index) && uses_any(index, columns) &&
+				   (!index->rd_index->indimmediate || !tippy_index_has_home(rel, index));
 		index_close(index, NoLock);
 	}
 	list_free(indexes);
 	return crosses;
+}
+
+bool
+tippy_unique_arbiters_stay_home(Relation rel, const List *arbiters)
+{
+	List *indexes = RelationGetIndexList(rel);
+	bool stay = true;
+	ListCell *cell;
+
+	foreach (cell, arbiters != NIL ? arbiters : indexes)
+	{
+		Relation index = index_open(lfirst_oid(cell), RowExclusiveLock);
+
+		stay &= !tippy_index_constrains(index) || tippy_index_has_home(rel, index);
+		index_close(index, NoLock);
+	}
+	list_free(indexes);
+	return stay;
 }
 
 bool
@@ -283,29 +334,33 @@ tippy_unique_take_keys(TippyUniqueScope *scope, StringInfo run)
 void
 tippy_unique_check(TippyUniqueScope *scope)
 {
-	StringInfoData run;
+	StringInfoData message;
 	StringInfoData request;
 
 	if (scope->keys == NULL)
 		return;
 
-	initStringInfo(&run);
+	initStringInfo(&message);
 	initStringInfo(&request);
 	while (scope->keys != NULL)
 	{
 		TippyNodeSet nodes = 0;
 
 		resetStringInfo(&request);
-		pq_sendint8(&request, scope->mode == TIPPY_UNIQUE_ON_CONFLICT);
-		while (request.len < REQUEST_SIZE && tippy_unique_take_keys(scope, &run))
+		while (request.len < REQUEST_SIZE && tippy_unique_take_keys(scope, &message))
 		{
-			nodes |= tippy_map()->primaries & ~TIPPY_NODE_BIT(run.data[0]);
-			pq_sendint32(&request, run.len);
-			pq_sendbytes(&request, run.data, run.len);
+			TippyRun run = tippy_run_read(&message);
+
+			if (run.kind == TIPPY_RUN_DEFERRABLE)
+				tippy_deferred_add(&run);
+			else
+			{
+				nodes |= run.nodes;
+				tippy_probe_add(&request, &message);
+			}
 		}
-		if (nodes != 0)
-			tippy_call(nodes, "probe", &request, NULL);
+		tippy_probe(nodes, &request);
 	}
-	pfree(run.data);
+	pfree(message.data);
 	pfree(request.data);
 }

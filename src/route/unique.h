@@ -1,6 +1,6 @@
 /*
  * unique.h
- *	  Unique indexes that hold across nodes.
+ *	  Unique and exclusion constraints that hold across nodes.
  */
 #ifndef TIPPY_UNIQUE_H
 #define TIPPY_UNIQUE_H
@@ -9,6 +9,8 @@
 #include "lib/stringinfo.h"
 #include "utils/relcache.h"
 #include "utils/resowner.h"
+
+#include "cluster/cluster.h"
 
 typedef enum TippyUniqueMode
 {
@@ -36,8 +38,23 @@ extern bool tippy_unique_take_keys(TippyUniqueScope *scope, StringInfo keys);
 /* Add to the innermost scope what another node took from its own. */
 extern void tippy_unique_adopt_keys(const StringInfoData *keys);
 
-/* Note the keys of a row about to be written.  "homed": it follows its home column. */
+/* Note the keys of a row about to be written, here or on "node".  "homed": its home value names its node. */
 extern void tippy_unique_note_row(Relation rel, TupleTableSlot *old, TupleTableSlot *row, bool homed);
+extern void tippy_unique_note_far_row(Relation rel, TupleTableSlot *old, TupleTableSlot *row, bool homed,
+									  TippyNodeId node);
+
+/* Set around a write here whose keys are noted elsewhere, or later.  Clear it on errors too. */
+extern bool tippy_unique_ignores_rows;
+
+/* Note a row that ON CONFLICT has inserted, save for the keys that it has checked. */
+extern void tippy_unique_note_upsert(Relation rel, TupleTableSlot *row, bool homed, TippyNodeId node,
+									 const List *arbiters);
+
+/* Note the keys that a new exclusion constraint gives this node's rows. */
+extern void tippy_unique_note_table(Relation rel, Relation index);
+
+/* Do a homed row's conflicts in these indexes all lie on its node?  NIL is all the table's. */
+extern bool tippy_unique_arbiters_stay_home(Relation rel, const List *arbiters);
 
 /*
  * Might a homed row need a check on other nodes, if these columns are written?

@@ -128,7 +128,6 @@ REFUSED = [
     "SELECT n FROM posts ORDER BY at LIMIT 1 FOR UPDATE",
     "SELECT ctid FROM posts",
     "SELECT count(*) FROM posts TABLESAMPLE SYSTEM (100)",
-    "INSERT INTO people VALUES ('a2', 0) ON CONFLICT DO NOTHING",
 ]
 
 
