@@ -14,6 +14,7 @@
 #include "common/identity.h"
 #include "common/shared.h"
 #include "ddl/ddl.h"
+#include "keys/home.h"
 #include "peer/link.h"
 #include "repl/repl.h"
 #include "route/route.h"
@@ -49,6 +50,9 @@ _PG_init(void)
 
 	/* repl */
 	tippy_repl_init();
+
+	/* keys */
+	tippy_keys_init();
 
 	/* route */
 	tippy_route_init();

@@ -29,8 +29,11 @@ typedef struct TippyPlacement
 {
 	bool (*is_shared)(Relation rel);
 
-	/* Does a home column with this value decide where its row lives? */
-	bool (*names_shard)(const TippyKey *key);
+	/* The column whose value may decide where a row lives, or InvalidAttrNumber. */
+	AttrNumber (*home_column)(Relation rel);
+
+	/* Does this value of it, not null, decide?  Then get the row's shard key.  May wait or raise. */
+	bool (*names_shard)(Relation rel, Datum value, TippyKey *key);
 
 	/* Called for each row of a scan: cheap, and it neither waits nor raises. */
 	bool (*is_primary)(const TippyKey *key);

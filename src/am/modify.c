@@ -12,6 +12,7 @@
 #include "access/xact.h"
 #include "catalog/catalog.h"
 #include "executor/tuptable.h"
+#include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -34,26 +35,27 @@ leave_scratch(MemoryContext caller)
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
 }
 
-/* Get the value of the home column; false if there is none, or it is NULL. */
-static bool
-home_key(Relation rel, HeapTuple row, TippyKey *key)
+static AttrNumber
+home_column(Relation rel, bool shared)
 {
-	AttrNumber column = tippy_home_column(rel);
-	bool isnull = true;
-	Datum value = 0;
-
-	if (column != InvalidAttrNumber)
-		value = heap_getattr(row, column, RelationGetDescr(rel), &isnull);
-	if (!isnull)
-		memcpy(key->bytes, DatumGetUUIDP(value)->data, TIPPY_KEY_LEN);
-	return !isnull;
+	return shared ? tippy_placement->home_column(rel) : tippy_home_column(rel);
 }
 
 static bool
 home_names_shard(Relation rel, bool shared, HeapTuple row, TippyKey *key)
 {
-	return home_key(rel, row, key) &&
-		   (shared ? tippy_placement->names_shard(key) : tippy_origin_is_local(tippy_key_origin(key)));
+	AttrNumber column = home_column(rel, shared);
+	bool isnull = true;
+	Datum value = 0;
+
+	if (column != InvalidAttrNumber)
+		value = heap_getattr(row, column, RelationGetDescr(rel), &isnull);
+	if (isnull)
+		return false;
+	if (shared)
+		return tippy_placement->names_shard(rel, value, key);
+	memcpy(key->bytes, DatumGetUUIDP(value)->data, TIPPY_KEY_LEN);
+	return tippy_origin_is_local(tippy_key_origin(key));
 }
 
 /* A new identity shares its reading with the version's clock, which makes the store's key short. */
@@ -68,14 +70,22 @@ new_identity(Relation rel, bool shared, HeapTuple row, uint64 clock)
 }
 
 static bool
-home_changed(Relation rel, HeapTuple old_row, HeapTuple new_row)
+home_changed(Relation rel, bool shared, HeapTuple old_row, HeapTuple new_row)
 {
-	TippyKey old_key;
-	TippyKey new_key;
-	bool had_key = home_key(rel, old_row, &old_key);
-	bool has_key = home_key(rel, new_row, &new_key);
+	AttrNumber column = home_column(rel, shared);
+	Form_pg_attribute attribute;
+	bool was_null;
+	bool is_null;
+	Datum old_value;
+	Datum new_value;
 
-	return had_key != has_key || (has_key && memcmp(&old_key, &new_key, sizeof(TippyKey)) != 0);
+	if (column == InvalidAttrNumber)
+		return false;
+	attribute = TupleDescAttr(RelationGetDescr(rel), column - 1);
+	old_value = heap_getattr(old_row, column, RelationGetDescr(rel), &was_null);
+	new_value = heap_getattr(new_row, column, RelationGetDescr(rel), &is_null);
+	return was_null != is_null ||
+		   (!is_null && !datumIsEqual(old_value, new_value, attribute->attbyval, attribute->attlen));
 }
 
 /*
@@ -232,7 +242,7 @@ replace_row(Relation rel, ItemPointer tid, TupleTableSlot *slot, const TippyRowI
 
 	tippy_flight_begin();
 	version.clock = tippy_clock_next();
-	if (copy_id == NULL && home_changed(rel, old_row, row))
+	if (copy_id == NULL && home_changed(rel, shared, old_row, row))
 		version.id = new_identity(rel, shared, row, version.clock);
 	if (copy_id == NULL && shared)
 		tippy_placement->before_write(rel, &version.id, old, slot);

@@ -5,6 +5,14 @@
 #ifndef TIPPY_PLACEMENT_H
 #define TIPPY_PLACEMENT_H
 
+#include "executor/tuptable.h"
+#include "utils/relcache.h"
+
+#include "cluster/cluster.h"
+
 extern void tippy_placement_init(void);
+
+/* The node that must store a new row, or one whose home column has changed.  May wait or raise. */
+extern TippyNodeId tippy_row_destination(Relation rel, TupleTableSlot *row);
 
 #endif /* TIPPY_PLACEMENT_H */

@@ -51,8 +51,9 @@ is_primary(const TippyKey *key)
 }
 
 static bool
-names_shard(const TippyKey *key)
+names_shard(Relation rel, Datum value, TippyKey *key)
 {
+	memcpy(key->bytes, DatumGetPointer(value), TIPPY_KEY_LEN);
 	return true;
 }
 
@@ -66,8 +67,11 @@ before_write(Relation rel, const TippyRowId *id, TupleTableSlot *old, TupleTable
 Datum
 probe_share_tables(PG_FUNCTION_ARGS)
 {
-	static const TippyPlacement placement = {
-		.is_shared = is_shared, .names_shard = names_shard, .is_primary = is_primary, .before_write = before_write};
+	static const TippyPlacement placement = {.is_shared = is_shared,
+											 .home_column = tippy_home_column,
+											 .names_shard = names_shard,
+											 .is_primary = is_primary,
+											 .before_write = before_write};
 
 	tippy_placement = &placement;
 	PG_RETURN_VOID();
