@@ -48,6 +48,7 @@ class Server(Daemon, Database):
         self.settings = dict(DEFAULT_SETTINGS) | dict(settings or {})
         Daemon.__init__(self, name, on_disk=bool(self.settings["fsync"]))
         Database.__init__(self, free_port(), "postgres")
+        self.bindir = workspace().bindir
         self.env = dict(workspace().sanitizer_environment)
         subprocess.run(["cp", "--archive", f"{data or workspace().template}/.", self.directory], check=True)
         self.directory.chmod(0o700)
@@ -65,7 +66,7 @@ class Server(Daemon, Database):
         """Start, and wait until it takes connections."""
         since = self.log_position()
         self._write_settings()
-        self._launch([workspace().bindir / "postgres", "-D", self.directory], self.env)
+        self._launch([self.bindir / "postgres", "-D", self.directory], self.env)
         if wait:
             self.wait_ready(since)
         return self

@@ -1,10 +1,8 @@
 """A temporary directory with a private PostgreSQL that has this checkout's build installed.
 
-PostgreSQL finds its files relative to its programs, so a copy of the
-installation under another root works as it is.  Data directories, which are
-made and removed all the time, go in a second directory, in memory if there is
-plenty.  Nothing else is written, and the janitor removes both when this process
-ends.
+Data directories, which are made and removed all the time, go in a second
+directory, in memory if there is plenty.  Nothing else is written, and the
+janitor removes both when this process ends.
 """
 
 import atexit
@@ -24,6 +22,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from . import processes
+from .installation import Installation
 
 if TYPE_CHECKING:
     from .daemon import Daemon
@@ -58,13 +57,6 @@ def free_port() -> int:
     raise RuntimeError("found no free port")
 
 
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)
-
-
 def _memory_directory() -> str | None:
     """A file system in memory, unless there is too little or the user has chosen where temporary files go."""
     path = "/dev/shm"
@@ -73,7 +65,7 @@ def _memory_directory() -> str | None:
     return path if min(shutil.disk_usage(path).free, psutil.virtual_memory().available) >= PLENTY_OF_MEMORY else None
 
 
-class Workspace:
+class Workspace(Installation):
     def __init__(self) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="tippy-"))
         self._scratch = Path(tempfile.mkdtemp(prefix="tippy-", dir=_memory_directory()))
@@ -92,65 +84,23 @@ class Workspace:
         self.give(self.directory)
         self.give(self._scratch)
 
-        self._pg_config = os.environ.get("PG_CONFIG", "pg_config")
-        self.major_version = int(self.pg_config("version").split()[1].split(".")[0])
-        self._root = Path(os.environ.get(PARENT_VARIABLE, self.directory)) / "install"
-        self.template = self._root / "template"
-        self.bindir = self._relocated("bindir")
-        self.pkglibdir = self._relocated("pkglibdir")
-        self.sharedir = self._relocated("sharedir")
+        root = Path(os.environ.get(PARENT_VARIABLE, self.directory)) / "install"
+        super().__init__(os.environ.get("PG_CONFIG", "pg_config"), root)
+        self.template = root / "template"
         if PARENT_VARIABLE not in os.environ:
-            self._install()
-            self._make_template()
+            self.install(REPOSITORY)
+            self.template.symlink_to(self.initdb(self))
 
     def share(self) -> None:
         """Have the harnesses in processes that start from now on use this one's installation."""
-        os.environ[PARENT_VARIABLE] = str(self._root.parent)
+        os.environ[PARENT_VARIABLE] = str(self.root.parent)
 
-    def pg_config(self, option: str) -> str:
-        """Ask about the original installation."""
-        return subprocess.check_output([self._pg_config, f"--{option}"], text=True).strip()
-
-    def _relocated(self, option: str) -> Path:
-        return self._root / self.pg_config(option).lstrip("/")
-
-    def _copy_installation(self) -> None:
-        # conda's builds have their paths patched in, and only conda can move them.
-        prefix = Path(self.pg_config("bindir")).parent
-        if (prefix / "conda-meta").exists():
-            clone = ["micromamba", "create", "--quiet", "--yes", "--offline", f"--clone={prefix}"]
-            subprocess.run([*clone, f"--prefix={self.bindir.parent}"], check=True)
-            return
-
-        for option in ("bindir", "pkglibdir", "sharedir"):
-            shutil.copytree(
-                self.pg_config(option),
-                self._relocated(option),
-                symlinks=True,
-                ignore=shutil.ignore_patterns("tippy*", "bitcode", "man", "doc"),
-                copy_function=_link_or_copy,
-                dirs_exist_ok=True,
-            )
-
-    def _install(self) -> None:
-        self._copy_installation()
-
-        # pgTAP is plain SQL, so Debian's package serves any server.
-        if not (self.sharedir / "extension/pgtap.control").exists():
-            for file in Path("/usr/share/postgresql").glob("*/extension/pgtap*"):
-                shutil.copy(file, self.sharedir / "extension")
-
-        jobs = f"-j{os.cpu_count()}"
-        make = ["make", "-s", jobs, "install", f"DESTDIR={self._root}", f"PG_CONFIG={self._pg_config}"]
-        subprocess.run(make, cwd=REPOSITORY, check=True)
-        for directory, _, _ in os.walk(self._root):
-            os.chmod(directory, 0o755)
-
-    def _make_template(self) -> None:
-        """Make a new data directory, for servers to copy."""
+    def initdb(self, installation: Installation, *options: str) -> Path:
+        """A new data directory, for servers to copy."""
         path = self.new_directory("template")
-        self.run("initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", path)
-        self.template.symlink_to(path)
+        usual = ["--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C"]
+        self.run(installation.bindir / "initdb", *usual, *options, path)
+        return path
 
     def give(self, path: Path) -> None:
         """Make a file or a tree the property of the user that the servers run as."""

@@ -49,6 +49,18 @@ def check_tables(database):
         assert session.value(wrong + " AND id % 5 = 0") == 0
 
 
+def check_copy(copy, acknowledged):
+    """It is whole in itself, has what was acknowledged before the backup, and goes on working."""
+    assert acknowledged <= set(copy.column("SELECT id FROM commits"))
+    check_tables(copy)
+    copy.sql(
+        "UPDATE stored SET body = body || 'x'; UPDATE oracle o SET digest = md5(body) FROM stored s WHERE s.id = o.id"
+    )
+    copy.sql("SELECT tippy.compact()")
+    copy.restart()
+    check_tables(copy)
+
+
 class Load:
     def __init__(self, server, seed=1, chores=CHORES):
         self.server = server

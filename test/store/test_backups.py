@@ -1,4 +1,4 @@
-"""Dumps, base backups, point-in-time recovery, standbys and upgrades."""
+"""Dumps, base backups, point-in-time recovery and standbys."""
 
 import contextlib
 import random
@@ -9,7 +9,7 @@ import pytest
 
 from harness import ServerError, wait_until, workspace
 from store.helpers import Faults, base_backup, make_standby, stat, store_files, wait_for_replay
-from store.load import BUSY, Load, check_tables
+from store.load import BUSY, Load, check_copy, check_tables
 
 CONTENTS = "SELECT id, version, md5(body) FROM stored ORDER BY id"
 
@@ -25,18 +25,6 @@ def recover(make_server, backup, settings):
     server = make_server(settings, data=backup)
     wait_until(lambda: not server.value("SELECT pg_is_in_recovery()"), "the end of recovery")
     return server
-
-
-def check_copy(copy, acknowledged):
-    """It is whole in itself, has what was acknowledged before the backup, and goes on working."""
-    assert acknowledged <= set(copy.column("SELECT id FROM commits"))
-    check_tables(copy)
-    copy.sql(
-        "UPDATE stored SET body = body || 'x'; UPDATE oracle o SET digest = md5(body) FROM stored s WHERE s.id = o.id"
-    )
-    copy.sql("SELECT tippy.compact()")
-    copy.restart()
-    check_tables(copy)
 
 
 @pytest.mark.parametrize("options", [["--format=plain"], ["--format=directory", "--jobs=2"]], ids=["plain", "parallel"])
@@ -265,43 +253,3 @@ def test_pg_rewind_makes_a_standby_of_the_old_primary(make_server):
         workspace().run(*rewind, env=workspace().sanitizer_environment)
     wait_for_replay(new, old.start())
     load.check(old)
-
-
-@pytest.mark.parametrize("copy", ["current", "none", pytest.param("stale", marks=pytest.mark.slow)])
-def test_pg_upgrade_needs_a_current_copy_of_the_store(make_server, copy):
-    old = make_server({"autovacuum": False})
-    fresh = workspace().new_directory("fresh")
-    workspace().run("initdb", "--no-sync", "--username=postgres", "--encoding=UTF8", "--locale=C", fresh)
-    new = make_server(data=fresh, start=False)
-
-    def copy_store():
-        shutil.copytree(old.directory / "tippy", new.directory / "tippy")
-        workspace().give(new.directory)
-        with pytest.raises(ServerError, match='"tippy" was made by another database cluster'):
-            new.start()
-
-    load = Load(old)
-    if copy == "stale":
-        old.stop()
-        copy_store()
-        old.start()
-    with load.running():
-        load.advance(50)
-    old.stop()
-    if copy == "current":
-        copy_store()
-
-    (new.directory / "postgresql.conf").write_text("shared_preload_libraries = tippy\nfsync = off\n")
-    command = ["pg_upgrade", "--link", "--no-sync", "--username=postgres", f"--old-bindir={workspace().bindir}"]
-    command += [f"--old-datadir={old.directory}", f"--old-port={old.port}"]
-    command += [f"--new-datadir={new.directory}", f"--new-port={new.port}"]
-    result = workspace().run(*command, check=False, env=workspace().sanitizer_environment)
-    logs = "".join(file.read_text() for file in new.directory.glob("pg_upgrade_output.d/*/log/*dump*.log"))
-
-    if copy == "current":
-        assert result.returncode == 0, result.stdout + logs
-        check_copy(new.start(), load.acknowledged)
-    else:
-        assert result.returncode != 0
-        assert "lacks a current copy of the rows of tippy tables" in logs
-        load.check(old.start())
