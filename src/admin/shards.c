@@ -106,7 +106,7 @@ ask_nodes(TippyNodeSet nodes, StringInfoData *descriptions)
 static void
 add_shard(ReturnSetInfo *result, const TippyMap *map, const TippyRun *shard, int64 bytes)
 {
-	const TippyNode *primary = map != NULL ? &map->nodes[shard->primary] : NULL;
+	const TippyNode *primary = map != NULL ? &map->nodes[map->nodes[shard->primary].host] : NULL;
 	TippyKey first = tippy_key_make(shard->origin, shard->first);
 	Datum secondaries[TIPPY_MAX_NODES];
 	int nsecondaries = 0;
@@ -120,7 +120,7 @@ add_shard(ReturnSetInfo *result, const TippyMap *map, const TippyRun *shard, int
 	nulls[1] = nulls[2] = !tippy_origin_names(shard->origin, &values[1], &values[2]);
 	values[3] = CStringGetTextDatum(primary != NULL ? NameStr(primary->name) : tippy_node);
 	values[4] = PointerGetDatum(construct_array(secondaries, nsecondaries, TEXTOID, -1, false, TYPALIGN_INT));
-	values[5] = Int64GetDatum(primary != NULL ? (int64) primary->epoch : 1);
+	values[5] = Int64GetDatum(primary != NULL ? (int64) map->nodes[shard->primary].epoch : 1);
 	values[6] = Int64GetDatum(bytes);
 	nulls[6] = bytes < 0;
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);

@@ -55,11 +55,13 @@ static int64 next_read;
 static int64 lease;
 static int lease_seconds;
 static int64 next_renewal;
+static int64 renewed_at; /* when the last renewal that worked was sent */
 static int64 twin_deadline;
 
 static void
 revoke_lease(int code, Datum argument)
 {
+	pg_atomic_write_u64(&tippy_my_database->lease_end, 0);
 	if (lease != 0)
 		tippy_etcd_revoke(lease);
 }
@@ -74,6 +76,7 @@ keep_lease(void)
 		return;
 	if (lease != 0 && seconds != lease_seconds)
 	{
+		pg_atomic_write_u64(&tippy_my_database->lease_end, 0);
 		tippy_etcd_revoke(lease);
 		lease = 0;
 	}
@@ -83,7 +86,19 @@ keep_lease(void)
 		lease_seconds = seconds;
 		next_read = 0;
 	}
+	renewed_at = now;
 	next_renewal = now + seconds * 1000 / RENEWALS_PER_LEASE;
+}
+
+/*
+ * A lease counts once it has been seen in the records, for they then also show
+ * what was done to this node while it had none.  A tenth is for clocks that drift.
+ */
+static void
+publish_lease(void)
+{
+	if (lease != 0 && records.members[records.map.self].lease == lease)
+		pg_atomic_write_u64(&tippy_my_database->lease_end, renewed_at + (int64) lease_seconds * 900);
 }
 
 /* Learn who we are, registering if need be.  Returns false if that must be tried again. */
@@ -185,11 +200,13 @@ verify(TippyRecords *found)
 						errmsg("this database is no longer the cluster's node \"%s\"", tippy_node),
 						errhint("Drop it, and join with a new database under another tippy.node.")));
 
-	if (was_restored(found) && (found->map.primaries & ~TIPPY_NODE_BIT(found->map.self)) != 0)
+	/* Once its shards have passed to another node, it has nothing stale to serve. */
+	if (was_restored(found) && (found->map.primaries & TIPPY_NODE_BIT(found->map.self)) &&
+		(found->map.admitted & ~TIPPY_NODE_BIT(found->map.self)) != 0)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("this server is a promoted standby or a restored backup of node \"%s\"", tippy_node),
 						errdetail("It may lack commits that the cluster has acknowledged."),
-						errhint("Start the node from its own data directory.")));
+						errhint("Start the node from its own data directory, or wait until it has been failed over.")));
 
 	/* After a crash the twin is our own last run, but then its lease ends. */
 	if (!has_twin(found))
@@ -255,7 +272,7 @@ read_records(const char *prefix, uint64 syncs)
 		return false;
 	}
 
-	if (found->map.primaries & TIPPY_NODE_BIT(found->map.self))
+	if (found->map.admitted & TIPPY_NODE_BIT(found->map.self))
 		tippy_mapfile_write(MyDatabaseId, pairs);
 	if (tippy_my_database->problem.code != 0)
 		ereport(LOG, (errmsg("node \"%s\" has the records of \"%s\" from etcd again", tippy_node, prefix)));
@@ -307,31 +324,69 @@ open_node(void)
 	return true;
 }
 
-/* Record what replication has reported of our followers' copies. */
+/*
+ * The followers that do not answer.  One that we are about to succeed is left
+ * for a while to the write that does so, which ours would only get in the way of.
+ */
+static TippyNodeSet
+find_unheard(void)
+{
+	static int64 heard_at[TIPPY_MAX_NODES];
+	TippyNodeId self = records.map.self;
+	TippyNodeSet silent = pg_atomic_read_u64(&tippy_my_database->silent);
+	TippyNodeSet unheard = silent & records.map.nodes[self].followers;
+
+	foreach_node_id (id, records.map.members)
+	{
+		const TippyNode *node = &records.map.nodes[id];
+
+		if (!(silent & TIPPY_NODE_BIT(id)))
+			heard_at[id] = tippy_now_ms();
+		else if (node->state == TIPPY_NODE_DOWN || (tippy_failover && (node->trusted & TIPPY_NODE_BIT(self)) &&
+													tippy_now_ms() - heard_at[id] < tippy_failure_timeout))
+			unheard &= ~TIPPY_NODE_BIT(id);
+	}
+	return unheard;
+}
+
+/* Record what replication and the prober have found of our followers, and whether we obey our lease. */
 static bool
 record_copies(void)
 {
-	TippyDatabase *database = tippy_my_database;
-	TippyNode *me = &records.map.nodes[records.map.self];
-	TippyNodeSet whole;
-	TippyNodeSet broken;
+	TippyNodeId self = records.map.self;
+	TippyNode *me = &records.map.nodes[self];
+	TippyNodeSet unheard = find_unheard();
+	TippyCopyReport report;
+	const char *reason = NULL;
 	TippyEtcdTxn *txn;
 
-	/* A report is done with when the record agrees, or when its node follows us no longer. */
-	LWLockAcquire(tippy_cluster_lock, LW_EXCLUSIVE);
-	whole = database->reported_whole &= me->followers & ~me->caught_up;
-	broken = database->reported_broken &= me->caught_up;
+	if (!(records.map.primaries & TIPPY_NODE_BIT(self)) || !tippy_placement_may_change(&records.map, self))
+		return false;
+
+	LWLockAcquire(tippy_cluster_lock, LW_SHARED);
+	report = tippy_my_database->report;
 	LWLockRelease(tippy_cluster_lock);
-	if ((whole | broken) == 0)
+	if (report.revision != records.members[self].log_revision)
+		report = (TippyCopyReport){.caught_up = me->caught_up, .trusted = me->trusted};
+
+	if (me->caught_up != report.caught_up)
+		reason = (me->caught_up & ~report.caught_up) != 0 ? "a copy must be rebuilt" : "a copy has caught up";
+	else if (me->trusted != report.trusted)
+		reason = (me->trusted & ~report.trusted) != 0 ? "a copy has lost commits" : "a copy is fit to take over";
+	else if ((me->unheard & ~tippy_nodes_in_state(&records.map, TIPPY_NODE_DOWN)) != unheard)
+		reason = (unheard & ~me->unheard) != 0 ? "a follower does not answer" : "a follower answers again";
+	else if (me->leased == records.map.promote)
 		return false;
 
 	txn = tippy_records_begin(&records);
-	me->caught_up = (me->caught_up | whole) & ~broken;
-	tippy_place_synchronous(&records, records.map.self);
-	tippy_records_put_log(txn, &records, records.map.self);
-	if (tippy_etcd_commit(txn))
-		tippy_placement_log(&records, records.map.self,
-							broken != 0 ? "a copy must be rebuilt" : "a copy has caught up");
+	me->caught_up = report.caught_up;
+	me->trusted = report.trusted;
+	me->unheard = unheard;
+	me->leased = records.map.promote;
+	tippy_place_synchronous(&records, self);
+	tippy_records_put_log(txn, &records, self);
+	if (tippy_etcd_commit(txn) && reason != NULL)
+		tippy_placement_log(&records, self, reason);
 	return true;
 }
 
@@ -391,6 +446,7 @@ run_round(void)
 
 	/* A node that is refused never gets here, so its lease ends. */
 	keep_lease();
+	publish_lease();
 	tippy_etcd_watch(prefix);
 
 	if (next_read != 0 && (announce() || open_node() || record_copies() || publish_distances() ||

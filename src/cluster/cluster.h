@@ -32,6 +32,15 @@ typedef enum TippyNodeState
 	TIPPY_NODE_DRAINING
 } TippyNodeState;
 
+/* docs/failover.md has the table of transitions. */
+typedef enum TippyLogPhase
+{
+	TIPPY_LOG_SERVING,
+	TIPPY_LOG_YIELDING, /* new transactions wait while it hands shards over */
+	TIPPY_LOG_SEALED,	/* it has failed, and its heir is about to take its shards */
+	TIPPY_LOG_DEPOSED	/* the heir has them */
+} TippyLogPhase;
+
 typedef struct TippyNode
 {
 	NameData name;
@@ -39,11 +48,25 @@ typedef struct TippyNode
 	char address[TIPPY_ADDRESS_LEN];
 	TippyNodeState state;
 
+	TippyNodeId host; /* the primary of the runs that name this node; itself, but for a failover */
+	uint64 tenure;	  /* grows whenever this node gains or loses shards */
+
 	/* Its outgoing log. */
 	uint64 epoch;
+	TippyLogPhase phase;
 	TippyNodeSet followers;
 	TippyNodeSet synchronous; /* the followers that a commit is to wait for */
 	TippyNodeSet caught_up;	  /* the followers that hold a whole copy */
+	TippyNodeSet trusted;	  /* the synchronous ones that hold every acknowledged commit */
+	TippyNodeSet stale;		  /* the followers whose copy, if they have one, is of no use */
+	TippyNodeSet unheard;	  /* the followers that do not answer this node */
+	bool leased;			  /* it serves only while it holds its lease in etcd */
+
+	/* Of a log that is sealed or deposed. */
+	TippyNodeId heir;
+	bool forced;  /* the heir may lack acknowledged commits */
+	uint64 end;	  /* the last entry that counts; 0 until that is settled */
+	uint64 birth; /* of the log that "end" is in */
 } TippyNode;
 
 typedef struct TippyMap
@@ -52,7 +75,9 @@ typedef struct TippyMap
 	TippyNodeId self;
 	TippyNodeId leader;
 	TippyNodeSet members;
-	TippyNodeSet primaries; /* members that may hold primary rows, up or down */
+	TippyNodeSet admitted;	/* members that have a log */
+	TippyNodeSet primaries; /* those that are not deposed, and so may hold primary rows, up or down */
+	bool promote;			/* policy "on_region_loss" is "promote" */
 	int tolerate;			/* how many synchronous followers the policies ask for */
 	TippyNode nodes[TIPPY_MAX_NODES];
 } TippyMap;
@@ -76,7 +101,30 @@ extern const TippyMap *tippy_map(void);
  * Wait, with a deadline, until this node has joined and may read and write, or
  * raise the reason why it must not.  Cheap once it is open.
  */
+extern void tippy_cluster_wait_joined(void);
+
+/*
+ * The same, for a transaction that is about to use shared tables.  The hook
+ * holds it up while this node does not serve, and pins the map.
+ */
 extern void tippy_cluster_wait_open(void);
+extern void (*tippy_cluster_entry_hook)(void);
+
+/*
+ * While the map is pinned, its hosts and tenures stay as they are, and no node
+ * leaves its primaries.  "is_outdated" tells whether that makes a difference.
+ */
+extern void tippy_map_pin(bool pinned);
+extern bool tippy_map_is_outdated(void);
+
+/*
+ * Sleep until the map may have changed.  Returns false at the deadline, which is
+ * in tippy_now_ms().  Call ConditionVariableCancelSleep() after the loop.
+ */
+extern bool tippy_map_wait(int64 deadline);
+
+/* The nodes whose shards a node serves. */
+extern TippyNodeSet tippy_hosted_by(const TippyMap *map, TippyNodeId host);
 
 /* Wait, with a deadline, until the map is at least as new as etcd is now. */
 extern void tippy_map_sync(void);
@@ -87,8 +135,25 @@ extern TippyNodeId tippy_key_primary(const TippyKey *key);
 /* The primary of a stored row, by its shard key.  Neither waits nor raises. */
 extern TippyNodeId tippy_row_primary(const TippyKey *key);
 
-/* Ask for a follower of this node's log to be recorded as whole, or not. */
-extern void tippy_cluster_report_copy(TippyNodeId follower, bool caught_up);
+/* What the record of this node's log should say; it holds only for the revision that it was made under. */
+typedef struct TippyCopyReport
+{
+	int64 revision;
+	TippyNodeSet caught_up;
+	TippyNodeSet trusted;
+} TippyCopyReport;
+
+extern void tippy_cluster_report_copies(const TippyCopyReport *report);
+
+/* This node has lost commits.  For the rest of its epoch it answers no probe, so that it is failed over. */
+extern void tippy_cluster_resign(void);
+extern bool tippy_cluster_has_resigned(void);
+
+/* Has the map been read from etcd since the server started, or has that failed? */
+extern bool tippy_cluster_has_asked_etcd(void);
+
+/* Until when, in tippy_now_ms(), etcd is sure to count this node as alive. */
+extern int64 tippy_cluster_lease_end(void);
 
 /* Has this node's probe of a peer gone unanswered for tippy.failure_timeout? */
 extern bool tippy_node_is_silent(Oid database, TippyNodeId node);

@@ -130,8 +130,8 @@ is_needed(Oid oid, TippyDatabase *database)
 
 	LWLockAcquire(tippy_cluster_lock, LW_SHARED);
 	records = &database->records;
-	needed = (records->map.primaries & TIPPY_NODE_BIT(records->map.self)) &&
-			 (records->map.primaries & tippy_records_others(records, records->map.self));
+	needed = (records->map.admitted & TIPPY_NODE_BIT(records->map.self)) &&
+			 (records->map.admitted & tippy_records_others(records, records->map.self));
 	LWLockRelease(tippy_cluster_lock);
 	return needed;
 }

@@ -36,6 +36,8 @@ area_start(void *memory, LWLockPadded *locks)
 	foreach_database (database)
 	{
 		pg_atomic_init_u64(&database->silent, 0);
+		pg_atomic_init_u64(&database->lease_end, 0);
+		pg_atomic_init_u64(&database->resigned_epoch, 0);
 		pg_atomic_init_u64(&database->generation, 1);
 		ConditionVariableInit(&database->changed);
 	}
@@ -79,12 +81,14 @@ reset_entry(TippyDatabase *database, const char *name, TippyPhase phase)
 	namestrcpy(&database->name, name);
 	database->loaded = database->refused = database->open = false;
 	pg_atomic_write_u64(&database->silent, 0);
+	pg_atomic_write_u64(&database->lease_end, 0);
+	pg_atomic_write_u64(&database->resigned_epoch, 0);
 	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
 		database->distances[id] = TIPPY_NO_DISTANCE;
 	memset(database->workers, 0, sizeof(database->workers));
 	database->problem.code = 0;
 	database->join_problem[0] = '\0';
-	database->reported_whole = database->reported_broken = 0;
+	database->report = (TippyCopyReport){0};
 	pg_atomic_fetch_add_u64(&database->generation, 1);
 	pg_write_barrier();
 	database->phase = phase;

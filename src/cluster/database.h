@@ -13,7 +13,7 @@
 #include "cluster/records.h"
 
 #define TIPPY_MAX_DATABASES 16
-#define TIPPY_MAX_WORKERS 12
+#define TIPPY_MAX_WORKERS 16
 
 /* The first two of a database's workers; the registered ones follow. */
 #define TIPPY_AGENT 0
@@ -60,6 +60,9 @@ typedef struct TippyDatabase
 	pg_atomic_uint64 silent;
 	int32 distances[TIPPY_MAX_NODES];
 
+	pg_atomic_uint64 lease_end;		 /* see tippy_cluster_lease_end() */
+	pg_atomic_uint64 resigned_epoch; /* see tippy_cluster_resign() */
+
 	/* Grows with every change of the records, also when the entry is reused. */
 	pg_atomic_uint64 generation;
 
@@ -74,8 +77,7 @@ typedef struct TippyDatabase
 	/* Requests to the agent. */
 	uint64 syncs_wanted;
 	uint64 syncs_done;
-	TippyNodeSet reported_whole;
-	TippyNodeSet reported_broken;
+	TippyCopyReport report;
 
 	TippyRecords records;
 } TippyDatabase;

@@ -170,7 +170,7 @@ is_leftover(const TippyRecords *records, TippyNodeId id)
 	const TippyMember *member = &records->members[id];
 	bool here = member->server == tippy_server_id() && strcmp(records->map.nodes[id].address, tippy_advertise) == 0;
 
-	if (records->map.primaries & TIPPY_NODE_BIT(id))
+	if (records->map.admitted & TIPPY_NODE_BIT(id))
 		return here && tippy_records_others(records, id) == 0;
 	return here || member->lease == 0;
 }
@@ -225,7 +225,7 @@ check_records(const TippyRecords *records)
 
 	foreach_node_id (id, tippy_records_others(records, namesake))
 		if (strcmp(records->map.nodes[id].address, tippy_advertise) == 0 &&
-			((records->map.primaries & TIPPY_NODE_BIT(id)) || !is_leftover(records, id)))
+			((records->map.admitted & TIPPY_NODE_BIT(id)) || !is_leftover(records, id)))
 			ereport(ERROR, (errcode(ERRCODE_DUPLICATE_OBJECT),
 							errmsg("address %s is already taken by node \"%s\"", tippy_advertise,
 								   NameStr(records->map.nodes[id].name)),
@@ -255,7 +255,7 @@ remove_node(TippyRecords *records, TippyNodeId id)
 
 	if (tippy_records_others(records, id) == 0)
 		tippy_etcd_delete_all(txn);
-	else if (!(records->map.primaries & TIPPY_NODE_BIT(id)))
+	else if (!(records->map.admitted & TIPPY_NODE_BIT(id)))
 		tippy_records_forget_node(txn, records, id);
 	else
 	{

@@ -16,6 +16,7 @@
 
 /* A follower that has been down for this many times tippy.failure_timeout is replaced. */
 #define ABSENCE_TIMEOUTS 30
+#define DEPOSED_ABSENCE_TIMEOUTS 8
 
 typedef enum Evidence
 {
@@ -34,7 +35,8 @@ typedef struct Transition
 
 /*
  * A node that has lost only etcd still serves, so it stays up.  The step from
- * joining to up is taken by the node's own agent.
+ * joining to up is taken by the node's own agent.  A node that is failed over
+ * is marked down by its heir, and up by itself.
  */
 static const Transition transitions[] = {
 	{TIPPY_NODE_UP, EVIDENCE_GONE, TIPPY_NODE_DOWN, "its lease has ended and it does not answer"},
@@ -72,6 +74,8 @@ change_a_state(TippyRecords *records, TippyNodeSet silent)
 		TippyNode *node = &records->map.nodes[id];
 		Evidence evidence = EVIDENCE_ALIVE;
 
+		if (node->phase >= TIPPY_LOG_SEALED)
+			continue;
 		if (records->members[id].lease == 0)
 			evidence = silent & TIPPY_NODE_BIT(id) ? EVIDENCE_GONE : EVIDENCE_NONE;
 
@@ -102,11 +106,13 @@ find_absent(const TippyMap *map)
 
 	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
 	{
+		int64 timeouts = map->nodes[id].phase == TIPPY_LOG_DEPOSED ? DEPOSED_ABSENCE_TIMEOUTS : ABSENCE_TIMEOUTS;
+
 		if (!(down & TIPPY_NODE_BIT(id)))
 			down_since[id] = 0;
 		else if (down_since[id] == 0)
 			down_since[id] = now;
-		else if (now - down_since[id] > (int64) ABSENCE_TIMEOUTS * tippy_failure_timeout)
+		else if (now - down_since[id] > timeouts * tippy_failure_timeout)
 			absent |= TIPPY_NODE_BIT(id);
 	}
 	return absent;
@@ -124,7 +130,8 @@ place_followers(TippyRecords *records, TippyNodeSet absent)
 	TippyEtcdTxn *txn;
 
 	foreach_node_id (id, records->map.primaries)
-		if (records->members[id].lease != 0 && tippy_place_followers(records, id, absent))
+		if (records->members[id].lease != 0 && tippy_placement_may_change(&records->map, id) &&
+			tippy_place_followers(records, id, absent))
 			changed |= TIPPY_NODE_BIT(id);
 	if (changed == 0)
 		return false;

@@ -22,19 +22,61 @@ static TippyRecords copy;
 static TippyDatabase *source;
 static uint64 copied_generation;
 
+static bool is_pinned;
+static bool is_outdated;
+
+void (*tippy_cluster_entry_hook)(void);
+
+/* Take newer records, but for who serves which shards. */
+static void
+refresh_pinned(const TippyRecords *records)
+{
+	TippyNodeSet primaries = copy.map.primaries;
+	TippyNodeId hosts[TIPPY_MAX_NODES];
+	uint64 tenures[TIPPY_MAX_NODES];
+
+	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
+	{
+		hosts[id] = copy.map.nodes[id].host;
+		tenures[id] = copy.map.nodes[id].tenure;
+		is_outdated |= (records->map.admitted & TIPPY_NODE_BIT(id)) && records->map.nodes[id].tenure != tenures[id];
+	}
+	copy = *records;
+	if (!is_outdated)
+		return;
+
+	copy.map.primaries |= primaries;
+	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
+	{
+		copy.map.nodes[id].host = hosts[id];
+		copy.map.nodes[id].tenure = tenures[id];
+
+		/* Such a mixture must not be written back. */
+		copy.members[id].log_revision = -1;
+	}
+}
+
 static void
 refresh_copy(void)
 {
 	source = tippy_database_find(MyDatabaseId);
-	memset(&copy.map, 0, sizeof(copy.map));
-	copy.map.self = copy.map.leader = TIPPY_NO_NODE;
-	copy.norigins = copy.nruns = 0;
+	if (!is_pinned)
+	{
+		memset(&copy.map, 0, sizeof(copy.map));
+		copy.map.self = copy.map.leader = TIPPY_NO_NODE;
+		copy.norigins = copy.nruns = 0;
+	}
 	if (source == NULL)
 		return;
 
 	LWLockAcquire(tippy_cluster_lock, LW_SHARED);
 	if (source->loaded && source->oid == MyDatabaseId)
-		copy = source->records;
+	{
+		if (is_pinned)
+			refresh_pinned(&source->records);
+		else
+			copy = source->records;
+	}
 	copied_generation = pg_atomic_read_u64(&source->generation);
 	LWLockRelease(tippy_cluster_lock);
 }
@@ -54,12 +96,47 @@ tippy_map(void)
 	return &tippy_records()->map;
 }
 
+void
+tippy_map_pin(bool pinned)
+{
+	if (is_outdated && !pinned)
+		source = NULL;
+	is_pinned = pinned;
+	is_outdated &= pinned;
+}
+
+bool
+tippy_map_is_outdated(void)
+{
+	(void) tippy_records();
+	return is_outdated;
+}
+
+bool
+tippy_map_wait(int64 deadline)
+{
+	TippyDatabase *database = tippy_database_find(MyDatabaseId);
+
+	return database != NULL && tippy_database_wait(database, deadline);
+}
+
+TippyNodeSet
+tippy_hosted_by(const TippyMap *map, TippyNodeId host)
+{
+	TippyNodeSet hosted = 0;
+
+	foreach_node_id (id, map->admitted)
+		if (map->nodes[id].host == host)
+			hosted |= TIPPY_NODE_BIT(id);
+	return hosted;
+}
+
 TippyNodeId
 tippy_row_primary(const TippyKey *key)
 {
 	const TippyRun *run = tippy_records_find_run(tippy_records(), tippy_key_origin(key), tippy_key_counter(key));
 
-	return run != NULL ? run->primary : TIPPY_NO_NODE;
+	return run != NULL ? copy.map.nodes[run->primary].host : TIPPY_NO_NODE;
 }
 
 TippyNodeId
@@ -70,7 +147,7 @@ tippy_key_primary(const TippyKey *key)
 
 	if (run == NULL || tippy_key_counter(key) < tippy_records_find_origin(records, run->origin)->floor)
 		return TIPPY_NO_NODE;
-	return run->primary;
+	return records->map.nodes[run->primary].host;
 }
 
 bool
@@ -112,9 +189,16 @@ wait_for_entry(bool (*ready)(const TippyDatabase *))
 }
 
 void
-tippy_cluster_wait_open(void)
+tippy_cluster_wait_joined(void)
 {
 	wait_for_entry(is_open);
+}
+
+void
+tippy_cluster_wait_open(void)
+{
+	if (wait_for_entry(is_open) != NULL && tippy_cluster_entry_hook != NULL)
+		tippy_cluster_entry_hook();
 }
 
 void
@@ -153,18 +237,52 @@ tippy_map_sync(void)
 }
 
 void
-tippy_cluster_report_copy(TippyNodeId follower, bool caught_up)
+tippy_cluster_report_copies(const TippyCopyReport *report)
 {
 	TippyDatabase *database = tippy_database_find(MyDatabaseId);
 
 	if (database == NULL)
 		return;
 	LWLockAcquire(tippy_cluster_lock, LW_EXCLUSIVE);
-	database->reported_whole &= ~TIPPY_NODE_BIT(follower);
-	database->reported_broken &= ~TIPPY_NODE_BIT(follower);
-	*(caught_up ? &database->reported_whole : &database->reported_broken) |= TIPPY_NODE_BIT(follower);
+	database->report = *report;
 	LWLockRelease(tippy_cluster_lock);
 	tippy_database_wake(database, TIPPY_AGENT);
+}
+
+void
+tippy_cluster_resign(void)
+{
+	const TippyMap *map = tippy_map();
+
+	if (map->self != TIPPY_NO_NODE && source != NULL)
+		pg_atomic_write_u64(&source->resigned_epoch, map->nodes[map->self].epoch);
+}
+
+bool
+tippy_cluster_has_resigned(void)
+{
+	const TippyMap *map = tippy_map();
+
+	return map->self != TIPPY_NO_NODE && source != NULL && map->nodes[map->self].epoch != 0 &&
+		   pg_atomic_read_u64(&source->resigned_epoch) == map->nodes[map->self].epoch;
+}
+
+/* Records from the disk have no revisions. */
+bool
+tippy_cluster_has_asked_etcd(void)
+{
+	const TippyRecords *records = tippy_records();
+
+	return records->map.self != TIPPY_NO_NODE && source != NULL &&
+		   (records->members[records->map.self].node_revision != 0 || source->problem.code != 0);
+}
+
+int64
+tippy_cluster_lease_end(void)
+{
+	TippyDatabase *database = tippy_database_find(MyDatabaseId);
+
+	return database != NULL ? (int64) pg_atomic_read_u64(&database->lease_end) : 0;
 }
 
 bool

@@ -81,9 +81,59 @@ tippy_place_synchronous(TippyRecords *records, TippyNodeId primary)
 	TippyNode *node = &records->map.nodes[primary];
 	TippyNodeSet before = node->synchronous;
 	TippyNodeSet candidates = node->caught_up & ~tippy_nodes_in_state(&records->map, TIPPY_NODE_DOWN);
+	TippyNodeSet heard = candidates & ~node->unheard;
 
-	node->synchronous = fill(records, primary, 0, records->map.tolerate, candidates, before);
+	/* A follower that only this primary cannot reach is better waited for than done without. */
+	node->synchronous = fill(records, primary, 0, records->map.tolerate, heard, before);
+	node->synchronous = fill(records, primary, node->synchronous, records->map.tolerate, candidates, before);
+
+	/* Somebody must be fit to take over while the newcomers prove themselves. */
+	if (node->synchronous & ~node->trusted)
+		node->synchronous |= before & node->trusted & heard;
 	return node->synchronous != before;
+}
+
+bool
+tippy_placement_may_change(const TippyMap *map, TippyNodeId primary)
+{
+	foreach_node_id (id, map->primaries)
+		if (map->nodes[id].phase == TIPPY_LOG_SEALED && map->nodes[id].heir == primary && map->nodes[id].end == 0 &&
+			map->nodes[primary].synchronous != 0 &&
+			!(map->nodes[primary].synchronous & tippy_nodes_in_state(map, TIPPY_NODE_DOWN)))
+			return false;
+	return map->nodes[primary].phase == TIPPY_LOG_SERVING;
+}
+
+TippyNodeId
+tippy_place_host(const TippyRecords *records, TippyNodeId node)
+{
+	TippyNodeSet up = tippy_nodes_in_state(&records->map, TIPPY_NODE_UP);
+	TippyNodeId host = records->map.nodes[node].host;
+
+	if (up & TIPPY_NODE_BIT(node))
+		return node;
+	return up != 0 ? pg_rightmost_one_pos64(nearest(records, node, up, TIPPY_NODE_BIT(host))) : host;
+}
+
+/*
+ * Who must follow a primary for the sake of the shards that it has inherited:
+ * the nodes that they came from, which the log is thus kept for, those that
+ * are to have them next, and the followers that those will wait for.
+ */
+static TippyNodeSet
+successors(const TippyRecords *records, TippyNodeId primary)
+{
+	TippyNodeSet wards = tippy_hosted_by(&records->map, primary) & ~TIPPY_NODE_BIT(primary);
+	TippyNodeSet set = wards;
+
+	foreach_node_id (ward, wards)
+	{
+		TippyNodeId next = tippy_place_host(records, ward);
+
+		if (next != primary)
+			set |= TIPPY_NODE_BIT(next) | records->map.nodes[next].synchronous;
+	}
+	return set & ~TIPPY_NODE_BIT(primary);
 }
 
 bool
@@ -95,8 +145,10 @@ tippy_place_followers(TippyRecords *records, TippyNodeId primary, TippyNodeSet a
 	TippyNodeSet abroad = ~same_region(&records->map, primary);
 	int count = records->policies[TIPPY_POLICY_COPIES] - 1;
 
+	TippyNodeSet extra = successors(records, primary);
+
 	/* A follower that is down for a moment keeps its place. */
-	TippyNodeSet candidates = up | (before & ~absent);
+	TippyNodeSet candidates = up | (before & ~absent & ~extra);
 	TippyNodeSet wanted = fill(records, primary, 0, Min(count, 1), candidates, before);
 
 	if (count >= 2 && (wanted & abroad) == 0)
@@ -105,11 +157,14 @@ tippy_place_followers(TippyRecords *records, TippyNodeId primary, TippyNodeSet a
 
 	/* But commits need enough that are up, and a stale copy is better than none. */
 	wanted |= fill(records, primary, wanted & up, records->map.tolerate, up, before);
-	wanted = fill(records, primary, wanted, count, before, before);
+	wanted = fill(records, primary, wanted, count, before, before) | extra;
 
 	/* A whole copy is given up only when the new ones are whole. */
 	node->followers = (wanted & up & ~node->caught_up) != 0 ? wanted | node->caught_up : wanted;
 	node->caught_up &= node->followers;
+
+	/* What a newcomer has left from an earlier time may lack shards that came since. */
+	node->stale |= node->tenure > 0 ? node->followers & ~before : 0;
 
 	return tippy_place_synchronous(records, primary) || node->followers != before;
 }

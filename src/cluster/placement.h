@@ -17,6 +17,12 @@
 extern bool tippy_place_followers(TippyRecords *records, TippyNodeId primary, TippyNodeSet absent);
 extern bool tippy_place_synchronous(TippyRecords *records, TippyNodeId primary);
 
+/* May a log's sets be changed now?  A handover goes faster if its compare-and-swap finds them as they were. */
+extern bool tippy_placement_may_change(const TippyMap *map, TippyNodeId primary);
+
+/* Who should serve a node's shards: itself if it can, or else the nearest to it. */
+extern TippyNodeId tippy_place_host(const TippyRecords *records, TippyNodeId node);
+
 /* Does every node that is up have the followers that it should, and have they caught up?  Never raises. */
 extern bool tippy_placement_is_settled(const TippyRecords *records);
 

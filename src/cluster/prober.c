@@ -86,6 +86,7 @@ tippy_answer_probe(PG_FUNCTION_ARGS)
 	const TippyRecords *records = tippy_records();
 
 	PG_RETURN_BOOL(database != NULL && !database->refused && records->map.self != TIPPY_NO_NODE &&
+				   !tippy_cluster_has_resigned() &&
 				   strcmp(records->members[records->map.self].token, text_to_cstring(PG_GETARG_TEXT_PP(0))) == 0);
 }
 

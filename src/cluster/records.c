@@ -7,7 +7,8 @@
  *
  *	cluster			{format, id, roster, traits: {encoding, locale, architecture}}
  *	nodes/NAME		{id, region, address, state, token, server, timeline, backup, dropped}
- *	logs/NAME		{epoch, followers, synchronous, caught_up}
+ *	logs/NAME		{epoch, phase, host, tenure, leased, followers, synchronous, caught_up, trusted, stale, unheard,
+ *					 seal: null or {heir, forced, end, birth}}
  *	origins/HEX		{region, node, owner, floor}
  *	runs/HEX/HEX	{primary}, by origin and first counter
  *	policies/NAME	a number
@@ -36,6 +37,13 @@ const char *const tippy_state_names[] = {
 	[TIPPY_NODE_UP] = "up",
 	[TIPPY_NODE_DOWN] = "down",
 	[TIPPY_NODE_DRAINING] = "draining",
+};
+
+static const char *const phase_names[] = {
+	[TIPPY_LOG_SERVING] = "serving",
+	[TIPPY_LOG_YIELDING] = "yielding",
+	[TIPPY_LOG_SEALED] = "sealed",
+	[TIPPY_LOG_DEPOSED] = "deposed",
 };
 
 const TippyPolicyInfo tippy_policies[TIPPY_POLICY_COUNT] = {
@@ -255,21 +263,59 @@ decode_set(const TippyRecords *records, const json_t *names, TippyNodeSet *set)
 }
 
 static bool
+decode_seal(const TippyRecords *records, json_t *seal, TippyNode *node)
+{
+	const char *heir;
+	const char *end;
+	const char *birth;
+	int forced;
+
+	if (node->phase < TIPPY_LOG_SEALED)
+		return true;
+	if (json_unpack(seal, "{ss sb ss ss}", "heir", &heir, "forced", &forced, "end", &end, "birth", &birth) != 0)
+		return false;
+
+	/* The heir of a deposed node may have been removed since. */
+	node->heir = tippy_records_find_node(records, heir);
+	node->forced = forced;
+	return (node->heir != TIPPY_NO_NODE || node->phase == TIPPY_LOG_DEPOSED) && parse_hex(end, '\0', &node->end) &&
+		   parse_hex(birth, '\0', &node->birth);
+}
+
+static bool
 decode_log(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
 {
 	TippyNodeId id = tippy_records_find_node(records, name);
 	json_int_t epoch;
+	json_int_t tenure;
+	const char *phase;
+	const char *host;
+	int leased;
 	TippyNode *node;
 
-	if (id == TIPPY_NO_NODE || json_unpack(value, "{sI}", "epoch", &epoch) != 0)
+	if (id == TIPPY_NO_NODE || json_unpack(value, "{sI ss ss sI sb}", "epoch", &epoch, "phase", &phase, "host", &host,
+										   "tenure", &tenure, "leased", &leased) != 0)
 		return false;
-	records->map.primaries |= TIPPY_NODE_BIT(id);
 	records->members[id].log_revision = pair->modified;
 	node = &records->map.nodes[id];
 	node->epoch = epoch;
-	return decode_set(records, json_object_get(value, "followers"), &node->followers) &&
+	node->host = tippy_records_find_node(records, host);
+	node->tenure = tenure;
+	node->leased = leased;
+	for (node->phase = 0; strcmp(phase_names[node->phase], phase) != 0; node->phase++)
+		if (node->phase == lengthof(phase_names) - 1)
+			return false;
+
+	records->map.admitted |= TIPPY_NODE_BIT(id);
+	if (node->phase != TIPPY_LOG_DEPOSED)
+		records->map.primaries |= TIPPY_NODE_BIT(id);
+	return node->host != TIPPY_NO_NODE && decode_seal(records, json_object_get(value, "seal"), node) &&
+		   decode_set(records, json_object_get(value, "followers"), &node->followers) &&
 		   decode_set(records, json_object_get(value, "synchronous"), &node->synchronous) &&
-		   decode_set(records, json_object_get(value, "caught_up"), &node->caught_up);
+		   decode_set(records, json_object_get(value, "caught_up"), &node->caught_up) &&
+		   decode_set(records, json_object_get(value, "trusted"), &node->trusted) &&
+		   decode_set(records, json_object_get(value, "stale"), &node->stale) &&
+		   decode_set(records, json_object_get(value, "unheard"), &node->unheard);
 }
 
 static bool
@@ -403,8 +449,12 @@ tippy_records_decode(const char *prefix, List *pairs, int64 revision)
 	for (int i = 0; i < TIPPY_POLICY_COUNT; i++)
 		records->policies[i] = tippy_policies[i].initial;
 	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
+	{
+		records->map.nodes[id].host = id;
+		records->map.nodes[id].heir = TIPPY_NO_NODE;
 		for (TippyNodeId peer = 0; peer < TIPPY_MAX_NODES; peer++)
 			records->members[id].distances[peer] = TIPPY_NO_DISTANCE;
+	}
 
 	for (const RecordKind *kind = kinds; kind < kinds + lengthof(kinds); kind++)
 		foreach (cell, pairs)
@@ -503,16 +553,40 @@ encode_set(const TippyRecords *records, TippyNodeSet set)
 	return names;
 }
 
+static json_t *
+encode_seal(const TippyRecords *records, const TippyNode *node)
+{
+	if (node->phase < TIPPY_LOG_SEALED)
+		return json_null();
+	return tippy_json(json_pack("{ss sb ss ss}", "heir",
+								node->heir != TIPPY_NO_NODE ? NameStr(records->map.nodes[node->heir].name) : "",
+								"forced", node->forced, "end", hex(node->end), "birth", hex(node->birth)));
+}
+
+/* Whoever takes a follower out of the synchronous set thereby ends the trust in it. */
 void
 tippy_records_put_log(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeId id)
 {
 	const TippyNode *node = &records->map.nodes[id];
-	json_t *value = json_pack(
-		"{sI sO sO sO}", "epoch", (json_int_t) node->epoch, "followers", encode_set(records, node->followers),
-		"synchronous", encode_set(records, node->synchronous), "caught_up", encode_set(records, node->caught_up));
+	json_t *value = json_pack("{sI ss ss sI sb sO}", "epoch", (json_int_t) node->epoch, "phase",
+							  phase_names[node->phase], "host", NameStr(records->map.nodes[node->host].name), "tenure",
+							  (json_int_t) node->tenure, "leased", node->leased, "seal", encode_seal(records, node));
 
-	tippy_etcd_put(txn, node_key("logs", records, id), tippy_json(value), 0);
+	json_object_set(tippy_json(value), "followers", encode_set(records, node->followers));
+	json_object_set(value, "synchronous", encode_set(records, node->synchronous));
+	json_object_set(value, "caught_up", encode_set(records, node->caught_up));
+	json_object_set(value, "trusted", encode_set(records, node->trusted & node->synchronous));
+	json_object_set(value, "stale", encode_set(records, node->stale & node->followers & ~node->caught_up));
+	json_object_set(value, "unheard", encode_set(records, node->unheard & node->followers));
+
+	tippy_etcd_put(txn, node_key("logs", records, id), value, 0);
 	tippy_etcd_if_modified(txn, node_key("logs", records, id), records->members[id].log_revision);
+}
+
+void
+tippy_records_if_dead(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeId id)
+{
+	tippy_etcd_if_created(txn, node_key("alive", records, id), 0);
 }
 
 void

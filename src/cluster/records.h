@@ -124,6 +124,7 @@ extern void tippy_records_found(TippyEtcdTxn *txn, TippyRecords *records, json_t
 extern void tippy_records_next_roster(TippyEtcdTxn *txn, TippyRecords *records);
 extern void tippy_records_put_node(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeId id);
 extern void tippy_records_put_log(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeId id);
+extern void tippy_records_if_dead(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeId id);
 extern void tippy_records_put_alive(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeId id, int64 lease);
 extern void tippy_records_put_distances(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeId id);
 extern void tippy_records_put_origin(TippyEtcdTxn *txn, const TippyRecords *records, const TippyOriginRecord *origin);

@@ -35,6 +35,7 @@ char *tippy_etcd_key_file;
 char *tippy_cluster;
 char *tippy_advertise;
 int tippy_failure_timeout;
+bool tippy_failover;
 bool tippy_force_drop;
 
 static char *peer_conninfo;
@@ -59,6 +60,8 @@ tippy_settings_init(void)
 							   &peer_conninfo, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
 	DefineCustomIntVariable("tippy.failure_timeout", "Silence after which a node counts as failed.", NULL,
 							&tippy_failure_timeout, 2000, 100, 3600 * 1000, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomBoolVariable("tippy.failover", "Lets this node take over the shards of a node that has failed.", NULL,
+							 &tippy_failover, true, PGC_SIGHUP, 0, NULL, NULL, NULL);
 	DefineCustomBoolVariable("tippy.force_drop", "Allows dropping a member that other members depend on.", NULL,
 							 &tippy_force_drop, false, PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
 	tippy_check_name("tippy.cluster", tippy_cluster);

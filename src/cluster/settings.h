@@ -12,6 +12,7 @@ extern char *tippy_etcd_key_file;
 extern char *tippy_cluster;
 extern char *tippy_advertise;
 extern int tippy_failure_timeout;
+extern bool tippy_failover;
 extern bool tippy_force_drop;
 
 extern void tippy_settings_init(void);

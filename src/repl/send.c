@@ -16,11 +16,11 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "cluster/database.h"
 #include "common/compat.h"
 #include "repl/stream.h"
 
 #define NAP_MS 5000
-#define REPORT_INTERVAL_MS 500
 #define SKIPPED_RECHECK_MS 50
 
 PGDLLEXPORT void tippy_sender_main(Datum argument);
@@ -29,7 +29,6 @@ static TippyReplState *state;
 static XLogRecPtr wal_at_start;
 static TippyStream streams[TIPPY_MAX_NODES];
 static TippyNodeSet followers; /* that have a stream */
-static TimestampTz reported_at[TIPPY_MAX_NODES];
 
 /* The wait set, and what it was made for. */
 static WaitEventSet *wait_set;
@@ -173,38 +172,44 @@ finish_building(TippyStream *stream, TippyRound *round)
  * all that was committed when it was found whole, and so has passed the marker of
  * any schema change that could void it.
  */
-static void
-report_copy(TippyStream *stream, TippyRound *round, bool recorded)
+static bool
+is_whole(TippyStream *stream, TippyRound *round, bool recorded)
 {
 	bool whole = !finish_building(stream, round);
 
 	if (!whole || recorded || stream->phase != TIPPY_STREAM_LIVE)
 		stream->proof = InvalidXLogRecPtr;
-	if (whole == recorded)
-	{
-		reported_at[stream->id] = 0;
-		return;
-	}
 
-	if (whole)
+	if (whole && !recorded)
 	{
 		if (stream->phase != TIPPY_STREAM_LIVE)
-			return;
+			return false;
 		if (XLogRecPtrIsInvalid(stream->proof))
 		{
 			stream->proof = GetFlushRecPtr(NULL);
 			tippy_repl_wake(&state->decoder_latch);
 		}
 		if (round->decoded < stream->proof || stream->applied < Min(stream->proof, round->last))
-			return;
+			return false;
 	}
 
-	if (TimestampDifferenceExceeds(reported_at[stream->id], round->now, REPORT_INTERVAL_MS))
-	{
-		tippy_cluster_report_copy(stream->id, whole);
-		reported_at[stream->id] = round->now;
-	}
-	wake_within(round, REPORT_INTERVAL_MS);
+	return whole;
+}
+
+/* Have the agent record what differs from the record that this round went by. */
+static void
+report_copies(TippyRound *round, const TippyNode *self, int64 revision)
+{
+	static TippyCopyReport last;
+	TippyCopyReport report = {revision, self->caught_up & ~followers, self->trusted};
+
+	foreach_node_id (id, followers)
+		if (is_whole(&streams[id], round, (self->caught_up & TIPPY_NODE_BIT(id)) != 0))
+			report.caught_up |= TIPPY_NODE_BIT(id);
+
+	if (report.revision != last.revision || report.caught_up != last.caught_up || report.trusted != last.trusted)
+		tippy_cluster_report_copies(&report);
+	last = report;
 }
 
 /* Sleep, and return the streams whose sockets are ready. */
@@ -252,12 +257,15 @@ sleep_until(TimestampTz wake_at)
 static void
 run_round(TippyRound *round, TippyNodeSet ready)
 {
-	const TippyMap *map = tippy_map();
+	const TippyRecords *records = tippy_records();
+	const TippyMap *map = &records->map;
 	TippyNode self;
+	int64 revision;
 
 	if (map->self == TIPPY_NO_NODE || !(map->members & TIPPY_NODE_BIT(map->self)))
 		return;
 	self = map->nodes[map->self];
+	revision = records->members[map->self].log_revision;
 	round->epoch = self.epoch;
 	follow_map(&self, map->primaries);
 	read_own_log(round);
@@ -271,8 +279,7 @@ run_round(TippyRound *round, TippyNodeSet ready)
 	foreach_node_id (id, followers & ~self.synchronous)
 		tippy_stream_send(&streams[id], round);
 
-	foreach_node_id (id, followers)
-		report_copy(&streams[id], round, (self.caught_up & TIPPY_NODE_BIT(id)) != 0);
+	report_copies(round, &self, revision);
 	tippy_supervise_apply(round->now, &round->wake_at);
 }
 

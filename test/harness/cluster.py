@@ -18,6 +18,7 @@ NODE_SETTINGS: Settings = {
     "max_wal_senders": 64,
     "max_replication_slots": 64,
     "tippy.peer_conninfo": "user=postgres",
+    "tippy.failover": "off",  # so that a node which a test has stopped stays the primary of its rows
 }
 
 DEFAULT_COPIES = 3
