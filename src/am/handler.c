@@ -95,17 +95,6 @@ truncate_in_place(Relation rel)
 		tippy_store_delete_space(tippy_space_of(rel), tippy_clock_next());
 }
 
-static void
-copy_to_file(Relation rel, const RelFileLocator *file)
-{
-	if (has_space(rel))
-	{
-		tippy_space_check_new(rel, file);
-		tippy_space_copy(tippy_space_of(rel), tippy_space_of_file(file, rel->rd_backend), RelationIsPermanent(rel));
-	}
-	tippy_heap->relation_copy_data(rel, file);
-}
-
 /* Heap's part comes first and stands even if ours is canceled, so a sweep never delays freezing. */
 static void
 vacuum_table(Relation rel, struct VacuumParams *params, BufferAccessStrategy strategy)
@@ -160,7 +149,7 @@ tippy_am_init(void)
 	routine.slot_callbacks = slot_callbacks;
 	routine.relation_set_new_filelocator = set_new_file;
 	routine.relation_nontransactional_truncate = truncate_in_place;
-	routine.relation_copy_data = copy_to_file;
+	routine.relation_copy_data = tippy_copy_to_file;
 	routine.relation_vacuum = vacuum_table;
 	routine.relation_fetch_toast_slice = tippy_fetch_toast_slice;
 	tippy_scan_callbacks(&routine);

@@ -203,6 +203,9 @@ extern void tippy_locator_remember(Relation rel, const TippyRowId *id, ItemPoint
 /* build.c */
 extern void tippy_build_callbacks(TableAmRoutine *routine);
 
+/* tablespace.c */
+extern void tippy_copy_to_file(Relation rel, const RelFileLocator *file);
+
 /* rewrite.c */
 
 /* An ALTER TABLE that reads a tippy table to fill another with the same rows. */

@@ -60,6 +60,8 @@
 #define tippy_tuplesort_next_datum(sort, value, isnull) tuplesort_getdatum(sort, true, true, value, isnull, NULL)
 #else
 #define RelFileLocator RelFileNode
+#define GetNewRelFileNumber GetNewRelFileNode
+#define RelationAssumeNewRelfilelocator RelationAssumeNewRelfilenode
 #define relation_set_new_filelocator relation_set_new_filenode
 #define TU_UpdateIndexes bool
 #define TU_None false

@@ -13,6 +13,9 @@ from am.helpers import NOISE, problems
 TABLES = ["a", "b", "c"]
 IDS = 400
 
+# Heap corrupts its indexes if a move to another tablespace, and writes after it, are rolled back.
+PROTECT_HEAP = "DO $$ BEGIN IF '{own}' = 'heap' THEN REINDEX TABLE {table}; END IF; END $$"
+
 SETTINGS = {
     "tippy.sweep_interval": "50ms",
     "tippy.cache_size": "1MB",
@@ -135,7 +138,8 @@ class Workload:
                 f"ALTER TABLE {table} ALTER n TYPE {self.random.choice(['int', 'bigint'])}",
                 f"ALTER TABLE {table} ALTER body SET STORAGE {self.random.choice(['MAIN', 'EXTERNAL', 'EXTENDED'])}",
                 f"ALTER TABLE {table} SET {self.random.choice(['LOGGED', 'UNLOGGED'])}",
-                f"ALTER TABLE {table} SET TABLESPACE {self.random.choice(['pg_default', 'elsewhere'])}",
+                f"ALTER TABLE {table} SET TABLESPACE {self.random.choice(['pg_default', 'elsewhere'])};"
+                + PROTECT_HEAP.replace("{table}", table),
                 f"ALTER TABLE {table} SET ACCESS METHOD heap; ALTER TABLE {table} SET ACCESS METHOD {{own}}",
             ]
         )
