@@ -12,7 +12,8 @@ from .workspace import free_port, workspace
 
 class Etcd(Daemon):
     def __init__(self, *arguments: str, name: str = "etcd") -> None:
-        super().__init__(name)
+        # It reserves 128 MB for its log, which costs nothing on a disk.
+        super().__init__(name, on_disk=True)
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.peer_url = f"http://127.0.0.1:{free_port()}"
@@ -30,6 +31,7 @@ class Etcd(Daemon):
             f"--initial-cluster={self.name}={self.peer_url}",
             "--heartbeat-interval=50",
             "--election-timeout=250",
+            "--unsafe-no-fsync",
         ]
         self._launch(command + self.arguments, {})
         if wait:

@@ -100,6 +100,10 @@ class Workspace(Installation):
         path = self.new_directory("template")
         usual = ["--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C"]
         self.run(installation.bindir / "initdb", *usual, *options, path)
+
+        # The WAL is mostly zeros, which need not be copied.
+        for segment in path.glob("pg_wal/0*"):
+            self.run("fallocate", "--dig-holes", segment, check=False)
         return path
 
     def give(self, path: Path) -> None:
