@@ -169,4 +169,13 @@
 #define tippy_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
 #endif
 
+/* CREATE INDEX on a plain table, for a caller that has checked the rights. */
+#if PG_VERSION_NUM >= 160000
+#define tippy_define_index(table, statement) \
+	DefineIndex(table, statement, InvalidOid, InvalidOid, InvalidOid, 0, false, false, true, false, true)
+#else
+#define tippy_define_index(table, statement) \
+	DefineIndex(table, statement, InvalidOid, InvalidOid, InvalidOid, false, false, true, false, true)
+#endif
+
 #endif /* TIPPY_COMPAT_H */

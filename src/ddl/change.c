@@ -31,6 +31,7 @@
 typedef struct Before
 {
 	Oid relid;
+	const char *name;
 	int columns;
 	AttrNumber home;
 	bool retypes_home; /* which may change its values */
@@ -53,6 +54,13 @@ retypes_column(Node *statement, Oid relid, AttrNumber column)
 	return false;
 }
 
+static int
+compare_names(const ListCell *a, const ListCell *b)
+{
+	return strcmp(((const Before *) lfirst(a))->name, ((const Before *) lfirst(b))->name);
+}
+
+/* The result is in the same order on all nodes. */
 static List *
 remember_tables(List *tables, Node *statement)
 {
@@ -64,11 +72,13 @@ remember_tables(List *tables, Node *statement)
 		Relation rel = table_open(lfirst_oid(cell), AccessShareLock);
 		Before *before = palloc(sizeof(Before));
 
-		*before = (Before){RelationGetRelid(rel), RelationGetNumberOfAttributes(rel), tippy_home_column(rel)};
+		*before = (Before){RelationGetRelid(rel), tippy_qualified_name(RelationGetRelid(rel)),
+						   RelationGetNumberOfAttributes(rel), tippy_home_column(rel)};
 		before->retypes_home = retypes_column(statement, before->relid, before->home);
 		befores = lappend(befores, before);
 		table_close(rel, AccessShareLock);
 	}
+	list_sort(befores, compare_names);
 	return befores;
 }
 
@@ -86,7 +96,8 @@ compare_tables(List *befores, const TippyEffects *effects, StringInfo defaults)
 
 		if (rel == NULL)
 			continue;
-		if ((tippy_home_column(rel) != before->home || before->retypes_home) && tippy_table_has_rows(rel))
+		if ((tippy_home_column(rel) != before->home || before->retypes_home) &&
+			rel->rd_rel->relkind == RELKIND_RELATION && tippy_table_has_rows(rel))
 			ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 							errmsg("cannot change the home column of table \"%s\" while it has rows",
 								   RelationGetRelationName(rel)),
@@ -97,7 +108,7 @@ compare_tables(List *befores, const TippyEffects *effects, StringInfo defaults)
 		/* A rewrite gives each copy a value of its own, which the primary's must replace. */
 		if (list_member_oid(effects->rewritten, before->relid))
 			tippy_repl_resend_table(before->relid);
-		else
+		else if (effects->rewritten == NIL)
 			tippy_defaults_put(defaults, before->relid, before->columns);
 	}
 }
@@ -133,7 +144,7 @@ describe_targets(const TippyDdl *ddl)
 }
 
 static char *
-describe_effects(const TippyEffects *effects)
+describe_effects(const TippyEffects *effects, const Node *statement)
 {
 	List *texts = NIL;
 	ListCell *cell;
@@ -141,18 +152,58 @@ describe_effects(const TippyEffects *effects)
 	foreach (cell, effects->dropped)
 		texts = lappend(texts, psprintf("DROP %s\n", (char *) lfirst(cell)));
 	foreach (cell, effects->touched)
-		texts = lappend(texts, tippy_recipe_text(tippy_recipe(lfirst(cell))));
+	{
+		TippyRecipe *recipe = tippy_recipe(lfirst(cell));
+
+		/* A query that was printed and parsed again may print in another way, so only a new one is compared. */
+		if (recipe->object.classId == RelationRelationId && get_rel_relkind(recipe->object.objectId) == RELKIND_VIEW &&
+			!IsA(statement, ViewStmt))
+			recipe->steps = list_delete_first(recipe->steps);
+		texts = lappend(texts, tippy_recipe_text(recipe));
+	}
 	return join_sorted(texts);
+}
+
+/* A concurrent detach commits halfway, which a schema change cannot. */
+static PlannedStmt *
+detach_at_once(const TippyUtility *utility)
+{
+	PlannedStmt *planned = utility->statement;
+	AlterTableCmd *command;
+
+	if (!IsA(planned->utilityStmt, AlterTableStmt))
+		return planned;
+	planned = copyObject(planned);
+	command = linitial(((AlterTableStmt *) planned->utilityStmt)->cmds);
+	if (command->subtype != AT_DetachPartition || !castNode(PartitionCmd, command->def)->concurrent)
+		return planned;
+	if (!tippy_serving_peer())
+		PreventInTransactionBlock(utility->context == PROCESS_UTILITY_TOPLEVEL, "ALTER TABLE ... DETACH CONCURRENTLY");
+	castNode(PartitionCmd, command->def)->concurrent = false;
+	return planned;
 }
 
 /* What every node does. */
 static void
 perform(const TippyUtility *utility, const TippyDdl *ddl, TippyEffects *effects)
 {
+	TippyUtility adapted = *utility;
 	ListCell *cell;
 
-	tippy_run_watched(utility, TIPPY_WATCH_COLLECT, effects);
+	/* DROP may name one. */
+	if (!IsA(utility->statement->utilityStmt, DropStmt))
+		tippy_sweep_leftovers(ddl);
+
+	adapted.statement = detach_at_once(utility);
+	tippy_run_watched(&adapted, TIPPY_WATCH_COLLECT, effects);
 	CommandCounterIncrement();
+
+	/* Every node makes the sequence of a new serial column. */
+	foreach (cell, effects->created)
+	{
+		tippy_register_object(lfirst(cell), false);
+		effects->touched = tippy_objects_add(effects->touched, lfirst(cell));
+	}
 
 	/* The object access hook does not hear of every change. */
 	foreach (cell, ddl->targets)
@@ -208,8 +259,9 @@ serve_change(StringInfo request, StringInfo reply)
 	List *befores;
 	TippyDdl ddl;
 
-	/* The first node has fired the event triggers. */
+	/* The first node has fired the event triggers, and checked a function's body. */
 	tippy_set_local("session_replication_role", "replica");
+	tippy_set_local("check_function_bodies", "off");
 
 	utility.text = tippy_wire_get_string(request);
 	utility.statement = tippy_sql_parse(utility.text);
@@ -223,14 +275,14 @@ serve_change(StringInfo request, StringInfo reply)
 	tippy_script_replay(tippy_script_get(request), false);
 	restorers = tippy_defaults_pin(request, statement);
 
-	befores = remember_tables(ddl.lockmode != NoLock ? tippy_tables_using(ddl.targets) : NIL, statement);
+	befores = remember_tables(ddl.tables, statement);
 	PushActiveSnapshot(GetTransactionSnapshot());
 	perform(&utility, &ddl, &effects);
 	PopActiveSnapshot();
 	tippy_defaults_restore(restorers);
 	compare_tables(befores, &effects, &defaults);
 
-	tippy_wire_put_string(reply, describe_effects(&effects));
+	tippy_wire_put_string(reply, describe_effects(&effects, statement));
 	appendBinaryStringInfo(reply, defaults.data, defaults.len);
 	AtEOXact_GUC(true, level);
 }
@@ -241,7 +293,7 @@ check_reply(TippyNodeId node, StringInfo reply, const char *ours, const StringIn
 	const char *theirs = tippy_wire_get_string(reply);
 	const char *name = NameStr(tippy_map()->nodes[node].name);
 
-	if (strcmp(ours, theirs) != 0)
+	if (!tippy_texts_agree(ours, theirs))
 		ereport(ERROR,
 				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				 errmsg("the statement has another effect on node \"%s\"", name),
@@ -271,6 +323,8 @@ tippy_change_everywhere(const TippyUtility *utility, const TippyDdl *ddl)
 	ListCell *cell;
 
 	perform(utility, ddl, &effects);
+	script = tippy_script_for(effects.touched, TIPPY_HAS_ALL_SHARED);
+	tippy_script_register(script);
 	foreach (cell, effects.touched)
 	{
 		const ObjectAddress *whole = lfirst(cell);
@@ -286,9 +340,7 @@ tippy_change_everywhere(const TippyUtility *utility, const TippyDdl *ddl)
 		}
 	}
 	compare_tables(befores, &effects, &defaults);
-	script = tippy_script_for(effects.touched, TIPPY_HAS_ALL_SHARED);
-	tippy_script_register(script);
-	outcome = describe_effects(&effects);
+	outcome = describe_effects(&effects, utility->statement->utilityStmt);
 
 	put_request(&request, utility, ddl, targets, script);
 	appendBinaryStringInfo(&request, defaults.data, defaults.len);

@@ -12,6 +12,7 @@
 #include "access/htup_details.h"
 #include "access/tableam.h"
 #include "access/xact.h"
+#include "catalog/index.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_namespace.h"
@@ -31,18 +32,11 @@
 #include "common/compat.h"
 #include "ddl/internal.h"
 
-static ObjectAddress *
-if_shared(Oid classid, Oid objid)
+/* The shared whole that a relation is, or is a part of; or NULL. */
+ObjectAddress *
+tippy_shared_relation(const RangeVar *name)
 {
-	ObjectAddress *whole = OidIsValid(objid) ? tippy_whole_of(classid, objid) : NULL;
-
-	return whole != NULL && tippy_object_is_shared(whole) ? whole : NULL;
-}
-
-static ObjectAddress *
-shared_relation(const RangeVar *name)
-{
-	return if_shared(RelationRelationId, RangeVarGetRelid(name, NoLock, true));
+	return tippy_shared_whole(RelationRelationId, RangeVarGetRelid(name, NoLock, true));
 }
 
 /* The shared whole that a name stands for, or for a part of; or NULL. */
@@ -50,21 +44,24 @@ static ObjectAddress *
 shared_object(ObjectType type, Node *name)
 {
 	if (IsA(name, RangeVar))
-		return shared_relation((RangeVar *) name);
+		return tippy_shared_relation((RangeVar *) name);
 
 	switch (type)
 	{
 		case OBJECT_TABLE:
 		case OBJECT_INDEX:
-			return shared_relation(makeRangeVarFromNameList(castNode(List, name)));
+		case OBJECT_SEQUENCE:
+		case OBJECT_VIEW:
+			return tippy_shared_relation(makeRangeVarFromNameList(castNode(List, name)));
 		case OBJECT_COLUMN:
 		case OBJECT_TABCONSTRAINT:
 		case OBJECT_POLICY:
+		case OBJECT_RULE:
 		case OBJECT_TRIGGER:
 		{
 			List *table = list_delete_last(list_copy(castNode(List, name)));
 
-			return table != NIL ? shared_relation(makeRangeVarFromNameList(table)) : NULL;
+			return table != NIL ? tippy_shared_relation(makeRangeVarFromNameList(table)) : NULL;
 		}
 		case OBJECT_DOMCONSTRAINT:
 			if (IsA(linitial(castNode(List, name)), TypeName))
@@ -74,13 +71,14 @@ shared_object(ObjectType type, Node *name)
 		case OBJECT_DOMAIN:
 			if (IsA(name, List))
 				name = (Node *) makeTypeNameFromNameList((List *) name);
-			return if_shared(TypeRelationId, LookupTypeNameOid(NULL, castNode(TypeName, name), true));
+			return tippy_shared_whole(TypeRelationId, LookupTypeNameOid(NULL, castNode(TypeName, name), true));
 		case OBJECT_FUNCTION:
 		case OBJECT_PROCEDURE:
 		case OBJECT_ROUTINE:
-			return if_shared(ProcedureRelationId, LookupFuncWithArgs(type, castNode(ObjectWithArgs, name), true));
+			return tippy_shared_whole(ProcedureRelationId,
+									  LookupFuncWithArgs(type, castNode(ObjectWithArgs, name), true));
 		case OBJECT_SCHEMA:
-			return if_shared(NamespaceRelationId, get_namespace_oid(strVal(name), true));
+			return tippy_shared_whole(NamespaceRelationId, get_namespace_oid(strVal(name), true));
 		default:
 			return NULL;
 	}
@@ -96,8 +94,8 @@ add_target(TippyDdl *ddl, const ObjectAddress *whole, LOCKMODE mode)
 	ddl->lockmode = mode;
 }
 
-static bool
-owns(const ObjectAddress *object)
+bool
+tippy_owns(const ObjectAddress *object)
 {
 	return has_privs_of_role(GetUserId(), tippy_object_owner(object));
 }
@@ -117,12 +115,19 @@ deny(AclResult result, const ObjectAddress *whole)
 	aclcheck_error(result, get_object_type(whole->classId, whole->objectId), NameStr(*DatumGetName(name)));
 }
 
-/* For the statements that only an owner may run. */
-static void
-add_own_target(TippyDdl *ddl, const ObjectAddress *whole, LOCKMODE mode)
+void
+tippy_check_owner(const ObjectAddress *whole)
 {
-	if (whole != NULL && !owns(whole))
+	if (!tippy_owns(whole))
 		deny(ACLCHECK_NOT_OWNER, whole);
+}
+
+/* For the statements that only an owner may run.  "whole" may be NULL. */
+void
+tippy_add_own_target(TippyDdl *ddl, const ObjectAddress *whole, LOCKMODE mode)
+{
+	if (whole != NULL)
+		tippy_check_owner(whole);
 	add_target(ddl, whole, mode);
 }
 
@@ -142,69 +147,38 @@ static void
 add_named_target(TippyDdl *ddl, ObjectType type, RangeVar *relation, Node *name)
 {
 	if (relation != NULL || name != NULL)
-		add_own_target(ddl, shared_object(type, relation != NULL ? (Node *) relation : name), AccessExclusiveLock);
+		tippy_add_own_target(ddl, shared_object(type, relation != NULL ? (Node *) relation : name),
+							 AccessExclusiveLock);
 }
 
-static void
-refuse_concurrently(void)
-{
-	tippy_refuse("CONCURRENTLY", "Run the statement without it. Writers of the table then wait until it ends.");
-}
-
-static bool
-is_tippy(const char *method)
+/* NULL stands for the default access method. */
+bool
+tippy_names_tippy(const char *method)
 {
 	return strcmp(method != NULL ? method : default_table_access_method, "tippy") == 0;
 }
 
-static void
-classify_create(TippyDdl *ddl, RangeVar *name, const char *method, bool if_not_exists)
+/* Would a permanent relation come of this name? */
+bool
+tippy_may_create(RangeVar *name, bool if_not_exists)
 {
 	Oid schema;
 
-	if (!is_tippy(method) || name->relpersistence == RELPERSISTENCE_TEMP)
-		return;
-
+	if (name->relpersistence == RELPERSISTENCE_TEMP)
+		return false;
 	schema = RangeVarGetCreationNamespace(name);
-	if (isAnyTempNamespace(schema) || !tippy_schema_permits(schema, GetUserId(), ACL_CREATE))
-		return;
-	if (if_not_exists && OidIsValid(get_relname_relid(name->relname, schema)))
-		return;
-	ddl->kind = TIPPY_DDL_CREATE;
+	return !isAnyTempNamespace(schema) && tippy_schema_permits(schema, GetUserId(), ACL_CREATE) &&
+		   !(if_not_exists && OidIsValid(get_relname_relid(name->relname, schema)));
 }
 
-/* A table of this node's becomes shared just as a new one does. */
-static void
-classify_conversion(TippyDdl *ddl, Oid relid)
+/* The shared table on which a name stands for an invalid index; or NULL. */
+static ObjectAddress *
+table_of_leftover(ObjectType type, Node *name, Oid *index)
 {
-	if (OidIsValid(relid) && get_rel_persistence(relid) != RELPERSISTENCE_TEMP &&
-		owns(tippy_object(RelationRelationId, relid)))
-		ddl->kind = TIPPY_DDL_CREATE;
-}
-
-static void
-classify_alter_table(TippyDdl *ddl, AlterTableStmt *statement)
-{
-	Oid relid = RangeVarGetRelid(statement->relation, NoLock, true);
-	ObjectAddress *whole = if_shared(RelationRelationId, relid);
-	ListCell *cell;
-
-	add_own_target(ddl, whole, AlterTableGetLockLevel(statement->cmds));
-
-	foreach (cell, statement->cmds)
-	{
-		AlterTableCmd *command = lfirst(cell);
-
-		if (command->subtype == AT_SetUnLogged && whole != NULL)
-			tippy_refuse("unlogged tables", "Copy the rows into an unlogged table USING heap.");
-		if (command->subtype != AT_SetAccessMethod)
-			continue;
-		if (whole == NULL && is_tippy(command->name))
-			classify_conversion(ddl, relid);
-		if (whole != NULL && !is_tippy(command->name))
-			tippy_refuse("a change to another access method",
-						 "Gather the rows on one node with CREATE TABLE ... USING heap AS TABLE.");
-	}
+	if (type != OBJECT_INDEX)
+		return NULL;
+	*index = RangeVarGetRelid(makeRangeVarFromNameList(castNode(List, name)), NoLock, true);
+	return tippy_is_leftover(*index) ? tippy_shared_whole(RelationRelationId, IndexGetRelation(*index, true)) : NULL;
 }
 
 static void
@@ -215,23 +189,33 @@ classify_drop(TippyDdl *ddl, DropStmt *statement)
 	foreach (cell, statement->objects)
 	{
 		ObjectAddress *whole = shared_object(statement->removeType, lfirst(cell));
+		Oid index;
+		ObjectAddress *table = table_of_leftover(statement->removeType, lfirst(cell), &index);
 
 		/* That is how a node gives up its cluster, and src/cluster decides whether it may. */
 		if (statement->removeType == OBJECT_EXTENSION && strcmp(strVal(lfirst(cell)), "tippy") == 0)
 			ddl->kind = TIPPY_DDL_MAINTENANCE;
+		if (table != NULL)
+		{
+			tippy_check_owner(table);
+			tippy_add_table_lock(ddl, table->objectId, AccessExclusiveLock);
+			ddl->leftovers = lappend_oid(ddl->leftovers, index);
+			if (ddl->kind == TIPPY_DDL_LOCAL)
+				ddl->kind = TIPPY_DDL_LOCK;
+		}
 		if (whole == NULL)
 			continue;
-		if (statement->concurrent)
-			refuse_concurrently();
 
 		/* The owner of a schema may drop what is in it. */
 		if (whole->classId != NamespaceRelationId &&
-			owns(tippy_object(NamespaceRelationId, get_object_namespace(whole))))
+			tippy_owns(tippy_object(NamespaceRelationId, get_object_namespace(whole))))
 			add_target(ddl, whole, AccessExclusiveLock);
 		else
-			add_own_target(ddl, whole, AccessExclusiveLock);
+			tippy_add_own_target(ddl, whole, AccessExclusiveLock);
 		ddl->positions = lappend_int(ddl->positions, foreach_current_index(cell));
 	}
+	if (statement->concurrent && ddl->kind != TIPPY_DDL_LOCAL)
+		ddl->kind = TIPPY_DDL_CONCURRENT;
 }
 
 static void
@@ -241,7 +225,7 @@ classify_table_list(TippyDdl *ddl, List *names, LOCKMODE mode, AclMode privilege
 
 	foreach (cell, names)
 	{
-		ObjectAddress *whole = shared_relation(lfirst(cell));
+		ObjectAddress *whole = tippy_shared_relation(lfirst(cell));
 
 		if (whole == NULL)
 			continue;
@@ -276,7 +260,7 @@ may_grant(const ObjectAddress *whole)
 	Datum acl;
 	bool isnull;
 
-	if (!HeapTupleIsValid(tuple) || owns(whole))
+	if (!HeapTupleIsValid(tuple) || tippy_owns(whole))
 		return true;
 	acl = SysCacheGetAttr(cache, tuple, get_object_attnum_acl(whole->classId), &isnull);
 	if (!isnull &&
@@ -287,28 +271,43 @@ may_grant(const ObjectAddress *whole)
 									 ACLMASK_ANY) == ACLCHECK_OK;
 }
 
-/* The shared objects that "ALL TABLES IN SCHEMA" or one of its kin stands for. */
-static List *
-shared_in_schema(ObjectType type, const char *name)
+/* The objects that "ALL TABLES IN SCHEMA" or one of its kin stands for, as far as they are shared. */
+List *
+tippy_shared_in_schema(ObjectType type, const char *name)
 {
-	Oid schema = get_namespace_oid(name, true);
+	static const char *const relations =
+		"SELECT oid FROM pg_class WHERE relnamespace = $1 AND strpos($2, relkind::text) > 0";
+	static const char *const routines =
+		"SELECT oid FROM pg_proc WHERE pronamespace = $1 AND strpos($2, prokind::text) > 0";
+	Oid classid = type == OBJECT_TABLE || type == OBJECT_SEQUENCE ? RelationRelationId : ProcedureRelationId;
+	const char *kinds = type == OBJECT_TABLE	 ? "rpv" :
+						type == OBJECT_SEQUENCE	 ? "S" :
+						type == OBJECT_FUNCTION	 ? "fw" :
+						type == OBJECT_PROCEDURE ? "p" :
+												   "fwp";
 	List *found = NIL;
 	ListCell *cell;
 
-	if (type == OBJECT_SEQUENCE)
-		return NIL;
-	foreach (cell, type == OBJECT_TABLE ? tippy_table_objects() : tippy_registered_objects(false))
-	{
-		ObjectAddress *object = lfirst(cell);
-		bool matches = type == OBJECT_TABLE;
-
-		if (object->classId == ProcedureRelationId)
-			matches = type == OBJECT_ROUTINE ||
-					  (type == OBJECT_PROCEDURE) == (get_func_prokind(object->objectId) == PROKIND_PROCEDURE);
-		if (matches && get_object_namespace(object) == schema)
-			found = lappend(found, object);
-	}
+	foreach (cell,
+			 tippy_sql_oids(classid == RelationRelationId ? relations : routines, get_namespace_oid(name, true), kinds))
+		if (tippy_shared_whole(classid, lfirst_oid(cell)) != NULL)
+			found = lappend(found, tippy_object(classid, lfirst_oid(cell)));
 	return found;
+}
+
+static List *
+objects_to_grant(GrantStmt *statement, Node *name)
+{
+	ObjectAddress *whole;
+
+	if (statement->targtype == ACL_TARGET_ALL_IN_SCHEMA)
+		return tippy_shared_in_schema(statement->objtype, strVal(name));
+	whole = shared_object(statement->objtype, name);
+
+	/* An identity column's sequence has privileges of its own. */
+	if (whole != NULL && IsA(name, RangeVar))
+		return list_make1(tippy_object(RelationRelationId, RangeVarGetRelid((RangeVar *) name, NoLock, false)));
+	return whole != NULL ? list_make1(whole) : NIL;
 }
 
 static void
@@ -318,18 +317,46 @@ classify_grant(TippyDdl *ddl, GrantStmt *statement)
 
 	foreach (cell, statement->objects)
 	{
-		List *wholes = statement->targtype == ACL_TARGET_ALL_IN_SCHEMA ?
-						   shared_in_schema(statement->objtype, strVal(lfirst(cell))) :
-						   list_make1(shared_object(statement->objtype, lfirst(cell)));
-		ListCell *whole;
+		ListCell *object_cell;
 
-		foreach (whole, wholes)
+		foreach (object_cell, objects_to_grant(statement, lfirst(cell)))
 		{
-			if (lfirst(whole) == NULL || !may_grant(lfirst(whole)))
+			const ObjectAddress *object = lfirst(object_cell);
+
+			if (!may_grant(object))
 				continue;
-			add_target(ddl, lfirst(whole), NoLock);
+			add_target(ddl, tippy_whole_of(object->classId, object->objectId), NoLock);
 			ddl->positions = list_append_unique_int(ddl->positions, foreach_current_index(cell));
 		}
+	}
+}
+
+static void
+classify_view(TippyDdl *ddl, ViewStmt *statement)
+{
+	ddl->kind = TIPPY_DDL_OFFER;
+	if (statement->replace && statement->view->relpersistence != RELPERSISTENCE_TEMP)
+		tippy_add_own_target(
+			ddl,
+			tippy_shared_whole(RelationRelationId, get_relname_relid(statement->view->relname,
+																	 RangeVarGetCreationNamespace(statement->view))),
+			NoLock);
+}
+
+/* "positions" gets the options that mean something on other nodes. */
+static void
+classify_alter_sequence(TippyDdl *ddl, AlterSeqStmt *statement)
+{
+	ListCell *cell;
+
+	ddl->kind = TIPPY_DDL_OFFER;
+	tippy_add_own_target(ddl, tippy_shared_relation(statement->sequence), ShareRowExclusiveLock);
+	foreach (cell, statement->options)
+	{
+		DefElem *option = lfirst(cell);
+
+		if (strcmp(option->defname, "owned_by") != 0 || shared_object(OBJECT_COLUMN, option->arg) != NULL)
+			ddl->positions = lappend_int(ddl->positions, foreach_current_index(cell));
 	}
 }
 
@@ -342,6 +369,7 @@ classify_function(TippyDdl *ddl, CreateFunctionStmt *statement)
 	Oid schema;
 	ListCell *cell;
 
+	ddl->kind = TIPPY_DDL_OFFER;
 	if (!statement->replace)
 		return;
 	foreach (cell, statement->parameters)
@@ -356,12 +384,12 @@ classify_function(TippyDdl *ddl, CreateFunctionStmt *statement)
 		array[foreach_current_index(cell)] = lfirst_oid(cell);
 
 	schema = QualifiedNameGetCreationNamespace(statement->funcname, &name);
-	add_own_target(
-		ddl,
-		if_shared(ProcedureRelationId, GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
-													   PointerGetDatum(buildoidvector(array, list_length(types))),
-													   ObjectIdGetDatum(schema))),
-		ShareRowExclusiveLock);
+	tippy_add_own_target(ddl,
+						 tippy_shared_whole(ProcedureRelationId,
+											GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
+															PointerGetDatum(buildoidvector(array, list_length(types))),
+															ObjectIdGetDatum(schema))),
+						 ShareRowExclusiveLock);
 }
 
 /* DROP OWNED and REASSIGN OWNED, which reach whatever mentions the roles. */
@@ -388,26 +416,46 @@ classify_owned(TippyDdl *ddl, List *roles, bool only_owned)
 			List *fields = lfirst(row);
 
 			if (!only_owned || strcmp(lthird(fields), "o") == 0)
-				add_target(ddl, if_shared(atooid(linitial(fields)), atooid(lsecond(fields))), AccessExclusiveLock);
+				add_target(ddl, tippy_shared_whole(atooid(linitial(fields)), atooid(lsecond(fields))),
+						   AccessExclusiveLock);
 		}
 	}
 }
 
+static bool
+has_option(List *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, options)
+		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0 && defGetBoolean(lfirst(cell)))
+			return true;
+	return false;
+}
+
+/* Whatever rebuilds an invalid index makes it valid, which one node must not do by itself. */
 static void
-classify_reindex(TippyDdl *ddl, ReindexStmt *statement)
+classify_maintenance(TippyDdl *ddl, Node *node)
 {
 	ListCell *cell;
 
 	ddl->kind = TIPPY_DDL_MAINTENANCE;
-	foreach (cell, statement->params)
+	if (IsA(node, ClusterStmt))
+		tippy_refuse_rebuild(((ClusterStmt *) node)->relation);
+	else if (IsA(node, ReindexStmt))
 	{
-		DefElem *option = lfirst(cell);
+		ReindexStmt *statement = (ReindexStmt *) node;
 
-		if (strcmp(option->defname, "concurrently") != 0 || !defGetBoolean(option))
-			continue;
-		if (statement->relation != NULL && shared_relation(statement->relation) != NULL)
-			refuse_concurrently();
-		ddl->kind = TIPPY_DDL_LOCAL;
+		if (statement->kind == REINDEX_OBJECT_INDEX ||
+			(statement->kind != REINDEX_OBJECT_SYSTEM && !has_option(statement->params, "concurrently")))
+			tippy_refuse_rebuild(statement->relation);
+	}
+	else if (has_option(((VacuumStmt *) node)->options, "full"))
+	{
+		if (((VacuumStmt *) node)->rels == NIL)
+			tippy_refuse_rebuild(NULL);
+		foreach (cell, ((VacuumStmt *) node)->rels)
+			tippy_refuse_rebuild(lfirst_node(VacuumRelation, cell)->relation);
 	}
 }
 
@@ -419,37 +467,43 @@ refuse_if_shared(ObjectType type, Node *name, const char *feature)
 		tippy_refuse(feature, "Leave out the statement, or use an object that no tippy table needs.");
 }
 
-void
-tippy_ddl_classify(Node *node, TippyDdl *ddl)
+static void
+classify(Node *node, TippyDdl *ddl)
 {
-	*ddl = (TippyDdl){.kind = TIPPY_DDL_LOCAL};
-
 	switch (nodeTag(node))
 	{
 		case T_CreateStmt:
-		{
-			CreateStmt *statement = (CreateStmt *) node;
-
-			if (statement->partspec == NULL || statement->accessMethod != NULL)
-				classify_create(ddl, statement->relation, statement->accessMethod, statement->if_not_exists);
-			if (ddl->kind == TIPPY_DDL_CREATE && statement->partspec != NULL)
-				tippy_refuse_inheritance();
+			tippy_classify_create_table(ddl, (CreateStmt *) node);
 			break;
-		}
 		case T_CreateTableAsStmt:
 		{
 			CreateTableAsStmt *statement = (CreateTableAsStmt *) node;
 
-			classify_create(ddl, statement->into->rel, statement->into->accessMethod, statement->if_not_exists);
+			if (tippy_names_tippy(statement->into->accessMethod) &&
+				tippy_may_create(statement->into->rel, statement->if_not_exists))
+				ddl->kind = TIPPY_DDL_CREATE;
 			break;
 		}
+		case T_CreateSchemaStmt:
+		case T_CreateSeqStmt:
+		case T_CreateEnumStmt:
+		case T_CompositeTypeStmt:
+		case T_CreateDomainStmt:
+			ddl->kind = TIPPY_DDL_OFFER;
+			break;
+		case T_ViewStmt:
+			classify_view(ddl, (ViewStmt *) node);
+			break;
+		case T_AlterSeqStmt:
+			classify_alter_sequence(ddl, (AlterSeqStmt *) node);
+			break;
 		case T_IndexStmt:
-			add_own_target(ddl, shared_relation(((IndexStmt *) node)->relation), ShareLock);
+			tippy_add_own_target(ddl, tippy_shared_relation(((IndexStmt *) node)->relation), ShareLock);
 			if (ddl->targets != NIL && ((IndexStmt *) node)->concurrent)
-				refuse_concurrently();
+				ddl->kind = TIPPY_DDL_CONCURRENT;
 			break;
 		case T_AlterTableStmt:
-			classify_alter_table(ddl, (AlterTableStmt *) node);
+			tippy_classify_alter_table(ddl, (AlterTableStmt *) node);
 			break;
 		case T_RenameStmt:
 		{
@@ -468,41 +522,41 @@ tippy_ddl_classify(Node *node, TippyDdl *ddl)
 			break;
 		}
 		case T_AlterOwnerStmt:
-			add_own_target(ddl, shared_object(((AlterOwnerStmt *) node)->objectType, ((AlterOwnerStmt *) node)->object),
-						   NoLock);
+			tippy_add_own_target(
+				ddl, shared_object(((AlterOwnerStmt *) node)->objectType, ((AlterOwnerStmt *) node)->object), NoLock);
 			break;
 		case T_CommentStmt:
-			add_own_target(ddl, shared_object(((CommentStmt *) node)->objtype, ((CommentStmt *) node)->object), NoLock);
+			tippy_add_own_target(ddl, shared_object(((CommentStmt *) node)->objtype, ((CommentStmt *) node)->object),
+								 NoLock);
 			break;
 		case T_CreateTrigStmt:
-			add_permitted_target(ddl, shared_relation(((CreateTrigStmt *) node)->relation), ShareRowExclusiveLock,
+			add_permitted_target(ddl, tippy_shared_relation(((CreateTrigStmt *) node)->relation), ShareRowExclusiveLock,
 								 ACL_TRIGGER);
 			break;
 		case T_CreatePolicyStmt:
-			add_own_target(ddl, shared_relation(((CreatePolicyStmt *) node)->table), AccessExclusiveLock);
+			tippy_add_own_target(ddl, tippy_shared_relation(((CreatePolicyStmt *) node)->table), AccessExclusiveLock);
 			break;
 		case T_AlterPolicyStmt:
-			add_own_target(ddl, shared_relation(((AlterPolicyStmt *) node)->table), AccessExclusiveLock);
+			tippy_add_own_target(ddl, tippy_shared_relation(((AlterPolicyStmt *) node)->table), AccessExclusiveLock);
 			break;
 		case T_RuleStmt:
-			if (shared_relation(((RuleStmt *) node)->relation) != NULL)
-				tippy_refuse("rules", "Use a row-level trigger.");
+			tippy_add_own_target(ddl, tippy_shared_relation(((RuleStmt *) node)->relation), AccessExclusiveLock);
 			break;
 		case T_AlterEnumStmt:
 			/* A new label troubles no row that is on its way; a renamed one does. */
-			add_own_target(ddl, shared_object(OBJECT_TYPE, (Node *) ((AlterEnumStmt *) node)->typeName),
-						   ((AlterEnumStmt *) node)->oldVal != NULL ? AccessExclusiveLock : NoLock);
+			tippy_add_own_target(ddl, shared_object(OBJECT_TYPE, (Node *) ((AlterEnumStmt *) node)->typeName),
+								 ((AlterEnumStmt *) node)->oldVal != NULL ? AccessExclusiveLock : NoLock);
 			break;
 		case T_AlterDomainStmt:
-			add_own_target(ddl, shared_object(OBJECT_DOMAIN, (Node *) ((AlterDomainStmt *) node)->typeName),
-						   ShareRowExclusiveLock);
+			tippy_add_own_target(ddl, shared_object(OBJECT_DOMAIN, (Node *) ((AlterDomainStmt *) node)->typeName),
+								 ShareRowExclusiveLock);
 			break;
 		case T_CreateFunctionStmt:
 			classify_function(ddl, (CreateFunctionStmt *) node);
 			break;
 		case T_AlterFunctionStmt:
-			add_own_target(ddl, shared_object(OBJECT_ROUTINE, (Node *) ((AlterFunctionStmt *) node)->func),
-						   ShareRowExclusiveLock);
+			tippy_add_own_target(ddl, shared_object(OBJECT_ROUTINE, (Node *) ((AlterFunctionStmt *) node)->func),
+								 ShareRowExclusiveLock);
 			break;
 		case T_DropStmt:
 			classify_drop(ddl, (DropStmt *) node);
@@ -524,10 +578,8 @@ tippy_ddl_classify(Node *node, TippyDdl *ddl)
 			break;
 		case T_VacuumStmt:
 		case T_ClusterStmt:
-			ddl->kind = TIPPY_DDL_MAINTENANCE;
-			break;
 		case T_ReindexStmt:
-			classify_reindex(ddl, (ReindexStmt *) node);
+			classify_maintenance(ddl, node);
 			break;
 		case T_SecLabelStmt:
 			refuse_if_shared(((SecLabelStmt *) node)->objtype, ((SecLabelStmt *) node)->object, "security labels");
@@ -553,67 +605,11 @@ tippy_ddl_classify(Node *node, TippyDdl *ddl)
 	}
 }
 
-static List *
-keep_positions(List *names, List *positions)
-{
-	List *kept = NIL;
-	ListCell *cell;
-
-	foreach (cell, names)
-		if (list_member_int(positions, foreach_current_index(cell)))
-			kept = lappend(kept, lfirst(cell));
-	return kept;
-}
-
-/* A table or function as the grammar of GRANT would name it. */
-static Node *
-name_for_grant(const ObjectAddress *object)
-{
-	char *schema = get_namespace_name(get_object_namespace(object));
-	ObjectWithArgs *function;
-	Oid *types;
-	int count;
-
-	if (object->classId == RelationRelationId)
-		return (Node *) makeRangeVar(schema, get_rel_name(object->objectId), -1);
-
-	function = makeNode(ObjectWithArgs);
-	function->objname = list_make2(makeString(schema), makeString(get_func_name(object->objectId)));
-	get_func_signature(object->objectId, &types, &count);
-	for (int i = 0; i < count; i++)
-		function->objargs = lappend(function->objargs, makeTypeNameFromOid(types[i], -1));
-	return (Node *) function;
-}
-
-static void
-narrow_grant(GrantStmt *statement, List *positions)
-{
-	List *names = NIL;
-	ListCell *cell;
-
-	statement->objects = keep_positions(statement->objects, positions);
-	if (statement->targtype != ACL_TARGET_ALL_IN_SCHEMA)
-		return;
-
-	foreach (cell, statement->objects)
-	{
-		ListCell *object;
-
-		foreach (object, shared_in_schema(statement->objtype, strVal(lfirst(cell))))
-			names = lappend(names, name_for_grant(lfirst(object)));
-	}
-	statement->targtype = ACL_TARGET_OBJECT;
-	statement->objects = names;
-}
-
-/* Rid another node's statement of the names that belong to that node alone. */
 void
-tippy_ddl_narrow(Node *node, List *positions)
+tippy_ddl_classify(Node *statement, TippyDdl *ddl)
 {
-	if (IsA(node, DropStmt))
-		((DropStmt *) node)->objects = keep_positions(((DropStmt *) node)->objects, positions);
-	else if (IsA(node, TruncateStmt))
-		((TruncateStmt *) node)->relations = keep_positions(((TruncateStmt *) node)->relations, positions);
-	else if (IsA(node, GrantStmt))
-		narrow_grant((GrantStmt *) node, positions);
+	*ddl = (TippyDdl){.kind = TIPPY_DDL_LOCAL};
+	classify(statement, ddl);
+	if (ddl->kind == TIPPY_DDL_CHANGE || ddl->kind == TIPPY_DDL_LOCK)
+		tippy_plan_locks(ddl, statement);
 }

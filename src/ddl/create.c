@@ -8,53 +8,48 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
-#include "storage/bufmgr.h"
+#include "catalog/pg_class.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 
-#include "am/am.h"
 #include "ddl/internal.h"
-#include "repl/repl.h"
-#include "route/call.h"
 
-/* request := header script */
-static void
-serve_create(StringInfo request, StringInfo reply)
-{
-	int level = tippy_ddl_accept_request(request);
-
-	tippy_script_replay(tippy_script_get(request), false);
-	tippy_repl_mark_schema_change();
-	AtEOXact_GUC(true, level);
-}
-
-/* Returns InvalidOid if the table existed, and the statement allowed that. */
+/* Returns InvalidOid if no shared table came of it, as when it existed and the statement allowed that. */
 static Oid
 create_and_send(const TippyUtility *utility, const TippyDdl *ddl)
 {
 	TippyEffects effects = {0};
-	StringInfoData request;
-	List *script;
-	Oid relid;
+	ListCell *cell;
 
 	tippy_run_watched(utility, TIPPY_WATCH_COLLECT, &effects);
-	if (effects.touched == NIL)
-		return InvalidOid;
-	if (list_length(effects.touched) > 1)
-		elog(ERROR, "creating a table changed other shared objects");
-	relid = ((ObjectAddress *) linitial(effects.touched))->objectId;
+	foreach (cell, effects.created)
+	{
+		Oid relid = ((ObjectAddress *) lfirst(cell))->objectId;
 
-	tippy_check_table(relid);
-	script = tippy_script_for(effects.touched, TIPPY_HAS_OTHER_SHARED);
-	tippy_script_register(script);
+		if (get_rel_relkind(relid) == RELKIND_SEQUENCE)
+			continue;
+		tippy_share(effects.created, ddl);
+		tippy_note_fenced(relid, AccessExclusiveLock);
+		return relid;
+	}
+	if (effects.touched != NIL)
+		tippy_refuse_mixed_family();
+	return InvalidOid;
+}
 
-	tippy_ddl_start_request(&request, ddl);
-	tippy_script_put(&request, script);
-	tippy_call(ddl->peers, "ddl.create", &request, NULL);
-	tippy_repl_mark_schema_change();
-	tippy_note_fenced(relid, AccessExclusiveLock);
-	return relid;
+/* A child of a shared table is one too, whatever the default access method. */
+static void
+create_table(const TippyUtility *utility, const TippyDdl *ddl)
+{
+	TippyUtility with_method = *utility;
+	CreateStmt *statement;
+
+	with_method.statement = copyObject(utility->statement);
+	statement = castNode(CreateStmt, with_method.statement->utilityStmt);
+	if (statement->partspec == NULL)
+		statement->accessMethod = "tippy";
+	create_and_send(&with_method, ddl);
 }
 
 /* Text that means the same in this session, even if the new table hides one that it reads. */
@@ -116,36 +111,17 @@ create_from_query(const TippyUtility *utility, const TippyDdl *ddl)
 	}
 }
 
-/* The rows stay where they are, and the followers are sent them whole. */
-static void
-convert(const TippyUtility *utility, const TippyDdl *ddl)
-{
-	Oid relid = create_and_send(utility, ddl);
-	Relation rel = table_open(relid, NoLock);
-
-	if (tippy_home_column(rel) != InvalidAttrNumber && RelationGetNumberOfBlocks(rel) > 0)
-		tippy_refuse("SET ACCESS METHOD for a table that has rows and a column of type tippy.key",
-					 "Create a new table, and copy the rows to their homes with INSERT ... SELECT.");
-	tippy_locate_rows(rel);
-	table_close(rel, NoLock);
-	tippy_repl_resend_table(relid);
-}
-
 void
 tippy_create_everywhere(const TippyUtility *utility, const TippyDdl *ddl)
 {
 	Node *statement = utility->statement->utilityStmt;
 
 	if (IsA(statement, AlterTableStmt))
-		convert(utility, ddl);
-	else if (IsA(statement, CreateTableAsStmt) && !((CreateTableAsStmt *) statement)->into->skipData)
-		create_from_query(utility, ddl);
-	else
+		tippy_convert(utility, ddl);
+	else if (IsA(statement, CreateStmt))
+		create_table(utility, ddl);
+	else if (castNode(CreateTableAsStmt, statement)->into->skipData)
 		create_and_send(utility, ddl);
-}
-
-void
-tippy_create_init(void)
-{
-	tippy_call_register("ddl.create", serve_create);
+	else
+		create_from_query(utility, ddl);
 }

@@ -35,6 +35,8 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree, Pro
 		tippy_run_utility(&utility);
 		return;
 	}
+	if (tippy_serve_concurrently(&utility))
+		return;
 
 	/* A read-only transaction may only lock; PostgreSQL refuses the rest. */
 	if (!XactReadOnly || IsA(statement, LockStmt) || IsA(statement, VacuumStmt) || IsA(statement, ClusterStmt) ||
@@ -42,8 +44,16 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree, Pro
 		tippy_ddl_classify(statement, &ddl);
 
 	/* This looks at the statement again, since its names may have changed hands meanwhile. */
-	if (ddl.kind != TIPPY_DDL_LOCAL && ddl.kind != TIPPY_DDL_MAINTENANCE)
+	if (ddl.kind == TIPPY_DDL_CREATE || ddl.kind == TIPPY_DDL_CHANGE || ddl.kind == TIPPY_DDL_LOCK)
+	{
 		tippy_ddl_lock(statement, &ddl);
+		if (ddl.adopted != NIL)
+		{
+			tippy_share(ddl.adopted, &ddl);
+			tippy_ddl_lock(statement, &ddl);
+		}
+		tippy_discard_leftovers(&ddl);
+	}
 
 	switch (ddl.kind)
 	{
@@ -53,6 +63,12 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree, Pro
 			break;
 		case TIPPY_DDL_MAINTENANCE:
 			tippy_run_watched(&utility, TIPPY_WATCH_IGNORE, NULL);
+			break;
+		case TIPPY_DDL_OFFER:
+			tippy_run_and_offer(&utility);
+			break;
+		case TIPPY_DDL_CONCURRENT:
+			tippy_run_concurrently(&utility);
 			break;
 		case TIPPY_DDL_CREATE:
 			tippy_create_everywhere(&utility, &ddl);
@@ -68,7 +84,9 @@ tippy_ddl_init(void)
 {
 	tippy_guard_init(process_utility);
 	tippy_fence_init();
-	tippy_create_init();
+	tippy_share_init();
+	tippy_concurrent_init();
+	tippy_leftover_init();
 	tippy_change_init();
 	tippy_unique_index_init();
 	tippy_join_init();

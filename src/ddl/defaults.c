@@ -20,6 +20,13 @@
 #include "common/wire.h"
 #include "ddl/internal.h"
 
+typedef enum Pin
+{
+	PIN_VALUE,
+	PIN_NULL,
+	PIN_NOTHING /* a partitioned table has no rows, but gets its partitions' default */
+} Pin;
+
 static void
 put_column(StringInfo out, Relation rel, AttrNumber column)
 {
@@ -33,11 +40,11 @@ put_column(StringInfo out, Relation rel, AttrNumber column)
 	bool is_varlena;
 
 	tippy_wire_put_string(out, NameStr(attribute->attname));
-	pq_sendbyte(out, isnull);
+	pq_sendbyte(out, rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ? PIN_NOTHING : isnull ? PIN_NULL : PIN_VALUE);
 	getTypeOutputInfo(attribute->atttypid, &output, &is_varlena);
 	tippy_wire_put_string(out, isnull ? "" : OidOutputFunctionCall(output, value));
 	tippy_wire_put_string(
-		out, psprintf("ALTER TABLE %s ALTER COLUMN %s %s %s", tippy_qualified_name(RelationGetRelid(rel)),
+		out, psprintf("ALTER TABLE ONLY %s ALTER COLUMN %s %s %s", tippy_qualified_name(RelationGetRelid(rel)),
 					  quote_identifier(NameStr(attribute->attname)), meant != NIL ? "SET DEFAULT" : "DROP DEFAULT",
 					  meant != NIL ? (char *) linitial((List *) linitial(meant)) : ""));
 }
@@ -46,7 +53,7 @@ put_column(StringInfo out, Relation rel, AttrNumber column)
  * Describe the columns that a table has gained since it had "old_columns",
  * dropped ones included.
  *
- * defaults := (name isnull:int8 value sql)...
+ * defaults := (name pin:int8 value sql)...
  */
 void
 tippy_defaults_put(StringInfo out, Oid relid, int old_columns)
@@ -56,7 +63,12 @@ tippy_defaults_put(StringInfo out, Oid relid, int old_columns)
 
 	tippy_sql_begin(&scope, GetUserId());
 	for (int column = old_columns + 1; column <= RelationGetNumberOfAttributes(rel); column++)
-		put_column(out, rel, (AttrNumber) column);
+	{
+		Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(rel), column - 1);
+
+		if (attribute->attgenerated == '\0' && attribute->attidentity == '\0')
+			put_column(out, rel, (AttrNumber) column);
+	}
 	tippy_sql_end(&scope);
 	table_close(rel, AccessShareLock);
 }
@@ -91,7 +103,7 @@ tippy_defaults_pin(StringInfo in, Node *statement)
 	while (in->cursor < in->len)
 	{
 		const char *name = tippy_wire_get_string(in);
-		bool isnull = pq_getmsgbyte(in);
+		Pin pin = pq_getmsgbyte(in);
 		const char *value = tippy_wire_get_string(in);
 		ListCell *cell;
 
@@ -99,8 +111,9 @@ tippy_defaults_pin(StringInfo in, Node *statement)
 		{
 			AlterTableCmd *command = lfirst(cell);
 
-			if (command->subtype == AT_AddColumn && strcmp(castNode(ColumnDef, command->def)->colname, name) == 0)
-				replace_default((ColumnDef *) command->def, isnull ? NULL : value);
+			if (pin != PIN_NOTHING && command->subtype == AT_AddColumn &&
+				strcmp(castNode(ColumnDef, command->def)->colname, name) == 0)
+				replace_default((ColumnDef *) command->def, pin == PIN_NULL ? NULL : value);
 		}
 		statements = lappend(statements, pstrdup(tippy_wire_get_string(in)));
 	}

@@ -97,9 +97,10 @@ tippy_note_fenced(Oid relid, LOCKMODE mode)
 }
 
 static bool
-is_fenced(Oid relid, LOCKMODE mode)
+is_fenced(const TippyTableLock *lock)
 {
-	return holds_object_lock(relid, FENCED_MARK, mode) || holds_object_lock(relid, FENCED_MARK, AccessExclusiveLock);
+	return holds_object_lock(lock->relid, FENCED_MARK, lock->mode) ||
+		   holds_object_lock(lock->relid, FENCED_MARK, AccessExclusiveLock);
 }
 
 /* Each request begins:  timeout:int32 version:int64 */
@@ -144,17 +145,16 @@ serve_keeper(StringInfo request, StringInfo reply)
 	AtEOXact_GUC(true, level);
 }
 
-/* request := header patience:int32 mode:int8 relation... */
+/* request := header patience:int32 (mode:int8 relation)... */
 static void
 lock_tables(StringInfo request, void (*before)(Oid relid), void (*after)(Oid relid))
 {
 	int level = tippy_ddl_accept_request(request);
-	LOCKMODE mode;
 
 	limit_lock_waits((int) pq_getmsgint(request, 4));
-	mode = pq_getmsgbyte(request);
 	while (request->cursor < request->len)
 	{
+		LOCKMODE mode = pq_getmsgbyte(request);
 		int start = request->cursor;
 		Oid relid;
 
@@ -198,17 +198,22 @@ call_with_timeout(TippyNodeSet nodes, const char *procedure, int timeout)
 	tippy_call(nodes, procedure, &request, NULL);
 }
 
+/* Ask all nodes for some TippyTableLocks, but for none stronger than "limit". */
 static void
-call_with_tables(const TippyDdl *ddl, const char *procedure, List *tables, LOCKMODE mode, int patience)
+call_with_tables(const TippyDdl *ddl, const char *procedure, List *locks, LOCKMODE limit, int patience)
 {
 	StringInfoData request;
 	ListCell *cell;
 
 	tippy_ddl_start_request(&request, ddl);
 	pq_sendint32(&request, patience);
-	pq_sendbyte(&request, mode);
-	foreach (cell, tables)
-		tippy_wire_put_relation(&request, lfirst_oid(cell));
+	foreach (cell, locks)
+	{
+		const TippyTableLock *lock = lfirst(cell);
+
+		pq_sendbyte(&request, Min(lock->mode, limit));
+		tippy_wire_put_relation(&request, lock->relid);
+	}
 	tippy_call(ddl->peers | TIPPY_NODE_BIT(tippy_map()->self), procedure, &request, NULL);
 }
 
@@ -238,31 +243,27 @@ static bool
 take_locks(Node *statement, TippyDdl *ddl, const Waits *waits)
 {
 	List *unfenced = NIL;
-	LOCKMODE mode;
 	ListCell *cell;
 
 	if (!lock_cluster_schema(waits->schema))
 		return false;
 
-	tippy_ddl_classify(statement, ddl);
+	if (statement != NULL)
+		tippy_ddl_classify(statement, ddl);
 	ddl->peers = tippy_map()->primaries & ~TIPPY_NODE_BIT(tippy_map()->self);
 	ddl->version = tippy_repl_schema_version();
-	if (ddl->lockmode == NoLock)
-		return true;
 
-	mode = Max(ddl->lockmode, ShareRowExclusiveLock);
-	ddl->tables = tippy_tables_using(ddl->targets);
-	foreach (cell, ddl->tables)
-		if (!is_fenced(lfirst_oid(cell), mode))
-			unfenced = lappend_oid(unfenced, lfirst_oid(cell));
+	foreach (cell, ddl->locks)
+		if (!is_fenced(lfirst(cell)))
+			unfenced = lappend(unfenced, lfirst(cell));
 	if (unfenced == NIL)
 		return true;
 
 	call_with_tables(ddl, "ddl.fence", unfenced, ShareRowExclusiveLock, waits->table);
 	call_with_timeout(ddl->peers | TIPPY_NODE_BIT(tippy_map()->self), "ddl.drain", waits->apply);
-	call_with_tables(ddl, "ddl.seize", unfenced, mode, waits->table);
+	call_with_tables(ddl, "ddl.seize", unfenced, AccessExclusiveLock, waits->table);
 	foreach (cell, unfenced)
-		tippy_note_fenced(lfirst_oid(cell), mode);
+		tippy_note_fenced(((TippyTableLock *) lfirst(cell))->relid, ((TippyTableLock *) lfirst(cell))->mode);
 	return true;
 }
 
@@ -301,7 +302,10 @@ attempt(Node *statement, TippyDdl *ddl, const Waits *waits)
 	return taken;
 }
 
-/* Take the locks that a statement needs on all nodes, and classify it again under them. */
+/*
+ * Take the locks that a statement needs on all nodes, and classify it again
+ * under them.  Given no statement and an empty "ddl", take the schema lock alone.
+ */
 void
 tippy_ddl_lock(Node *statement, TippyDdl *ddl)
 {

@@ -83,7 +83,15 @@ take_note(Event event, Oid classid, Oid objid)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Refuse a foreign key before it is validated, whichever of its ends is shared. */
+/* A partitioned table may be about to become shared. */
+static bool
+keeps_rows_here(Oid relid)
+{
+	return !tippy_table_is_shared(relid) &&
+		   (mode != TIPPY_WATCH_COLLECT || get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE);
+}
+
+/* Refuse a foreign key with just one shared end before it is validated. */
 static void
 check_new_constraint(Oid oid)
 {
@@ -99,8 +107,10 @@ check_new_constraint(Oid oid)
 		Form_pg_constraint constraint = (Form_pg_constraint) GETSTRUCT(tuple);
 
 		if (constraint->contype == CONSTRAINT_FOREIGN &&
-			(tippy_table_is_shared(constraint->conrelid) || tippy_table_is_shared(constraint->confrelid)))
-			tippy_refuse("foreign keys", "Leave out the foreign key, and check the reference in the application.");
+			(tippy_table_is_shared(constraint->conrelid) || tippy_table_is_shared(constraint->confrelid)) &&
+			(keeps_rows_here(constraint->conrelid) || keeps_rows_here(constraint->confrelid)))
+			tippy_refuse("foreign keys from or to a table that is on one node only",
+						 "Create that table USING tippy, or convert it with SET ACCESS METHOD tippy.");
 	}
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
@@ -130,7 +140,7 @@ note_change(Oid classid, Oid objid, int subid, bool created)
 	if (classid == AttrDefaultRelationId || classid == IndexRelationId)
 		take_note(EVENT_CHANGE, RelationRelationId, objid);
 	else if (classid != LargeObjectRelationId)
-		take_note(created ? EVENT_CREATE : EVENT_CHANGE, classid, objid);
+		take_note(created && subid == 0 ? EVENT_CREATE : EVENT_CHANGE, classid, objid);
 }
 
 /* A user who drops something on one node has not seen the other nodes' own tables. */
@@ -185,26 +195,50 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, voi
 		note_drop(classid, objid, subid, ((ObjectAccessDrop *) argument)->dropflags);
 	else if (classid == InheritsRelationId)
 	{
-		if (tippy_table_is_shared(objid) || tippy_table_is_shared(((ObjectAccessPostAlter *) argument)->auxiliary_id))
-			tippy_refuse_inheritance();
+		take_note(EVENT_CHANGE, RelationRelationId, objid);
+		take_note(EVENT_CHANGE, RelationRelationId, ((ObjectAccessPostAlter *) argument)->auxiliary_id);
 	}
 	else
 		note_change(classid, objid, subid, access == OAT_POST_CREATE);
 }
 
-/* The index of a TOAST table is not. */
+/* The index of a TOAST table is not, and a partitioned index has no keys. */
 static bool
 is_unique_index_of(Oid relid, Oid table)
 {
 	HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(relid));
 
 	return HeapTupleIsValid(tuple) && ((Form_pg_index) GETSTRUCT(tuple))->indisunique &&
-		   ((Form_pg_index) GETSTRUCT(tuple))->indrelid == table;
+		   ((Form_pg_index) GETSTRUCT(tuple))->indrelid == table && get_rel_relkind(relid) == RELKIND_INDEX;
 }
 
-/* Judge the notes from "first" on: refuse those about shared objects, or report them in "effects". */
+/* Is this a whole that becomes shared by being listed? */
+static bool
+can_be_registered(const ObjectAddress *whole)
+{
+	char kind = whole->classId == RelationRelationId ? get_rel_relkind(whole->objectId) : '\0';
+
+	return whole->classId == TypeRelationId || whole->classId == ProcedureRelationId ||
+		   whole->classId == NamespaceRelationId || kind == RELKIND_VIEW || kind == RELKIND_SEQUENCE ||
+		   kind == RELKIND_PARTITIONED_TABLE;
+}
+
 static void
-judge_notes(int first, TippyEffects *effects)
+report_note(const Note *note, const ObjectAddress *whole, TippyEffects *effects)
+{
+	const ObjectAddress *object = &note->object;
+
+	effects->touched = tippy_objects_add(effects->touched, whole);
+	if (note->event == EVENT_REWRITE)
+		effects->rewritten = lappend_oid(effects->rewritten, whole->objectId);
+	if (note->event == EVENT_CREATE && object->classId == RelationRelationId &&
+		is_unique_index_of(object->objectId, whole->objectId))
+		effects->indexes = lappend_oid(effects->indexes, object->objectId);
+}
+
+/* Judge the notes from "first" on.  Those about shared objects are refused, unless "collect" is set. */
+static void
+judge_notes(int first, bool collect, TippyEffects *effects)
 {
 	ListCell *cell;
 
@@ -216,31 +250,33 @@ judge_notes(int first, TippyEffects *effects)
 	{
 		const Note *note = lfirst(cell);
 		ObjectAddress *whole;
+		bool shared;
 
 		if (note->event == EVENT_DROP)
 		{
-			if (effects != NULL)
+			if (collect)
 				effects->dropped = lappend(effects->dropped, note->identity);
 			continue;
 		}
 		whole = tippy_whole_of(note->object.classId, note->object.objectId);
 
 		/* Take turns with a transaction that is making the object shared. */
-		if (!creating_extension && (whole->classId == TypeRelationId || whole->classId == ProcedureRelationId ||
-									whole->classId == NamespaceRelationId))
+		if (!creating_extension && can_be_registered(whole))
 			LockDatabaseObject(whole->classId, whole->objectId, 0, RowExclusiveLock);
 
-		if (!tippy_object_is_shared(whole))
-			continue;
-		if (effects == NULL)
+		shared = tippy_object_is_shared(whole);
+		if (shared && !collect)
 			refuse_local_change(whole);
+		if (effects == NULL || !(shared || can_be_registered(whole)))
+			continue;
 
-		effects->touched = tippy_objects_add(effects->touched, whole);
-		if (note->event == EVENT_REWRITE)
-			effects->rewritten = lappend_oid(effects->rewritten, whole->objectId);
-		if (note->event == EVENT_CREATE && note->object.classId == RelationRelationId &&
-			is_unique_index_of(note->object.objectId, whole->objectId))
-			effects->indexes = lappend_oid(effects->indexes, note->object.objectId);
+		if (note->event == EVENT_CREATE && whole->classId == RelationRelationId &&
+			note->object.classId == RelationRelationId && note->object.objectId == whole->objectId)
+			effects->created = tippy_objects_add(effects->created, whole);
+		if (shared)
+			report_note(note, whole, effects);
+		else
+			effects->local = tippy_objects_add(effects->local, whole);
 	}
 }
 
@@ -249,7 +285,7 @@ static void
 on_transaction_event(XactEvent event, void *argument)
 {
 	if ((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) && mode != TIPPY_WATCH_IGNORE)
-		judge_notes(0, NULL);
+		judge_notes(0, false, NULL);
 	notes = NIL;
 }
 
@@ -262,19 +298,19 @@ tippy_run_utility(const TippyUtility *utility)
 		utility->environment, utility->dest, utility->completion);
 }
 
-/* The same, under watch.  "effects" is given, and added to, exactly when the mode is to collect. */
+/* The same, under watch.  "effects" is added to, and may be NULL unless the mode is to collect. */
 void
 tippy_run_watched(const TippyUtility *utility, TippyWatchMode new_mode, TippyEffects *effects)
 {
 	TippyWatchMode outer_mode = mode;
 	int first = list_length(notes);
 
-	Assert((effects != NULL) == (new_mode == TIPPY_WATCH_COLLECT));
+	Assert(effects != NULL || new_mode != TIPPY_WATCH_COLLECT);
 	mode = new_mode;
 	PG_TRY();
 	{
 		tippy_run_utility(utility);
-		judge_notes(first, effects);
+		judge_notes(first, new_mode == TIPPY_WATCH_COLLECT, effects);
 	}
 	PG_FINALLY();
 	{

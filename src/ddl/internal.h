@@ -2,10 +2,11 @@
  * internal.h
  *	  What the files of src/ddl offer to each other.
  *
- * A "whole" is a table, type, function or schema together with its parts:
- * indexes, constraints, defaults, triggers, policies, row and array types.  A
- * whole is "shared" if every node has it.  Tables are shared by their access
- * method; other objects become shared when a shared object "needs" them.
+ * A "whole" is a table, view, sequence, type, function or schema together with
+ * its parts: indexes, constraints, defaults, triggers, policies, the sequences of
+ * identity columns, row and array types.  A whole is "shared" if every node has
+ * it.  Tables that hold rows are shared by their access method; other objects
+ * become shared when a shared object "needs" them, or as share.c decides.
  */
 #ifndef TIPPY_DDL_INTERNAL_H
 #define TIPPY_DDL_INTERNAL_H
@@ -33,9 +34,11 @@ extern List *tippy_dependents(const ObjectAddress *object);
 extern bool tippy_is_part(const FormData_pg_depend *dependency);
 extern ObjectAddress *tippy_whole_of(Oid classid, Oid objid);
 extern char *tippy_qualified_name(Oid relid);
+extern bool tippy_is_leftover(Oid relid);
 
 extern bool tippy_table_is_shared(Oid relid);
 extern bool tippy_object_is_shared(const ObjectAddress *whole);
+extern ObjectAddress *tippy_shared_whole(Oid classid, Oid objid);
 extern List *tippy_table_objects(void);
 extern List *tippy_tables_using(List *objects);
 
@@ -57,6 +60,7 @@ extern void tippy_set_local(const char *name, const char *value);
 extern void tippy_sql_begin(TippySqlScope *scope, Oid role);
 extern void tippy_sql_end(const TippySqlScope *scope);
 extern List *tippy_sql_rows(const char *query, Oid oid, const char *string);
+extern List *tippy_sql_oids(const char *query, Oid oid, const char *string);
 extern PlannedStmt *tippy_sql_parse(const char *sql);
 extern void tippy_sql_run(const char *sql);
 
@@ -66,10 +70,18 @@ typedef enum TippyDdlKind
 {
 	TIPPY_DDL_LOCAL,	   /* names nothing that is shared */
 	TIPPY_DDL_MAINTENANCE, /* touches shared objects, but is meant for this node alone */
+	TIPPY_DDL_OFFER,	   /* makes an object of this node's, which may then be shared */
+	TIPPY_DDL_CONCURRENT,  /* creates or drops an index of a shared table beside its writers */
 	TIPPY_DDL_CREATE,	   /* creates a shared table, or turns one of this node's into one */
 	TIPPY_DDL_CHANGE,	   /* changes or drops shared objects */
 	TIPPY_DDL_LOCK		   /* keeps writers out of shared tables */
 } TippyDdlKind;
+
+typedef struct TippyTableLock
+{
+	Oid relid;
+	LOCKMODE mode;
+} TippyTableLock;
 
 typedef struct TippyDdl
 {
@@ -78,14 +90,34 @@ typedef struct TippyDdl
 	List *positions;   /* which entries of its list of names those are */
 	LOCKMODE lockmode; /* for the tables that use the targets; may be NoLock */
 	bool nowait;
+	List *tables;	 /* OIDs of those tables, unless it is NoLock */
+	List *locks;	 /* TippyTableLocks: those tables, and others that PostgreSQL will lock */
+	List *adopted;	 /* wholes that are to be shared before the statement runs */
+	List *leftovers; /* OIDs of the invalid indexes that it drops */
 
 	/* Set by tippy_ddl_lock(). */
-	List *tables;		/* OIDs of the tables that are fenced */
 	TippyNodeSet peers; /* the other primaries */
 	int64 version;		/* of the schema before the statement */
 } TippyDdl;
 
 extern void tippy_ddl_classify(Node *statement, TippyDdl *ddl);
+extern bool tippy_names_tippy(const char *method);
+extern ObjectAddress *tippy_shared_relation(const RangeVar *name);
+extern bool tippy_owns(const ObjectAddress *object);
+extern void tippy_check_owner(const ObjectAddress *whole);
+extern void tippy_add_own_target(TippyDdl *ddl, const ObjectAddress *whole, LOCKMODE mode);
+extern bool tippy_may_create(RangeVar *name, bool if_not_exists);
+extern List *tippy_shared_in_schema(ObjectType type, const char *name);
+
+/* tables.c */
+
+extern void tippy_classify_create_table(TippyDdl *ddl, CreateStmt *statement);
+extern void tippy_classify_alter_table(TippyDdl *ddl, AlterTableStmt *statement);
+extern void tippy_add_table_lock(TippyDdl *ddl, Oid relid, LOCKMODE mode);
+extern void tippy_plan_locks(TippyDdl *ddl, Node *statement);
+
+/* narrow.c */
+
 extern void tippy_ddl_narrow(Node *statement, List *positions);
 
 /* fence.c */
@@ -111,6 +143,8 @@ typedef enum TippyWatchMode
 typedef struct TippyEffects
 {
 	List *touched;	 /* the wholes that it created or changed, and that remain */
+	List *created;	 /* the new ones among them, and new sequences and partitioned tables */
+	List *local;	 /* the wholes of this node's alone that it created or changed */
 	List *dropped;	 /* identities of the wholes that it dropped */
 	List *indexes;	 /* OIDs of the unique indexes that it created */
 	List *rewritten; /* OIDs of the tables whose rows it wrote anew */
@@ -137,7 +171,7 @@ extern void tippy_drop_unwatched(List *objects);
 /* limits.c */
 
 extern void tippy_refuse(const char *feature, const char *cure) __attribute__((noreturn));
-extern void tippy_refuse_inheritance(void) __attribute__((noreturn));
+extern void tippy_refuse_mixed_family(void) __attribute__((noreturn));
 extern void tippy_check_table(Oid relid);
 extern bool tippy_table_has_rows(Relation rel);
 
@@ -148,10 +182,14 @@ extern void tippy_check_new_index(Oid index, TippyNodeSet peers);
 
 /* script.c */
 
+/* The describe_ functions in SQL know these by their numbers. */
 typedef enum TippyPhase
 {
 	TIPPY_PHASE_CREATE = 1, /* the object itself */
 	TIPPY_PHASE_PARTS,		/* what may refer to objects that come later */
+	TIPPY_PHASE_KEYS,		/* foreign keys, which need other tables' indexes */
+	TIPPY_PHASE_LINKS,		/* to parents, which adopt the parts and keys that match theirs */
+	TIPPY_PHASE_UNFINISHED, /* partitioned indexes that some partitions lack */
 	TIPPY_PHASE_TRIMMINGS,	/* privileges and comments */
 	TIPPY_PHASE_PLACEMENT	/* what a node's maintenance commands may change */
 } TippyPhase;
@@ -169,7 +207,8 @@ typedef struct TippyRecipe
 	const char *identity;
 	const char *description;
 	const char *owner;
-	List *schemas; /* names of those that the steps mention, its own first */
+	bool owner_links; /* may the owner make its keys and links? */
+	List *schemas;	  /* names of those that the steps mention, its own first */
 	List *steps;
 } TippyRecipe;
 
@@ -182,11 +221,17 @@ typedef enum TippyReaderHas
 
 extern TippyRecipe *tippy_recipe(const ObjectAddress *whole);
 extern char *tippy_recipe_text(const TippyRecipe *recipe);
+extern bool tippy_texts_agree(const char *text, const char *other);
 extern char *tippy_first_difference(const char *text, const char *other);
-extern List *tippy_script_for(List *wholes, TippyReaderHas has);
 extern void tippy_script_register(List *script);
 extern void tippy_script_put(StringInfo out, List *script);
 extern List *tippy_script_get(StringInfo in);
+
+/* needs.c */
+
+extern List *tippy_script_for(List *wholes, TippyReaderHas has);
+extern bool tippy_can_share(ObjectAddress *whole);
+extern bool tippy_needs_shared_relation(ObjectAddress *whole);
 
 /* replay.c */
 
@@ -198,9 +243,29 @@ extern void tippy_defaults_put(StringInfo out, Oid relid, int old_columns);
 extern List *tippy_defaults_pin(StringInfo in, Node *statement);
 extern void tippy_defaults_restore(List *statements);
 
-/* create.c, change.c and join.c */
+/* share.c */
 
-extern void tippy_create_init(void);
+extern void tippy_share_init(void);
+extern void tippy_send_script(List *script, const TippyDdl *ddl);
+extern void tippy_share(List *wholes, const TippyDdl *ddl);
+extern void tippy_run_and_offer(const TippyUtility *utility);
+
+/* concurrent.c */
+
+extern void tippy_concurrent_init(void);
+extern void tippy_run_concurrently(const TippyUtility *utility);
+extern bool tippy_serve_concurrently(const TippyUtility *utility);
+
+/* leftover.c */
+
+extern void tippy_leftover_init(void);
+extern void tippy_sweep_leftovers(const TippyDdl *ddl);
+extern void tippy_discard_leftovers(const TippyDdl *ddl);
+extern void tippy_refuse_rebuild(const RangeVar *name);
+
+/* create.c, convert.c, change.c and join.c */
+
+extern void tippy_convert(const TippyUtility *utility, const TippyDdl *ddl);
 extern void tippy_create_everywhere(const TippyUtility *utility, const TippyDdl *ddl);
 extern void tippy_change_init(void);
 extern void tippy_change_everywhere(const TippyUtility *utility, const TippyDdl *ddl);

@@ -161,9 +161,7 @@ found_cluster(void)
 
 	begin_transaction();
 	tables = tippy_table_objects();
-	foreach (cell, tables)
-		tippy_check_table(((ObjectAddress *) lfirst(cell))->objectId);
-	tippy_script_register(tippy_script_for(tables, TIPPY_HAS_NOTHING));
+	tippy_script_register(tippy_script_for(tables, TIPPY_HAS_OTHER_SHARED));
 	foreach (cell, tables)
 	{
 		Relation rel = table_open(((ObjectAddress *) lfirst(cell))->objectId, ShareUpdateExclusiveLock);

@@ -17,10 +17,10 @@ tippy_refuse(const char *feature, const char *cure)
 }
 
 void
-tippy_refuse_inheritance(void)
+tippy_refuse_mixed_family(void)
 {
-	tippy_refuse("partitioning and inheritance",
-				 "Use one table, which tippy divides among the nodes, or create the tables USING heap.");
+	tippy_refuse("parents, children or partitions that are on one node only",
+				 "Create all of them USING tippy, or convert them with ALTER TABLE ... SET ACCESS METHOD tippy.");
 }
 
 void

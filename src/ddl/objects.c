@@ -3,8 +3,8 @@
  *	  Which objects are shared, what they consist of, and what uses them.
  *
  * The registry, tippy.shared_objects, lists the shared objects other than
- * tables.  An object stays shared until it is dropped, so that the statement
- * which drops it reaches every node that was sent it.
+ * tables that hold rows.  An object stays shared until it is dropped, so that
+ * the statement which drops it reaches every node that was sent it.
  */
 #include "postgres.h"
 
@@ -17,6 +17,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_attrdef.h"
 #include "catalog/pg_constraint.h"
+#include "catalog/pg_index.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_policy.h"
 #include "catalog/pg_proc.h"
@@ -162,6 +163,30 @@ tippy_dependents(const ObjectAddress *object)
 }
 
 /*
+ * Is this an index that a concurrent build or drop has not finished with?  It
+ * is no part of its table, since some nodes may lack it.
+ */
+bool
+tippy_is_leftover(Oid relid)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(relid));
+
+	return HeapTupleIsValid(tuple) && !((Form_pg_index) GETSTRUCT(tuple))->indisvalid &&
+		   get_rel_relkind(relid) == RELKIND_INDEX;
+}
+
+/* A constraint trigger also goes with the table in its FROM clause. */
+static bool
+is_trigger_of(Oid trigger, Oid relid)
+{
+	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+	HeapTuple tuple = get_catalog_object_by_oid(catalog, Anum_pg_trigger_oid, trigger);
+
+	table_close(catalog, AccessShareLock);
+	return tuple != NULL && ((Form_pg_trigger) GETSTRUCT(tuple))->tgrelid == relid;
+}
+
+/*
  * Does this row make one object a part of another?  Extended statistics and
  * entries of publications go with their table too, but are a node's own affair.
  */
@@ -174,18 +199,27 @@ tippy_is_part(const FormData_pg_depend *dependency)
 	switch (dependency->classid)
 	{
 		case RelationRelationId:
-		{
-			/* A partition depends on its parent in this way, and a partition key on its own table. */
-			char kind = get_rel_relkind(dependency->objid);
-
-			return kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE;
-		}
+			switch (get_rel_relkind(dependency->objid))
+			{
+				case RELKIND_RELATION:
+				case RELKIND_PARTITIONED_TABLE:
+				case RELKIND_FOREIGN_TABLE:
+					/* A partition depends on its parent in this way, and a partition key on its own table. */
+					return false;
+				case RELKIND_SEQUENCE:
+					/* OWNED BY comes and goes; an identity column's sequence does not. */
+					return dependency->deptype == DEPENDENCY_INTERNAL;
+				default:
+					return !tippy_is_leftover(dependency->objid);
+			}
+		case TriggerRelationId:
+			return dependency->refclassid != RelationRelationId ||
+				   is_trigger_of(dependency->objid, dependency->refobjid);
 		case AttrDefaultRelationId:
 		case ConstraintRelationId:
 		case PolicyRelationId:
 		case ProcedureRelationId:
 		case RewriteRelationId:
-		case TriggerRelationId:
 		case TypeRelationId:
 			return true;
 		default:
@@ -215,22 +249,36 @@ static bool
 class_is_shared(Form_pg_class class, Oid tippy)
 {
 	return OidIsValid(tippy) && class->relam == tippy && class->relpersistence != RELPERSISTENCE_TEMP &&
-		   class->relkind != RELKIND_TOASTVALUE && !OidIsValid(class->relrewrite);
+		   (class->relkind == RELKIND_RELATION || class->relkind == RELKIND_MATVIEW) && !OidIsValid(class->relrewrite);
 }
 
-bool
-tippy_table_is_shared(Oid relid)
+static bool find_in_registry(const ObjectAddress *whole, bool remove);
+
+static bool
+relation_is_shared(Oid relid)
 {
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
-	bool shared;
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relid));
+	Form_pg_class class;
 
 	if (!HeapTupleIsValid(tuple))
 		return false;
-	shared = class_is_shared((Form_pg_class) GETSTRUCT(tuple), get_table_am_oid("tippy", true));
-	ReleaseSysCache(tuple);
-	return shared;
+	class = (Form_pg_class) GETSTRUCT(tuple);
+	if (class->relkind == RELKIND_PARTITIONED_TABLE || class->relkind == RELKIND_VIEW ||
+		class->relkind == RELKIND_SEQUENCE)
+		return find_in_registry(tippy_object(RelationRelationId, relid), false);
+	return class_is_shared(class, get_table_am_oid("tippy", true));
 }
 
+/* Partitioned tables count. */
+bool
+tippy_table_is_shared(Oid relid)
+{
+	char kind = get_rel_relkind(relid);
+
+	return kind != RELKIND_VIEW && kind != RELKIND_SEQUENCE && relation_is_shared(relid);
+}
+
+/* The shared tables that hold rows. */
 List *
 tippy_table_objects(void)
 {
@@ -252,7 +300,18 @@ tippy_table_objects(void)
 	return tables;
 }
 
-/* OIDs of the shared tables that are among the objects, or depend on them at any remove. */
+static bool
+is_foreign_key(Oid classid, Oid objid)
+{
+	HeapTuple tuple = classid == ConstraintRelationId ? SearchSysCacheCopy1(CONSTROID, ObjectIdGetDatum(objid)) : NULL;
+
+	return HeapTupleIsValid(tuple) && ((Form_pg_constraint) GETSTRUCT(tuple))->contype == CONSTRAINT_FOREIGN;
+}
+
+/*
+ * OIDs of the shared tables that are among the objects, or depend on them at any
+ * remove.  Foreign keys are not followed: they would lead through most schemas.
+ */
 List *
 tippy_tables_using(List *objects)
 {
@@ -276,7 +335,8 @@ tippy_tables_using(List *objects)
 		{
 			Form_pg_depend dependency = lfirst(cell);
 
-			queue = lappend(queue, tippy_object(dependency->classid, dependency->objid));
+			if (!is_foreign_key(dependency->classid, dependency->objid))
+				queue = lappend(queue, tippy_object(dependency->classid, dependency->objid));
 		}
 	}
 	hash_destroy(seen);
@@ -320,7 +380,7 @@ tippy_object_is_shared(const ObjectAddress *whole)
 	switch (whole->classId)
 	{
 		case RelationRelationId:
-			return tippy_table_is_shared(whole->objectId);
+			return relation_is_shared(whole->objectId);
 		case NamespaceRelationId:
 		case ProcedureRelationId:
 		case TypeRelationId:
@@ -328,6 +388,15 @@ tippy_object_is_shared(const ObjectAddress *whole)
 		default:
 			return false;
 	}
+}
+
+/* The whole that an object belongs to, if that is shared; or NULL.  The OID may be invalid. */
+ObjectAddress *
+tippy_shared_whole(Oid classid, Oid objid)
+{
+	ObjectAddress *whole = OidIsValid(objid) ? tippy_whole_of(classid, objid) : NULL;
+
+	return whole != NULL && tippy_object_is_shared(whole) ? whole : NULL;
 }
 
 /* Leaves out what was dropped while the server ran outside its cluster. */

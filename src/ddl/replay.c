@@ -5,7 +5,8 @@
  * Defining an object can run its owner's code, to fold a constant or to check a
  * literal, so the owner does it and not a superuser.  An owner need not have
  * any right to the schemas involved (ALTER ... OWNER gives none), and is lent
- * them meanwhile.  Privileges come last, when nothing is left to define.
+ * them meanwhile.  Privileges come last, when nothing is left to define.  Tables
+ * of different owners are linked by the calling role, as on their first node.
  */
 #include "postgres.h"
 
@@ -93,6 +94,7 @@ tippy_set_privileges(PG_FUNCTION_ARGS)
 	const char *column = NameStr(*PG_GETARG_NAME(2));
 	Acl *acl = PG_GETARG_ACL_P(3);
 	ObjectAddress *object = tippy_object(classid, find_object(classid, identity));
+	ObjectType type;
 
 	if (*column != '\0' && classid == RelationRelationId)
 		object->objectSubId = get_attnum(object->objectId, column);
@@ -100,8 +102,9 @@ tippy_set_privileges(PG_FUNCTION_ARGS)
 		(*column != '\0' && object->objectSubId == 0))
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("cannot set the privileges of %s", identity)));
 
+	type = get_object_type(classid, object->objectId);
 	if (object->objectSubId == 0 &&
-		aclequal(acl, acldefault(get_object_type(classid, object->objectId), tippy_object_owner(object))))
+		aclequal(acl, acldefault(type == OBJECT_VIEW ? OBJECT_TABLE : type, tippy_object_owner(object))))
 		acl = NULL;
 	swap_acl(object, acl);
 	PG_RETURN_VOID();
@@ -152,18 +155,40 @@ find_owner(const TippyRecipe *recipe)
 	return role;
 }
 
+static Oid
+role_for_phase(const TippyRecipe *recipe, TippyPhase phase)
+{
+	if (phase >= TIPPY_PHASE_TRIMMINGS || *recipe->owner == '\0')
+		return BOOTSTRAP_SUPERUSERID;
+	if ((phase == TIPPY_PHASE_KEYS || phase == TIPPY_PHASE_LINKS) && !recipe->owner_links)
+		return GetUserId();
+	return find_owner(recipe);
+}
+
+static bool
+has_phase(const TippyRecipe *recipe, TippyPhase phase)
+{
+	ListCell *cell;
+
+	foreach (cell, recipe->steps)
+		if (((const TippyStep *) lfirst(cell))->phase == phase)
+			return true;
+	return false;
+}
+
 static void
 run_phase(TippyRecipe *recipe, TippyPhase phase)
 {
 	ErrorContextCallback context = {error_context_stack, name_recipe, recipe};
-	Oid role = BOOTSTRAP_SUPERUSERID;
+	Oid role;
 	List *loans = NIL;
 	TippySqlScope scope;
 	ListCell *cell;
 
+	if (!has_phase(recipe, phase))
+		return;
 	error_context_stack = &context;
-	if (phase <= TIPPY_PHASE_PARTS && *recipe->owner != '\0')
-		role = find_owner(recipe);
+	role = role_for_phase(recipe, phase);
 
 	/* The calling role makes its own objects with its own rights. */
 	if (role != GetUserId())
@@ -198,14 +223,14 @@ check_namesake(const TippyRecipe *recipe)
 
 	if (recipe->object.classId == RelationRelationId)
 		ereport(ERROR, (errcode(ERRCODE_DUPLICATE_TABLE), errmsg("relation %s already exists", recipe->identity),
-						errdetail("It belongs to this node alone, and a shared table needs its name on every node."),
+						errdetail("It belongs to this node alone, and a shared relation needs its name on every node."),
 						errhint("Rename or drop it.")));
 
 	ours = tippy_recipe_text(tippy_recipe(&recipe->object));
 	if (strcmp(ours, theirs) != 0)
 		ereport(ERROR, (errcode(ERRCODE_DUPLICATE_OBJECT),
 						errmsg("%s already exists with another definition", recipe->description),
-						errdetail("This node has: %s\nA shared table needs: %s", tippy_first_difference(ours, theirs),
+						errdetail("This node has: %s\nThe cluster needs: %s", tippy_first_difference(ours, theirs),
 								  tippy_first_difference(theirs, ours)),
 						errhint("Make the definitions the same, or rename or drop this node's.")));
 }
@@ -226,7 +251,7 @@ provide(TippyRecipe *recipe)
 	}
 	if (object->classId == ExtensionRelationId)
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("%s does not exist", recipe->description),
-						errdetail("A shared table needs it."),
+						errdetail("A shared object needs it."),
 						errhint("Run %s on every node.", ((const TippyStep *) linitial(recipe->steps))->sql)));
 
 	run_phase(recipe, TIPPY_PHASE_CREATE);
@@ -253,7 +278,7 @@ tippy_script_replay(List *script, bool joining)
 
 		if (classid == ExtensionRelationId)
 			continue;
-		if (joining || classid != RelationRelationId)
+		if (joining || !tippy_object_is_shared(&recipe->object))
 			tippy_register_object(&recipe->object, joining && is_new);
 		if (is_new)
 			made = lappend(made, recipe);
@@ -267,8 +292,9 @@ tippy_script_replay(List *script, bool joining)
 			to_trim = lappend(to_trim, recipe);
 	}
 
-	foreach (cell, made)
-		run_phase(lfirst(cell), TIPPY_PHASE_PARTS);
+	for (TippyPhase phase = TIPPY_PHASE_PARTS; phase < TIPPY_PHASE_TRIMMINGS; phase++)
+		foreach (cell, made)
+			run_phase(lfirst(cell), phase);
 	foreach (cell, to_trim)
 	{
 		run_phase(lfirst(cell), TIPPY_PHASE_TRIMMINGS);

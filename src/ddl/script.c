@@ -1,6 +1,6 @@
 /*
  * script.c
- *	  Describe shared objects, and all that they need, for another node.
+ *	  Describe shared objects for another node.
  *
  * A script is a List of recipes, each after those that its first phase needs.
  * It is written from the catalogs, so it holds the names that PostgreSQL chose
@@ -8,20 +8,15 @@
  */
 #include "postgres.h"
 
-#include "access/transam.h"
-#include "catalog/dependency.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
-#include "commands/extension.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 
 #include "common/wire.h"
 #include "ddl/internal.h"
@@ -30,29 +25,13 @@
 	"SELECT phase, statement FROM tippy." function "($1) WHERE statement IS NOT NULL " \
 	"ORDER BY phase, rank, statement COLLATE \"C\""
 
-/* Something that a whole depends on. */
-typedef struct Need
-{
-	ObjectAddress *whole;
-	ObjectAddress *user;
-	bool can_wait; /* until the phase of parts */
-} Need;
-
-typedef struct Search
-{
-	HTAB *seen;
-	List *waiting; /* Needs that are yet to be looked at */
-	List *script;
-	bool skip_shared;
-} Search;
-
 static const char *
 steps_query(Oid classid)
 {
 	switch (classid)
 	{
 		case RelationRelationId:
-			return STEPS_OF("describe_table");
+			return STEPS_OF("describe_relation");
 		case TypeRelationId:
 			return STEPS_OF("describe_type");
 		case ProcedureRelationId:
@@ -70,6 +49,21 @@ static bool
 owner_matters(Oid classid)
 {
 	return classid != NamespaceRelationId && classid != ExtensionRelationId;
+}
+
+/* Has a table's owner the rights of the owners of its parents, and of the tables that it refers to? */
+static bool
+owner_may_link(const ObjectAddress *table)
+{
+	ListCell *cell;
+
+	foreach (cell, tippy_sql_oids("SELECT relowner FROM pg_class WHERE oid = ANY (ARRAY("
+								  "SELECT inhparent FROM pg_inherits WHERE inhrelid = $1 UNION "
+								  "SELECT confrelid FROM pg_constraint WHERE conrelid = $1))",
+								  table->objectId, NULL))
+		if (!has_privs_of_role(tippy_object_owner(table), lfirst_oid(cell)))
+			return false;
+	return true;
 }
 
 TippyRecipe *
@@ -90,12 +84,15 @@ tippy_recipe(const ObjectAddress *whole)
 		step->phase = pg_strtoint32(linitial((List *) lfirst(cell)));
 		step->sql = lsecond((List *) lfirst(cell));
 		recipe->steps = lappend(recipe->steps, step);
+		if (step->phase == TIPPY_PHASE_KEYS || step->phase == TIPPY_PHASE_LINKS)
+			recipe->owner_links = true;
 	}
+	recipe->owner_links = recipe->owner_links && owner_may_link(whole);
 	return recipe;
 }
 
 /*
- * What must be the same on all nodes.  An object other than a table may have
+ * What must be the same on all nodes.  An object other than a relation may have
  * existed on a node before it was shared, with privileges of its own there.
  */
 char *
@@ -118,181 +115,61 @@ tippy_recipe_text(const TippyRecipe *recipe)
 	return text.data;
 }
 
-/* The first line of "text" that is not as in "other". */
-char *
-tippy_first_difference(const char *text, const char *other)
+/*
+ * An expression that is printed and parsed again can gain or lose parentheses,
+ * and a cast of an array of varchar moves to its elements.  So a node that was
+ * sent a definition may print it otherwise than the node that parsed the original.
+ */
+static const char *
+skip_noise(const char *text)
+{
+	for (;;)
+	{
+		if (*text == '(' || *text == ')')
+			text++;
+		else if (strncmp(text, "::text[]", strlen("::text[]")) == 0)
+			text += strlen("::text[]");
+		else if (strncmp(text, "::text", strlen("::text")) == 0)
+			text += strlen("::text");
+		else
+			return text;
+	}
+}
+
+/* The first line of "text" that differs from "other" by more than noise, or NULL. */
+static const char *
+differing_line(const char *text, const char *other)
 {
 	const char *line = text;
 
-	for (; *text != '\0' && *text == *other; text++, other++)
+	for (; *(text = skip_noise(text)) == *(other = skip_noise(other)); text++, other++)
+	{
+		if (*text == '\0')
+			return NULL;
 		if (*text == '\n')
 			line = text + 1;
+	}
+	return line;
+}
+
+bool
+tippy_texts_agree(const char *text, const char *other)
+{
+	return differing_line(text, other) == NULL;
+}
+
+/* For messages about texts that are not the same. */
+char *
+tippy_first_difference(const char *text, const char *other)
+{
+	const char *line = differing_line(text, other);
+
+	if (line == NULL)
+		return pstrdup(text);
 	return *line == '\0' ? "nothing" : pnstrdup(line, strcspn(line, "\n"));
 }
 
-/* Append what "object", which is "whole" or a part of it, and its own parts need. */
-static List *
-add_needs(List *needs, ObjectAddress *whole, const ObjectAddress *object, bool can_wait)
-{
-	ListCell *cell;
-
-	foreach (cell, tippy_dependencies(object))
-	{
-		Form_pg_depend dependency = lfirst(cell);
-		Need *need;
-
-		if (dependency->deptype != DEPENDENCY_NORMAL)
-			continue;
-		need = palloc(sizeof(Need));
-		need->whole = tippy_whole_of(dependency->refclassid, dependency->refobjid);
-		need->user = whole;
-		need->can_wait = can_wait;
-
-		/* A sequence is refused as such, not as a part of the table that owns it. */
-		if (dependency->refclassid == RelationRelationId && get_rel_relkind(dependency->refobjid) == RELKIND_SEQUENCE)
-			need->whole = tippy_object(RelationRelationId, dependency->refobjid);
-		needs = lappend(needs, need);
-	}
-
-	foreach (cell, tippy_dependents(object))
-	{
-		Form_pg_depend dependency = lfirst(cell);
-		bool loose = whole->classId == RelationRelationId && dependency->deptype == DEPENDENCY_AUTO;
-
-		if (tippy_is_part(dependency))
-			needs = add_needs(needs, whole, tippy_object(dependency->classid, dependency->objid), can_wait || loose);
-	}
-	return needs;
-}
-
-static bool
-can_be_sent(const ObjectAddress *whole)
-{
-	switch (whole->classId)
-	{
-		case RelationRelationId:
-			return tippy_table_is_shared(whole->objectId);
-		case TypeRelationId:
-			return strchr("ecd", get_typtype(whole->objectId)) != NULL;
-		case ProcedureRelationId:
-			return get_func_prokind(whole->objectId) != PROKIND_AGGREGATE;
-		default:
-			return whole->classId == NamespaceRelationId;
-	}
-}
-
-static Oid
-schema_of(const ObjectAddress *object)
-{
-	if (!is_objectclass_supported(object->classId) || get_object_catcache_oid(object->classId) < 0)
-		return InvalidOid;
-	return get_object_namespace(object);
-}
-
-/* The object to send for a need: itself, its extension, or NULL if every server has it. */
-static ObjectAddress *
-supplier_of(const Need *need)
-{
-	ObjectAddress *whole = need->whole;
-	bool is_relation = whole->classId == RelationRelationId;
-	const char *cure = "Put it in an extension, and create that on every node.";
-	Oid extension;
-
-	if (whole->objectId < FirstNormalObjectId &&
-		!(whole->classId == NamespaceRelationId && whole->objectId == PG_PUBLIC_NAMESPACE))
-		return NULL;
-
-	extension = getExtensionOfObject(whole->classId, whole->objectId);
-	if (is_relation && get_rel_relkind(whole->objectId) == RELKIND_SEQUENCE)
-		cure = "Each node would count by itself. Use a column of type tippy.key with DEFAULT tippy.next_key().";
-	else if (OidIsValid(extension))
-		return extension != get_extension_oid("tippy", false) ? tippy_object(ExtensionRelationId, extension) : NULL;
-	else if (isAnyTempNamespace(whole->classId == NamespaceRelationId ? whole->objectId : schema_of(whole)))
-		cure = "Use an object that is not temporary.";
-	else if (can_be_sent(whole))
-		return whole;
-	else if (is_relation)
-		cure = "Refer to a tippy table instead.";
-
-	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("cannot share %s with other nodes, because it depends on %s",
-						   getObjectDescription(need->user, false), getObjectDescription(whole, false)),
-					errhint("%s", cure)));
-}
-
-static List *
-add_schema(List *schemas, Oid schema)
-{
-	return OidIsValid(schema) ? list_append_unique_oid(schemas, schema) : schemas;
-}
-
-static void visit(Search *search, ObjectAddress *whole, bool send);
-
-static void
-visit_need(Search *search, const Need *need)
-{
-	ObjectAddress *supplier = supplier_of(need);
-
-	if (supplier != NULL && !(search->skip_shared && tippy_object_is_shared(supplier)))
-		visit(search, supplier, true);
-}
-
-/* Add what a whole needs to the script, and then, if "send" is set, the whole. */
-static void
-visit(Search *search, ObjectAddress *whole, bool send)
-{
-	List *schemas = NIL;
-	TippyRecipe *recipe;
-	ListCell *cell;
-
-	check_stack_depth();
-	CHECK_FOR_INTERRUPTS();
-	if (!tippy_object_set_add(search->seen, whole))
-		return;
-
-	if (whole->classId != ExtensionRelationId)
-	{
-		/* Nobody may change an object on this node alone while it is becoming shared. */
-		if (!tippy_object_is_shared(whole))
-			LockDatabaseObject(whole->classId, whole->objectId, 0, ShareLock);
-
-		schemas = add_schema(schemas, schema_of(whole));
-		foreach (cell, add_needs(NIL, whole, whole, false))
-		{
-			Need *need = lfirst(cell);
-
-			schemas = add_schema(schemas, schema_of(need->whole));
-			if (need->can_wait)
-				search->waiting = lappend(search->waiting, need);
-			else
-				visit_need(search, need);
-		}
-	}
-	if (!send)
-		return;
-
-	recipe = tippy_recipe(whole);
-	foreach (cell, schemas)
-		recipe->schemas = lappend(recipe->schemas, get_namespace_name(lfirst_oid(cell)));
-	search->script = lappend(search->script, recipe);
-}
-
-/* A script for some wholes and their needs, less what the reader has.  Raises if anything cannot be sent. */
-List *
-tippy_script_for(List *wholes, TippyReaderHas has)
-{
-	Search search = {.seen = tippy_object_set(), .skip_shared = has != TIPPY_HAS_NOTHING};
-	ListCell *cell;
-
-	foreach (cell, wholes)
-		visit(&search, lfirst(cell), has != TIPPY_HAS_ALL_SHARED);
-	for (int i = 0; i < list_length(search.waiting); i++)
-		visit_need(&search, list_nth(search.waiting, i));
-	hash_destroy(search.seen);
-	return search.script;
-}
-
-/* Count a script's objects as shared on the node that wrote it. */
+/* Count a script's objects as shared on the node that wrote it, and check that its tables may be. */
 void
 tippy_script_register(List *script)
 {
@@ -302,8 +179,15 @@ tippy_script_register(List *script)
 	{
 		const ObjectAddress *object = &((TippyRecipe *) lfirst(cell))->object;
 
-		if (object->classId != RelationRelationId && object->classId != ExtensionRelationId)
+		if (object->classId != ExtensionRelationId && !tippy_object_is_shared(object))
 			tippy_register_object(object, false);
+	}
+	foreach (cell, script)
+	{
+		const ObjectAddress *object = &((TippyRecipe *) lfirst(cell))->object;
+
+		if (object->classId == RelationRelationId)
+			tippy_check_table(object->objectId);
 	}
 }
 
@@ -330,7 +214,7 @@ get_strings(StringInfo in)
 
 /*
  * script := count:int32 recipe...
- * recipe := catalog:int32 identity description owner schemas:strings count:int32 step...
+ * recipe := catalog:int32 identity description owner owner_links:int8 schemas:strings count:int32 step...
  * step   := phase:int8 sql
  *
  * The OID of a system catalog is the same on every server.
@@ -350,6 +234,7 @@ tippy_script_put(StringInfo out, List *script)
 		tippy_wire_put_string(out, recipe->identity);
 		tippy_wire_put_string(out, recipe->description);
 		tippy_wire_put_string(out, recipe->owner);
+		pq_sendbyte(out, recipe->owner_links);
 		put_strings(out, recipe->schemas);
 		pq_sendint32(out, list_length(recipe->steps));
 		foreach (step_cell, recipe->steps)
@@ -376,6 +261,7 @@ tippy_script_get(StringInfo in)
 		recipe->identity = tippy_wire_get_string(in);
 		recipe->description = tippy_wire_get_string(in);
 		recipe->owner = tippy_wire_get_string(in);
+		recipe->owner_links = pq_getmsgbyte(in);
 		recipe->schemas = get_strings(in);
 		for (uint32 steps = pq_getmsgint(in, 4); steps > 0; steps--)
 		{

@@ -130,6 +130,18 @@ tippy_sql_rows(const char *query, Oid oid, const char *string)
 	return rows;
 }
 
+/* The same, for a query that returns one column of OIDs. */
+List *
+tippy_sql_oids(const char *query, Oid oid, const char *string)
+{
+	List *oids = NIL;
+	ListCell *cell;
+
+	foreach (cell, tippy_sql_rows(query, oid, string))
+		oids = lappend_oid(oids, atooid(linitial((List *) lfirst(cell))));
+	return oids;
+}
+
 /* Parse exactly one statement, and wrap it as the planner wraps a utility statement. */
 PlannedStmt *
 tippy_sql_parse(const char *sql)

@@ -102,7 +102,7 @@ send_key(Keys *keys, const Datum *values, const bool *isnull)
 	}
 }
 
-/* Writers are fenced, so the latest snapshot has all primary rows. */
+/* Writers are fenced, or check their own keys, so the latest snapshot has all rows that matter. */
 static void
 scan_keys(Keys *keys)
 {

@@ -1,7 +1,7 @@
 import pytest
 
 from ddl.helpers import create_roles
-from harness import Cluster
+from harness import Cluster, Server
 
 SCHEMAS = (
     "SELECT oid::regnamespace::text FROM pg_namespace WHERE nspname !~ '^(pg_|tippy$|information_schema$|public$)'"
@@ -36,3 +36,16 @@ def nodes(three_nodes):
     for node in three_nodes:
         node.sql("CREATE SCHEMA public AUTHORIZATION pg_database_owner; GRANT USAGE ON SCHEMA public TO PUBLIC")
         node.sql("COMMENT ON SCHEMA public IS 'standard public schema'")
+
+
+@pytest.fixture(scope="package")
+def single():
+    with Server(name="single") as server:
+        create_roles(server)
+        yield server
+
+
+@pytest.fixture
+def oracle(single):
+    yield single.create_database("oracle")
+    single.drop_database("oracle")

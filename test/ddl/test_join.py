@@ -118,7 +118,7 @@ def test_joining_starts_over_after_a_crash(make_cluster):
 
 def test_tables_that_keep_a_server_out(make_cluster):
     cluster = make_cluster({}, wait=False)
-    founder = single_server(cluster, "sg1", "CREATE TABLE counted (id serial) USING tippy;").start()
+    founder = single_server(cluster, "sg1", "CREATE TABLE counted (id regclass) USING tippy;").start()
     founder.wait_for_log("Table public.counted cannot be shared")
 
     founder.restart({"tippy.etcd": None})

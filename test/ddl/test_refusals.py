@@ -18,9 +18,9 @@ SETUP = """
 REFUSED = {
     "CREATE TABLE x (id serial) USING tippy": "serial and identity",
     "CREATE TABLE x (id int GENERATED ALWAYS AS IDENTITY) USING tippy": "serial and identity",
-    "CREATE TABLE x (id int DEFAULT nextval('s')) USING tippy": "depends on sequence s",
-    "ALTER TABLE t ALTER a SET DEFAULT nextval('s')": "depends on sequence s",
-    "ALTER SEQUENCE s OWNED BY t.a": "on one node",
+    "CREATE TABLE x (id int DEFAULT nextval('s')) USING tippy": "serial and identity",
+    "ALTER TABLE t ALTER a SET DEFAULT nextval('s')": "serial and identity",
+    "ALTER SEQUENCE s OWNED BY t.a": "serial and identity",
     "CREATE TABLE x (id tippy.key REFERENCES t) USING tippy": "foreign keys",
     "CREATE TABLE x (id tippy.key REFERENCES t)": "foreign keys",
     "ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES own": "foreign keys",
@@ -29,11 +29,14 @@ REFUSED = {
     "CREATE UNLOGGED TABLE x (a int) USING tippy": "unlogged",
     "ALTER TABLE t SET UNLOGGED": "unlogged",
     "CREATE MATERIALIZED VIEW x USING tippy AS SELECT 1": "materialized views",
-    "CREATE TABLE x (a int) PARTITION BY LIST (a) USING tippy": "partitioning",
     "CREATE TABLE x PARTITION OF parted DEFAULT USING tippy": "partitioning",
     "ALTER TABLE parted ATTACH PARTITION t DEFAULT": "partitioning",
     "CREATE TABLE x () INHERITS (t)": "inheritance",
-    "ALTER TABLE t INHERIT own": "inheritance",
+    "CREATE TABLE x () INHERITS (t) USING heap": "on one node only",
+    "CREATE TABLE x () INHERITS (own) USING tippy": "depends on table own",
+    "ALTER TABLE t INHERIT own": "on one node only",
+    "ALTER TABLE own INHERIT t": "on one node only",
+    "CREATE TABLE y PARTITION OF parted FOR VALUES IN (1); ALTER TABLE parted ATTACH PARTITION t DEFAULT": "one node",
     "ALTER TABLE t ADD audited regclass": "name database objects",
     "CREATE TABLE x (v c[]) USING tippy; ALTER TYPE c ADD ATTRIBUTE r regrole[]": "name database objects",
     "CREATE DOMAIN d int; CREATE TABLE x (v d[]) USING tippy; ALTER DOMAIN d ADD CHECK (VALUE > 0) NOT VALID": "VALID",
@@ -43,10 +46,6 @@ REFUSED = {
     "CREATE TRIGGER g AFTER INSERT ON t REFERENCING NEW TABLE n FOR EACH ROW EXECUTE FUNCTION tg()": "transition",
     "CREATE CONSTRAINT TRIGGER g AFTER INSERT ON t DEFERRABLE FOR EACH ROW EXECUTE FUNCTION tg()": "deferrable",
     "ALTER TABLE t ADD n serial": "serial and identity",
-    "CREATE INDEX CONCURRENTLY ON t (a)": "CONCURRENTLY",
-    "DROP INDEX CONCURRENTLY i": "CONCURRENTLY",
-    "REINDEX TABLE CONCURRENTLY t": "CONCURRENTLY",
-    "REINDEX SCHEMA CONCURRENTLY public": "on one node",
     "ALTER TABLE t SET ACCESS METHOD heap": "another access method",
     "INSERT INTO own VALUES (tippy.next_key()); ALTER TABLE own SET ACCESS METHOD tippy": "SET ACCESS METHOD",
     "ALTER TABLE t ALTER id TYPE tippy.key USING tippy.next_key()": "home column",
@@ -107,7 +106,7 @@ def test_name_means_another_table_on_a_peer(nodes):
 
 def test_cascade_spares_the_rows_of_a_peers_own_table(nodes):
     nodes["sg1"].sql("CREATE SCHEMA s; CREATE TYPE s.e AS ENUM ('a'); CREATE TABLE s.t (e s.e) USING tippy")
-    nodes["va1"].sql("CREATE TABLE s.own (e s.e); CREATE VIEW v AS TABLE s.t")
+    nodes["va1"].sql("CREATE TABLE s.own (e s.e); CREATE TABLE own (); CREATE VIEW v AS SELECT FROM s.t, own")
     for statement in ["DROP SCHEMA s CASCADE", "DROP TYPE s.e CASCADE"]:
         with fails("0A000", "s.own"):
             nodes["sg1"].sql(statement)

@@ -4,8 +4,7 @@ import itertools
 
 import pytest
 
-from ddl.helpers import EVERYTHING, assert_copies_match, assert_same, create_roles, dump, everywhere, fails, nodes_with
-from harness import Server
+from ddl.helpers import EVERYTHING, assert_copies_match, assert_same, dump, everywhere, fails, nodes_with
 
 HISTORIES = {
     "tables": [
@@ -70,19 +69,6 @@ HISTORIES = {
 }
 
 
-@pytest.fixture(scope="module")
-def single():
-    with Server(name="single") as server:
-        create_roles(server)
-        yield server
-
-
-@pytest.fixture
-def oracle(single):
-    yield single.create_database("oracle")
-    single.drop_database("oracle")
-
-
 @pytest.mark.parametrize("history", HISTORIES)
 def test_nodes_follow_a_single_server(nodes, oracle, history):
     for statement, node in zip(HISTORIES[history], itertools.cycle(nodes)):
@@ -127,7 +113,7 @@ def test_heap_and_temporary_tables_stay_on_their_node(nodes):
     with nodes["sg2"].connect() as session:
         session.sql("CREATE TABLE own (a int PRIMARY KEY); CREATE TEMP TABLE scratch (a int) USING tippy")
         session.sql("CREATE TABLE pg_temp.more (a int) USING tippy; CREATE INDEX ON scratch (a)")
-        session.sql("CREATE TABLE t (LIKE own INCLUDING ALL) USING tippy; CREATE VIEW v AS TABLE t")
+        session.sql("CREATE TABLE t (LIKE own INCLUDING ALL) USING tippy; CREATE VIEW v AS TABLE t UNION TABLE own")
         assert nodes_with(nodes, "t_pkey") == ["sg1", "sg2", "va1"]
         assert nodes_with(nodes, "v") == ["sg2"]
 

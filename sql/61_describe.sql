@@ -1,0 +1,296 @@
+-- The describe_ functions return the statements that make an object.  They run
+-- by phase (see TippyPhase), and within a phase by rank and then by text.
+-- src/ddl calls them with search_path = pg_catalog.
+
+CREATE FUNCTION tippy.describe_options(options text[], prefix text DEFAULT '') RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT string_agg(format('%s%I = %L', prefix, option_name, option_value), ', ') FROM pg_options_to_table(options)
+    WHERE option_name <> 'pg_attver' -- kept by the server for itself, and different on each
+$$;
+COMMENT ON FUNCTION tippy.describe_options(text[], text) IS 'internal: storage options as SQL';
+
+CREATE FUNCTION tippy.describe_column_type(type oid, typmod integer, collid oid) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT format_type(type, typmod) || CASE WHEN collid = typcollation THEN ''
+                                             ELSE ' COLLATE ' || collid::regcollation END
+    FROM pg_type WHERE oid = type
+$$;
+COMMENT ON FUNCTION tippy.describe_column_type(oid, integer, oid) IS 'internal: a type and its collation as SQL';
+
+CREATE FUNCTION tippy.describe_counting(sequence oid) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT format('START WITH %s INCREMENT BY %s MINVALUE %s MAXVALUE %s CACHE %s %s', seqstart, seqincrement, seqmin,
+                  seqmax, seqcache, CASE WHEN seqcycle THEN 'CYCLE' ELSE 'NO CYCLE' END)
+    FROM pg_sequence WHERE seqrelid = sequence
+$$;
+COMMENT ON FUNCTION tippy.describe_counting(oid) IS 'internal: a sequence''s options as SQL';
+
+CREATE FUNCTION tippy.set_inherited(rel regclass, columns name[], constraints name[]) RETURNS void LANGUAGE sql AS $$
+    UPDATE pg_attribute SET attislocal = NOT attislocal
+    WHERE attrelid = rel AND attinhcount > 0 AND attislocal = (attname = ANY (columns));
+    UPDATE pg_constraint SET conislocal = NOT conislocal
+    WHERE conrelid = rel AND contype IN ('c', 'n') AND coninhcount > 0 AND conislocal = (conname = ANY (constraints));
+$$;
+COMMENT ON FUNCTION tippy.set_inherited(regclass, name[], name[]) IS
+    'internal: say which columns and constraints a table has only from its parents, as no statement can';
+
+-- A child is made with all its columns, indexes and constraints, and then linked
+-- to its parents.  So all these keep their order and their names.
+CREATE FUNCTION tippy.describe_relation(rel oid) RETURNS TABLE (phase integer, rank integer, statement text)
+LANGUAGE sql STABLE AS $$
+    WITH relation AS (
+        SELECT *, CASE relkind WHEN 'v' THEN 'VIEW' WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END AS kind
+        FROM pg_class WHERE oid = rel
+    ), columns AS (
+        SELECT a.*, pg_get_expr(d.adbin, rel) AS expression, t.typstorage,
+               -- From version 18 on, NOT NULL is a constraint with a name.
+               EXISTS (SELECT FROM pg_constraint WHERE (conrelid, contype, conkey[1]) = (rel, 'n', a.attnum)) AS named
+        FROM pg_attribute a
+        JOIN pg_type t ON t.oid = a.atttypid
+        LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (rel, a.attnum)
+        WHERE a.attrelid = rel AND NOT a.attisdropped
+    ), identities AS (
+        SELECT s.oid, s.relacl, s.relowner, attname, attidentity
+        FROM columns
+        JOIN pg_depend d ON (refclassid, refobjid, refobjsubid, deptype) = ('pg_class'::regclass, rel, attnum, 'i')
+        JOIN pg_class s ON (s.tableoid, s.oid, s.relkind) = (d.classid, d.objid, 'S')
+    ), indexes AS (
+        SELECT i.*, c.relname, c.reloptions, c.reltablespace, k.oid AS constraint_oid, k.conname,
+               -- A view may rest on a primary key.
+               CASE WHEN NOT indisvalid THEN 5 WHEN indisprimary THEN 1 ELSE 2 END AS phase
+        FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
+        LEFT JOIN pg_constraint k ON (conrelid, conindid) = (rel, c.oid) AND contype IN ('p', 'u', 'x')
+        WHERE i.indrelid = rel AND (indisvalid OR c.relkind = 'I')
+    ), triggers AS (
+        SELECT *, EXISTS (SELECT FROM pg_trigger WHERE tgrelid = rel AND tgisinternal AND tgenabled = 'D') AS all_off
+        FROM pg_trigger WHERE tgrelid = rel AND NOT tgisinternal
+    ), rules AS (
+        SELECT * FROM pg_rewrite WHERE ev_class = rel AND rulename <> '_RETURN'
+    ), alterations (phase, rank, action) AS (
+        SELECT 2, 1, format('ALTER COLUMN %I ', attname) || action
+        FROM columns, LATERAL (VALUES
+            (CASE WHEN attgenerated = '' THEN 'SET DEFAULT ' || expression END),
+            ('SET STORAGE ' || CASE nullif(attstorage, typstorage)
+                WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL' WHEN 'm' THEN 'MAIN' WHEN 'x' THEN 'EXTENDED' END),
+            ('SET COMPRESSION ' || CASE attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END),
+            ('SET STATISTICS ' || nullif(attstattarget, -1)),
+            ('SET (' || tippy.describe_options(attoptions) || ')')) AS _ (action)
+        WHERE attnum > 0
+        UNION ALL
+        SELECT 1, 4, format('ALTER COLUMN %I ADD GENERATED %s AS IDENTITY (SEQUENCE NAME %s %s)', attname,
+                            CASE attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END, oid::regclass,
+                            tippy.describe_counting(oid))
+        FROM identities
+        UNION ALL
+        SELECT CASE contype WHEN 'n' THEN 1 WHEN 'c' THEN 2 ELSE 3 END, 2,
+               format('ADD CONSTRAINT %I %s', conname, pg_get_constraintdef(oid))
+        FROM pg_constraint k
+        WHERE conrelid = rel AND contype IN ('c', 'f', 'n')
+          -- PostgreSQL adds those that lead to the partitions of a referenced table.
+          AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND conrelid = rel)
+        UNION ALL
+        SELECT phase, 3, format('ADD CONSTRAINT %I %s', conname, pg_get_constraintdef(constraint_oid))
+        FROM indexes WHERE conname IS NOT NULL
+        UNION ALL
+        SELECT 2, 4, action
+        FROM relation, LATERAL (VALUES
+            (CASE WHEN relrowsecurity THEN 'ENABLE ROW LEVEL SECURITY' END),
+            (CASE WHEN relforcerowsecurity THEN 'FORCE ROW LEVEL SECURITY' END),
+            ('REPLICA IDENTITY ' || CASE relreplident WHEN 'f' THEN 'FULL' WHEN 'n' THEN 'NOTHING' END)) AS _ (action)
+        WHERE kind = 'TABLE'
+        UNION ALL
+        SELECT phase, 4, format('REPLICA IDENTITY USING INDEX %I', relname) FROM indexes WHERE indisreplident
+        UNION ALL
+        SELECT 4, inhseqno, 'INHERIT ' || inhparent::regclass
+        FROM pg_inherits, relation WHERE inhrelid = rel AND NOT relispartition
+        UNION ALL
+        SELECT DISTINCT 6, 3, 'DISABLE TRIGGER ALL'
+        FROM pg_trigger WHERE tgrelid = rel AND tgisinternal AND tgenabled = 'D'
+        UNION ALL
+        SELECT 6, 4, CASE tgenabled WHEN 'D' THEN 'DISABLE' WHEN 'R' THEN 'ENABLE REPLICA'
+                                    WHEN 'A' THEN 'ENABLE ALWAYS' ELSE 'ENABLE' END || format(' TRIGGER %I', tgname)
+        FROM triggers WHERE tgenabled <> 'O' OR all_off
+        UNION ALL
+        SELECT 7, 1, 'SET (' || tippy.describe_options(toast.reloptions, 'toast.') || ')'
+        FROM relation c JOIN pg_class toast ON toast.oid = c.reltoastrelid
+        UNION ALL
+        SELECT 7, 1, format('CLUSTER ON %I', relname) FROM indexes WHERE indisclustered
+        UNION ALL
+        SELECT 7, 1, format('SET TABLESPACE %I', spcname) FROM relation JOIN pg_tablespace s ON s.oid = reltablespace
+    ), comments (subject, comment) AS (
+        SELECT format('COLUMN %s.%I', rel::regclass, attname), col_description(rel, attnum)
+        FROM columns WHERE attnum > 0
+        UNION ALL
+        SELECT 'INDEX ' || indexrelid::regclass, obj_description(indexrelid, 'pg_class') FROM indexes
+        UNION ALL
+        SELECT 'SEQUENCE ' || oid::regclass, obj_description(oid, 'pg_class') FROM identities
+        UNION ALL
+        SELECT format('CONSTRAINT %I ON %s', conname, rel::regclass), obj_description(oid, 'pg_constraint')
+        FROM pg_constraint WHERE conrelid = rel
+        UNION ALL
+        SELECT format('TRIGGER %I ON %s', tgname, rel::regclass), obj_description(oid, 'pg_trigger') FROM triggers
+        UNION ALL
+        SELECT format('RULE %I ON %s', rulename, rel::regclass), obj_description(oid, 'pg_rewrite') FROM rules
+        UNION ALL
+        SELECT format('POLICY %I ON %s', polname, rel::regclass), obj_description(oid, 'pg_policy')
+        FROM pg_policy WHERE polrelid = rel
+        UNION ALL
+        SELECT kind || ' ' || rel::regclass, obj_description(rel, 'pg_class') FROM relation
+        UNION ALL
+        SELECT 'TYPE ' || reltype::regtype, obj_description(reltype, 'pg_type') FROM relation
+    )
+    SELECT 1, 1, concat('CREATE ', CASE relpersistence WHEN 'u' THEN 'UNLOGGED ' END, kind, ' ', rel::regclass,
+        CASE kind
+        WHEN 'TABLE' THEN concat(' (',
+            (SELECT string_agg(concat(
+                        quote_ident(attname), ' ', tippy.describe_column_type(atttypid, atttypmod, attcollation),
+                        CASE attgenerated WHEN 's' THEN format(' GENERATED ALWAYS AS (%s) STORED', expression)
+                                          WHEN 'v' THEN format(' GENERATED ALWAYS AS (%s) VIRTUAL', expression) END,
+                        CASE WHEN attnotnull AND NOT named THEN ' NOT NULL' END), ', ' ORDER BY attnum)
+             FROM columns WHERE attnum > 0), ')',
+            ' PARTITION BY ' || pg_get_partkeydef(rel),
+            (SELECT format(' USING %I', amname) FROM pg_am WHERE oid = relam),
+            ' WITH (' || tippy.describe_options(reloptions) || ')')
+        WHEN 'VIEW' THEN concat(' WITH (' || tippy.describe_options(reloptions) || ')', ' AS', pg_get_viewdef(rel))
+        ELSE (SELECT format(' AS %s %s', seqtypid::regtype, tippy.describe_counting(rel))
+              FROM pg_sequence WHERE seqrelid = rel) END)
+    FROM relation
+    UNION ALL
+    SELECT 2, 1, format('ALTER SEQUENCE %s OWNED BY %s.%I', rel::regclass, attrelid::regclass, attname)
+    FROM relation s
+    JOIN pg_depend ON (classid, objid, refclassid, deptype) = ('pg_class'::regclass, rel, 'pg_class'::regclass, 'a')
+    JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+    JOIN pg_class owner ON owner.oid = attrelid
+    WHERE s.relkind = 'S' AND (owner.relkind = 'p' OR tippy.relation_is_shared(attrelid))
+    UNION ALL
+    SELECT phase, rank, format('ALTER TABLE ONLY %s ', rel::regclass) || action FROM alterations
+    UNION ALL
+    SELECT phase, 3, pg_get_indexdef(indexrelid) FROM indexes WHERE conname IS NULL
+    UNION ALL
+    SELECT phase, 4, format('ALTER INDEX %s SET (', indexrelid::regclass) || tippy.describe_options(reloptions) || ')'
+    FROM indexes WHERE conname IS NOT NULL
+    UNION ALL
+    SELECT phase, 4,
+           format('ALTER INDEX %s ALTER COLUMN %s SET STATISTICS %s', indexrelid::regclass, attnum, attstattarget)
+    FROM indexes JOIN pg_attribute ON attrelid = indexrelid WHERE attstattarget >= 0
+    UNION ALL
+    SELECT 7, 1, format('ALTER INDEX %s SET TABLESPACE %I', indexrelid::regclass, spcname)
+    FROM indexes JOIN pg_tablespace s ON s.oid = reltablespace
+    UNION ALL
+    SELECT 2, 3, pg_get_triggerdef(oid) FROM triggers WHERE tgparentid = 0
+    UNION ALL
+    SELECT 2, 3, pg_get_ruledef(oid) FROM rules
+    UNION ALL
+    SELECT 2, 3, format('CREATE POLICY %I ON %s AS %s FOR %s TO %s%s%s', polname, rel::regclass,
+        CASE WHEN polpermissive THEN 'PERMISSIVE' ELSE 'RESTRICTIVE' END,
+        CASE polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE' WHEN 'd' THEN 'DELETE'
+                    ELSE 'ALL' END,
+        (SELECT string_agg(CASE role WHEN 0 THEN 'PUBLIC' ELSE role::regrole::text END, ', ')
+         FROM unnest(polroles) AS role),
+        ' USING (' || pg_get_expr(polqual, rel) || ')',
+        ' WITH CHECK (' || pg_get_expr(polwithcheck, rel) || ')')
+    FROM pg_policy WHERE polrelid = rel
+    UNION ALL
+    SELECT 4, 1, format('ALTER TABLE %s ATTACH PARTITION %s %s', inhparent::regclass, rel::regclass,
+                        pg_get_expr(relpartbound, rel))
+    FROM pg_inherits, relation WHERE inhrelid = rel AND relispartition
+    UNION ALL
+    SELECT 6, 0, format('ALTER INDEX %s ATTACH PARTITION %s', inhparent::regclass, inhrelid::regclass)
+    FROM indexes JOIN pg_inherits ON inhrelid = indexrelid
+    WHERE NOT (SELECT indisvalid FROM pg_index WHERE indexrelid = inhparent)
+    UNION ALL
+    SELECT 6, 0, format('SELECT tippy.set_inherited(%L, %L, %L)', rel::regclass,
+        ARRAY(SELECT attname FROM columns WHERE NOT attislocal ORDER BY attname),
+        ARRAY(SELECT conname FROM pg_constraint WHERE conrelid = rel AND contype IN ('c', 'n') AND NOT conislocal
+              ORDER BY conname))
+    WHERE EXISTS (SELECT FROM pg_inherits WHERE inhrelid = rel)
+    UNION ALL
+    SELECT 6, 1, format('SELECT tippy.set_privileges(%s, %L, %L, %L)',
+                        'pg_class'::regclass::oid, object::regclass, name, acl)
+    FROM (SELECT rel, '', coalesce(relacl, acldefault(CASE relkind WHEN 'S' THEN 's' ELSE 'r' END::"char", relowner))
+          FROM relation
+          UNION ALL
+          SELECT oid, '', coalesce(relacl, acldefault('s', relowner)) FROM identities
+          UNION ALL
+          SELECT rel, attname, attacl FROM columns WHERE attacl IS NOT NULL) AS _ (object, name, acl)
+    UNION ALL
+    SELECT 6, 2, format('COMMENT ON %s IS %L', subject, comment) FROM comments WHERE comment IS NOT NULL
+$$;
+COMMENT ON FUNCTION tippy.describe_relation(oid) IS 'internal: the statements that make a table, view or sequence';
+
+CREATE FUNCTION tippy.describe_type(type oid) RETURNS TABLE (phase integer, rank integer, statement text)
+LANGUAGE sql STABLE AS $$
+    WITH attributes AS (
+        SELECT a.* FROM pg_attribute a JOIN pg_type t ON t.typrelid = a.attrelid WHERE t.oid = type AND NOT attisdropped
+    ), checks AS (
+        SELECT oid, conname, convalidated, format(' CONSTRAINT %I %s', conname, pg_get_constraintdef(oid)) AS clause
+        FROM pg_constraint WHERE contypid = type AND contype = 'c'
+    )
+    SELECT 1, 1, CASE typtype
+        WHEN 'e' THEN format('CREATE TYPE %s AS ENUM (%s)', type::regtype,
+            (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder)
+             FROM pg_enum WHERE enumtypid = type))
+        WHEN 'c' THEN format('CREATE TYPE %s AS (%s)', type::regtype,
+            (SELECT string_agg(format('%I %s', attname, tippy.describe_column_type(atttypid, atttypmod, attcollation)),
+                               ', ' ORDER BY attnum)
+             FROM attributes))
+        WHEN 'd' THEN concat('CREATE DOMAIN ', type::regtype, ' AS ',
+            tippy.describe_column_type(typbasetype, typtypmod, typcollation),
+            ' DEFAULT ' || pg_get_expr(typdefaultbin, 0),
+            (SELECT format(' CONSTRAINT %I', conname) FROM pg_constraint WHERE contypid = type AND contype = 'n'),
+            CASE WHEN typnotnull THEN ' NOT NULL' END,
+            (SELECT string_agg(clause, '' ORDER BY conname) FROM checks WHERE convalidated))
+        END
+    FROM pg_type WHERE oid = type
+    UNION ALL
+    SELECT 1, 2, format('ALTER DOMAIN %s ADD%s', type::regtype, clause) FROM checks WHERE NOT convalidated
+    UNION ALL
+    SELECT 6, 1, format('SELECT tippy.set_privileges(%s, %L, %L, %L)', tableoid, type::regtype, '',
+                        coalesce(typacl, acldefault('T', typowner)))
+    FROM pg_type WHERE oid = type
+    UNION ALL
+    SELECT 6, 2, format('COMMENT ON %s IS %L', subject, comment)
+    FROM (SELECT 'TYPE ' || type::regtype, obj_description(type, 'pg_type')
+          UNION ALL
+          SELECT format('COLUMN %s.%I', type::regtype, attname), col_description(attrelid, attnum) FROM attributes
+          UNION ALL
+          SELECT format('CONSTRAINT %I ON DOMAIN %s', conname, type::regtype), obj_description(oid, 'pg_constraint')
+          FROM checks) AS _ (subject, comment)
+    WHERE comment IS NOT NULL
+$$;
+COMMENT ON FUNCTION tippy.describe_type(oid) IS 'internal: the statements that make an enum, composite type or domain';
+
+CREATE FUNCTION tippy.describe_function(function oid) RETURNS TABLE (phase integer, rank integer, statement text)
+LANGUAGE sql STABLE AS $$
+    SELECT step.* FROM pg_proc p, LATERAL (VALUES
+        (1, 1, pg_get_functiondef(p.oid)),
+        (6, 1, format('SELECT tippy.set_privileges(%s, %L, %L, %L)', p.tableoid, p.oid::regprocedure, '',
+                      coalesce(proacl, acldefault('f', proowner)))),
+        (6, 2, format('COMMENT ON ROUTINE %s IS %L', p.oid::regprocedure, obj_description(p.oid, 'pg_proc')))
+    ) AS step
+    WHERE p.oid = function
+$$;
+COMMENT ON FUNCTION tippy.describe_function(oid) IS 'internal: the statements that make a function';
+
+CREATE FUNCTION tippy.describe_schema(schema oid) RETURNS TABLE (phase integer, rank integer, statement text)
+LANGUAGE sql STABLE AS $$
+    SELECT step.* FROM pg_namespace n, LATERAL (VALUES
+        (1, 1, format('CREATE SCHEMA %I', nspname)),
+        (6, 1, format('ALTER SCHEMA %I OWNER TO %s', nspname, nspowner::regrole)),
+        (6, 2, format('SELECT tippy.set_privileges(%s, %L, %L, %L)', n.tableoid, quote_ident(nspname), '',
+                      coalesce(nspacl, acldefault('n', nspowner)))),
+        (6, 3, format('COMMENT ON SCHEMA %I IS %L', nspname, obj_description(n.oid, 'pg_namespace')))
+    ) AS step
+    WHERE n.oid = schema
+$$;
+COMMENT ON FUNCTION tippy.describe_schema(oid) IS 'internal: the statements that make a schema';
+
+CREATE FUNCTION tippy.describe_extension(extension oid) RETURNS TABLE (phase integer, rank integer, statement text)
+LANGUAGE sql STABLE AS $$
+    SELECT 1, 1, format('CREATE EXTENSION %I SCHEMA %s', extname, extnamespace::regnamespace)
+    FROM pg_extension WHERE oid = extension
+$$;
+COMMENT ON FUNCTION tippy.describe_extension(oid) IS 'internal: the statement that makes an extension';
+
+REVOKE ALL ON FUNCTION
+    tippy.describe_options, tippy.describe_column_type, tippy.describe_counting, tippy.set_inherited,
+    tippy.describe_relation, tippy.describe_type, tippy.describe_function, tippy.describe_schema,
+    tippy.describe_extension
+FROM PUBLIC;

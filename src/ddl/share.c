@@ -1,0 +1,97 @@
+/*
+ * share.c
+ *	  Give all nodes an object that this one has.
+ *
+ * Only a table says by its access method whether it is meant for all nodes.  Any
+ * other object is created here, and then shared if it belongs with something
+ * shared, or if tippy is the default access method: an application that sets that
+ * expects one database.  What cannot be shared simply stays here.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "catalog/pg_proc.h"
+#include "commands/extension.h"
+#include "utils/guc.h"
+
+#include "ddl/internal.h"
+#include "repl/repl.h"
+#include "route/call.h"
+
+/* request := header script */
+static void
+serve_create(StringInfo request, StringInfo reply)
+{
+	int level = tippy_ddl_accept_request(request);
+
+	tippy_script_replay(tippy_script_get(request), false);
+	tippy_repl_mark_schema_change();
+	AtEOXact_GUC(true, level);
+}
+
+/* The caller holds the schema lock. */
+void
+tippy_send_script(List *script, const TippyDdl *ddl)
+{
+	StringInfoData request;
+
+	tippy_script_register(script);
+	tippy_ddl_start_request(&request, ddl);
+	tippy_script_put(&request, script);
+	tippy_call(ddl->peers, "ddl.create", &request, NULL);
+	tippy_repl_mark_schema_change();
+}
+
+/* Likewise. */
+void
+tippy_share(List *wholes, const TippyDdl *ddl)
+{
+	tippy_send_script(tippy_script_for(wholes, TIPPY_HAS_OTHER_SHARED), ddl);
+}
+
+static bool
+is_wanted(ObjectAddress *whole)
+{
+	if (!tippy_object_exists(whole) || !tippy_can_share(whole))
+		return false;
+	if (tippy_names_tippy(NULL) || (whole->classId == RelationRelationId && tippy_needs_shared_relation(whole)))
+		return true;
+	return tippy_sql_rows("SELECT FROM tippy.is_mentioned($2::oid, $1) AS found WHERE found", whole->objectId,
+						  psprintf("%u", whole->classId)) != NIL;
+}
+
+static List *
+keep_wanted(List *wholes)
+{
+	List *wanted = NIL;
+	ListCell *cell;
+
+	foreach (cell, wholes)
+		if (is_wanted(lfirst(cell)))
+			wanted = lappend(wanted, lfirst(cell));
+	return wanted;
+}
+
+void
+tippy_run_and_offer(const TippyUtility *utility)
+{
+	TippyEffects effects = {0};
+	TippyDdl ddl = {0};
+	List *wanted;
+
+	tippy_run_watched(utility, TIPPY_WATCH_REFUSE, &effects);
+	if (creating_extension || tippy_serving_peer() || !OidIsValid(tippy_registry_relid()))
+		return;
+
+	wanted = keep_wanted(effects.local);
+	if (wanted == NIL)
+		return;
+	tippy_ddl_lock(NULL, &ddl);
+	tippy_share(keep_wanted(wanted), &ddl);
+}
+
+void
+tippy_share_init(void)
+{
+	tippy_call_register("ddl.create", serve_create);
+}
