@@ -3,11 +3,6 @@ CREATE FUNCTION tippy.serve(request bytea) RETURNS SETOF bytea
 COMMENT ON FUNCTION tippy.serve(bytea) IS 'internal: does the work of a session on another node';
 REVOKE ALL ON FUNCTION tippy.serve(bytea) FROM PUBLIC;
 
--- Declared STABLE because a volatile condition would stop COPY from inserting in batches.
-CREATE FUNCTION tippy.copy_keeps_row(home uuid, contents record) RETURNS boolean
-    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'tippy_copy_keeps_row';
-COMMENT ON FUNCTION tippy.copy_keeps_row IS 'internal: sets aside a row of COPY FROM that belongs on another node';
-
 CREATE MATERIALIZED VIEW tippy.decisions USING heap AS
     SELECT NULL::bigint AS id, NULL::bigint AS writers
     WHERE tippy.starts_with_row(false);

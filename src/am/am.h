@@ -12,6 +12,9 @@
 
 extern void tippy_am_init(void);
 
+/* For the layers above to wrap its callbacks, while the library is preloaded. */
+extern TableAmRoutine *tippy_am_routine(void);
+
 extern bool tippy_is_tippy_table(Relation rel);
 
 /* The first column of type tippy.key, or InvalidAttrNumber.  Cached. */

@@ -25,6 +25,12 @@ static object_access_hook_type next_object_access_hook;
 
 const TippyPlacement *tippy_placement;
 
+TableAmRoutine *
+tippy_am_routine(void)
+{
+	return &routine;
+}
+
 bool
 tippy_is_tippy_table(Relation rel)
 {

@@ -65,6 +65,7 @@
 #define relation_set_new_filelocator relation_set_new_filenode
 #define TU_UpdateIndexes bool
 #define TU_None false
+#define TU_All true
 #define tippy_relation_file(rel) ((rel)->rd_node)
 #define tippy_change_file(change) ((change)->data.tp.relnode)
 #define tippy_file_tablespace(file) ((file).spcNode)
@@ -176,6 +177,24 @@
 #else
 #define tippy_define_index(table, statement) \
 	DefineIndex(table, statement, InvalidOid, InvalidOid, InvalidOid, false, false, true, false, true)
+#endif
+
+/* What a plan needs of each table, how a partition gets its parent's expressions, and how a row is indexed. */
+#if PG_VERSION_NUM >= 160000
+#define TippyPermissions RTEPermissionInfo
+#define tippy_plan_permissions(plan) ((plan)->permInfos)
+#define tippy_check_permissions(plan) ((void) ExecCheckPermissions((plan)->rtable, (plan)->permInfos, true))
+#define tippy_adjust_for_child(root, node, rel) adjust_appendrel_attrs_multilevel(root, node, rel, (rel)->top_parent)
+#define tippy_insert_index_tuples(info, row, estate, which) \
+	ExecInsertIndexTuples(info, row, estate, false, false, NULL, NIL, (which) == TU_Summarizing)
+#else
+#define TippyPermissions RangeTblEntry
+#define tippy_plan_permissions(plan) ((plan)->rtable)
+#define tippy_check_permissions(plan) ((void) ExecCheckRTPerms((plan)->rtable, true))
+#define tippy_adjust_for_child(root, node, rel) \
+	adjust_appendrel_attrs_multilevel(root, node, (rel)->relids, (rel)->top_parent_relids)
+#define tippy_insert_index_tuples(info, row, estate, which) \
+	ExecInsertIndexTuples(info, row, estate, false, false, NULL, NIL)
 #endif
 
 #endif /* TIPPY_COMPAT_H */

@@ -30,6 +30,7 @@ tippy_access_pack(const TippyAccess *access)
 {
 	List *numbers = list_make4_int(access->kind, (int) access->table, (int) access->check_as, access->late);
 
+	numbers = lappend_int(lappend_int(numbers, access->vouched), access->needs);
 	return list_make4(numbers, access->home, access->query, access->params);
 }
 
@@ -43,10 +44,28 @@ tippy_access_unpack(List *packed)
 	access->table = lsecond_int(numbers);
 	access->check_as = lthird_int(numbers);
 	access->late = lfourth_int(numbers);
+	access->vouched = list_nth_int(numbers, 4);
+	access->needs = list_nth_int(numbers, 5);
 	access->home = lsecond(packed);
 	access->query = lthird(packed);
 	access->params = lfourth(packed);
 	return access;
+}
+
+List *
+tippy_access_expressions(const TippyAccess *access)
+{
+	return access->home ? lappend(list_copy(access->params), access->home) : access->params;
+}
+
+TippyAccess *
+tippy_access_with_expressions(const TippyAccess *access, List *expressions)
+{
+	TippyAccess *copy = memcpy(palloc(sizeof(TippyAccess)), access, sizeof(TippyAccess));
+
+	copy->params = list_truncate(list_copy(expressions), list_length(access->params));
+	copy->home = access->home ? llast(expressions) : NULL;
+	return copy;
 }
 
 List *

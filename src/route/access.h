@@ -11,7 +11,6 @@ typedef enum TippyAccessKind
 {
 	TIPPY_ACCESS_SCAN,		/* a table's rows */
 	TIPPY_ACCESS_AGGREGATE, /* their partial aggregates */
-	TIPPY_ACCESS_GUARD,		/* the plan works on local rows; no far row may match */
 	TIPPY_ACCESS_WHOLE,		/* the statement, if one far node has all that it needs */
 	TIPPY_ACCESS_DIVISIBLE, /* the statement, which each node can run on its own rows */
 	TIPPY_ACCESS_INSERT		/* the insertion of one row */
@@ -23,9 +22,11 @@ typedef struct TippyAccess
 	Oid table;	  /* for a statement: the one that it writes to, if any */
 	Oid check_as; /* the owner of the view through which the table is read */
 	Expr *home;	  /* the value, or array of values, of the home column; or NULL */
-	Query *query; /* NULL for a guard that cannot ask, and so must refuse */
+	Query *query;
 	List *params; /* expressions for the query's parameters */
 	bool late;	  /* "home" or "params" need values from the running plan */
+	bool vouched; /* see claims.h */
+	int needs;	  /* of a statement's triggers; see triggers.h */
 } TippyAccess;
 
 /* Is this table, which the caller has locked, shared with other nodes? */
@@ -34,6 +35,10 @@ extern bool tippy_is_shared_relid(Oid table);
 /* To and from a form that can be part of a plan. */
 extern List *tippy_access_pack(const TippyAccess *access);
 extern TippyAccess *tippy_access_unpack(List *packed);
+
+/* Its parameters, then its home value if it has one; and a copy with these replaced. */
+extern List *tippy_access_expressions(const TippyAccess *access);
+extern TippyAccess *tippy_access_with_expressions(const TippyAccess *access, List *expressions);
 
 /* The types of the query's result columns. */
 extern List *tippy_access_result_types(const TippyAccess *access);

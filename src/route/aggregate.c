@@ -57,17 +57,14 @@ collect_aggregates(Node *node, PathTarget *target)
 	return expression_tree_walker(node, collect_aggregates, target);
 }
 
-/*
- * The groups and the aggregates' states.  Also makes the query that returns them;
- * execute.c has it stop short of the final values.
- */
+/* The groups and the aggregates, or NULL if the result needs more than those. */
 static PathTarget *
-partial_target(PlannerInfo *root, RelOptInfo *grouped, Node *having, TippyShipping *shipping, Query *query)
+grouped_inputs(PlannerInfo *root, RelOptInfo *grouped, Node *having)
 {
 	PathTarget *target = create_empty_pathtarget();
 	ListCell *cell;
 
-	foreach (cell, query->groupClause)
+	foreach (cell, tippy_group_clause(root))
 	{
 		TargetEntry *entry = get_sortgroupclause_tle(lfirst(cell), root->processed_tlist);
 
@@ -75,6 +72,38 @@ partial_target(PlannerInfo *root, RelOptInfo *grouped, Node *having, TippyShippi
 	}
 	if (collect_aggregates((Node *) grouped->reltarget->exprs, target) || collect_aggregates(having, target))
 		return NULL;
+	return target;
+}
+
+static PathTarget *
+target_for(PlannerInfo *root, RelOptInfo *table, PathTarget *target)
+{
+	target = copy_pathtarget(target);
+	target->exprs = (List *) tippy_for_child(root, table, (Node *) target->exprs);
+	return target;
+}
+
+/* The same with the aggregates' states in place of their values. */
+static PathTarget *
+states_of(PlannerInfo *root, PathTarget *target)
+{
+	ListCell *cell;
+
+	target = copy_pathtarget(target);
+	foreach (cell, target->exprs)
+		if (IsA(lfirst(cell), Aggref))
+		{
+			lfirst(cell) = copyObjectImpl(lfirst(cell));
+			mark_partial_aggref(lfirst(cell), AGGSPLIT_INITIAL_SERIAL);
+		}
+	return set_pathtarget_cost_width(root, target);
+}
+
+/* Have the query return the target; execute.c has it stop short of the final values. */
+static bool
+ship_target(PathTarget *target, TippyShipping *shipping, Query *query)
+{
+	ListCell *cell;
 
 	query->targetList = NIL;
 	foreach (cell, target->exprs)
@@ -84,20 +113,18 @@ partial_target(PlannerInfo *root, RelOptInfo *grouped, Node *having, TippyShippi
 		TargetEntry *entry = makeTargetEntry(shipped, (AttrNumber) (position + 1), NULL, false);
 
 		if (shipped == NULL)
-			return NULL;
+			return false;
 		entry->ressortgroupref = get_pathtarget_sortgroupref(target, position);
 		query->targetList = lappend(query->targetList, entry);
 		if (IsA(shipped, Aggref))
 		{
-			lfirst(cell) = copyObjectImpl(lfirst(cell));
-			mark_partial_aggref(lfirst(cell), AGGSPLIT_INITIAL_SERIAL);
 			mark_partial_aggref((Aggref *) shipped, AGGSPLIT_INITIAL_SERIAL);
 			((Aggref *) shipped)->aggsplit = AGGSPLIT_SIMPLE; /* the state's type, the plain text */
 		}
 		if (!tippy_ship_carries(exprType((Node *) shipped)))
-			return NULL;
+			return false;
 	}
-	return set_pathtarget_cost_width(root, target);
+	return true;
 }
 
 static Plan *
@@ -129,52 +156,88 @@ aggregate_path(PlannerInfo *root, RelOptInfo *grouped, Path *input, PathTarget *
 									having, &costs, groups);
 }
 
-static void
-push_aggregates(PlannerInfo *root, RelOptInfo *table, TippyTableScan *scan, RelOptInfo *grouped,
-				GroupPathExtraData *extra)
+/* All nodes' states for one table or partition, or NULL if its rows must come here. */
+static Path *
+states_path(PlannerInfo *root, RelOptInfo *input, Path *rows, RelOptInfo *grouped, PathTarget *target, double groups)
 {
-	TippyShipping shipping = scan->shipping;
-	TippyAccess access = scan->access;
-	double groups = ((Path *) linitial(grouped->pathlist))->rows;
-	PathTarget *target;
+	TippyTableScan *scan = tippy_table_scan_of(rows);
+	TippyShipping shipping;
+	TippyAccess access;
 	CustomPath *states;
 	Path *local;
 
+	if (scan == NULL || scan->kept_quals != NIL || scan->local->param_info != NULL)
+		return NULL;
+	shipping = scan->shipping;
 	shipping.params = list_copy(shipping.params);
+	access = scan->access;
 	access.kind = TIPPY_ACCESS_AGGREGATE;
 	access.query = copyObject(access.query);
 	access.query->hasAggs = root->parse->hasAggs;
 	access.query->groupClause = tippy_group_clause(root);
-	target = partial_target(root, grouped, extra->havingQual, &shipping, access.query);
-	if (target == NULL)
-		return;
+	target = target_for(root, rows->parent, target);
+	if (!ship_target(target, &shipping, access.query))
+		return NULL;
 
-	local = (Path *) create_projection_path(root, table, scan->local, table->reltarget);
+	target = states_of(root, target);
+	local = (Path *) create_projection_path(root, rows->parent, scan->local,
+											target_for(root, rows->parent, input->reltarget));
 	local = aggregate_path(root, grouped, local, target, AGGSPLIT_INITIAL_SERIAL, NIL, groups);
 	states = tippy_scan_path(grouped, target, local, access.home != NULL, &aggregate_scan_methods);
 	states->custom_private = tippy_finish_access(&access, &shipping);
-	grouped->pathlist = list_make1(aggregate_path(root, grouped, &states->path, grouped->reltarget,
-												  AGGSPLIT_FINAL_DESERIAL, (List *) extra->havingQual, groups));
+	return &states->path;
+}
+
+static void
+push_aggregates(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, GroupPathExtraData *extra)
+{
+	double groups = ((Path *) linitial(grouped->pathlist))->rows;
+	Path *rows = input->cheapest_total_path;
+	List *parts = NIL;
+	PathTarget *target;
+	Path *states;
+	ListCell *cell;
+
+	if (IsA(rows, ProjectionPath))
+		rows = ((ProjectionPath *) rows)->subpath;
+	if (IsA(rows, AppendPath) ? ((AppendPath *) rows)->subpaths == NIL : tippy_table_scan_of(rows) == NULL)
+		return;
+	if ((target = grouped_inputs(root, grouped, extra->havingQual)) == NULL)
+		return;
+
+	foreach (cell, IsA(rows, AppendPath) ? ((AppendPath *) rows)->subpaths : list_make1(rows))
+	{
+		if ((states = states_path(root, input, lfirst(cell), grouped, target, groups)) == NULL)
+			return;
+		parts = lappend(parts, states);
+	}
+	states = linitial(parts);
+	if (IsA(rows, AppendPath))
+	{
+		states = (Path *) create_append_path(root, grouped, parts, NIL, NIL, NULL, 0, false, -1);
+		states->pathtarget = states_of(root, target);
+	}
+	grouped->pathlist = list_make1(aggregate_path(root, grouped, states, grouped->reltarget, AGGSPLIT_FINAL_DESERIAL,
+												  (List *) extra->havingQual, groups));
 }
 
 static void
 on_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOptInfo *output, void *extra)
 {
 	Query *parse = root->parse;
-	TippyTableScan *scan;
 
 	if (next_upper_paths)
 		next_upper_paths(root, stage, input, output, extra);
 
 	/* A pseudoconstant condition sits above the table's scan, and so would be lost. */
-	if (stage != UPPERREL_GROUP_AGG || input->reloptkind != RELOPT_BASEREL ||
-		(scan = tippy_table_scan_of(input)) == NULL || scan->kept_quals != NIL || root->hasPseudoConstantQuals)
+	if (stage != UPPERREL_GROUP_AGG || input->reloptkind != RELOPT_BASEREL || input->rtekind != RTE_RELATION ||
+		root->hasPseudoConstantQuals)
 		return;
 	if (parse->groupingSets != NIL || root->hasNonPartialAggs || root->hasNonSerialAggs ||
 		!grouping_is_hashable(parse->groupClause) ||
 		(tippy_group_clause(root) == NIL && (parse->groupClause != NIL || !parse->hasAggs)))
 		return;
-	push_aggregates(root, input, scan, output, extra);
+	push_aggregates(root, input, output, extra);
 }
 
 void

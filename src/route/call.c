@@ -7,7 +7,8 @@
  *		int16	protocol version
  *		string	procedure
  *		int64	the calling session (see deadlock.h)
- *		string	role; internal procedures have neither this nor settings
+ *		string	role; internal procedures have neither this nor the next two
+ *		int8	whether this is the check of a foreign key
  *		string, string ...	settings and their values, up to an empty name
  *		...		the procedure's own request
  *
@@ -29,6 +30,7 @@
 #include "common/wire.h"
 #include "route/call.h"
 #include "route/deadlock.h"
+#include "route/far.h"
 
 #define PROTOCOL_VERSION 1
 
@@ -151,8 +153,8 @@ check_may_call(TippyNodeId node)
 	if (serving)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("cannot reach node \"%s\" while working for another node", name),
-						errdetail("A trigger, policy or function that runs at a far row needs rows of a further node."),
-						errhint("Run the statement on the node that holds the row.")));
+						errdetail("A function in a constraint or an index reads a table that spans nodes."),
+						errhint("Make that check in a trigger.")));
 	if (IsParallelWorker())
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("cannot reach node \"%s\" from a parallel worker", name),
@@ -166,6 +168,7 @@ tippy_call_start(TippyNodeId node, const char *name, const StringInfoData *reque
 	TippyExchange *exchange;
 
 	check_may_call(node);
+	tippy_far_flush();
 
 	initStringInfo(&message);
 	pq_sendint16(&message, PROTOCOL_VERSION);
@@ -174,6 +177,7 @@ tippy_call_start(TippyNodeId node, const char *name, const StringInfoData *reque
 	if (!find_procedure(name)->internal)
 	{
 		tippy_wire_put_string(&message, GetUserNameFromId(GetUserId(), false));
+		pq_sendint8(&message, InNoForceRLSOperation());
 		put_settings(&message);
 	}
 	if (request)
@@ -254,6 +258,7 @@ run_as_caller(const Procedure *procedure, StringInfo request, StringInfo reply)
 {
 	const char *name = tippy_wire_get_string(request);
 	Oid role = get_role_oid(name, true);
+	int context = pq_getmsgbyte(request) ? SECURITY_NOFORCE_RLS : 0;
 	int level = NewGUCNestLevel();
 	Oid own_role;
 	int own_context;
@@ -266,7 +271,7 @@ run_as_caller(const Procedure *procedure, StringInfo request, StringInfo reply)
 		tippy_wire_apply_setting(name, tippy_wire_get_string(request));
 
 	GetUserIdAndSecContext(&own_role, &own_context);
-	SetUserIdAndSecContext(role, own_context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	SetUserIdAndSecContext(role, own_context | context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
 	procedure->run(request, reply);
 	SetUserIdAndSecContext(own_role, own_context);
 	AtEOXact_GUC(false, level);

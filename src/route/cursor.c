@@ -4,7 +4,8 @@
  *
  * The requests, in wire.h's terms:
  *
- *		query	string SQL, int8 partial, string role to check privileges as,
+ *		query	string SQL, int8 partial, int8 vouched; if so claims, and if
+ *				not string role to check privileges as;
  *				int16 count and the parameters' types, the same for the columns
  *		open	int32 cursor, viewpoint, query, the parameters' values
  *		fetch	int32 cursor, int32 bytes wanted
@@ -25,9 +26,11 @@
 #include "utils/memutils.h"
 
 #include "route/call.h"
+#include "route/claims.h"
 #include "route/commit.h"
 #include "route/cursor.h"
 #include "route/execute.h"
+#include "route/known.h"
 #include "route/ship.h"
 #include "route/snapshot.h"
 #include "route/spool.h"
@@ -65,7 +68,7 @@ put_types(StringInfo out, List *types)
 }
 
 TippyRemoteQuery *
-tippy_remote_query(const TippyAccess *access)
+tippy_remote_query(const TippyAccess *access, const PlannedStmt *plan)
 {
 	TippyRemoteQuery *query = palloc(sizeof(TippyRemoteQuery));
 	List *columns = tippy_access_result_types(access);
@@ -78,8 +81,12 @@ tippy_remote_query(const TippyAccess *access)
 	initStringInfo(&query->header);
 	tippy_wire_put_string(&query->header, tippy_ship_text(access->query));
 	pq_sendint8(&query->header, access->kind == TIPPY_ACCESS_AGGREGATE);
-	tippy_wire_put_string(&query->header,
-						  OidIsValid(access->check_as) ? GetUserNameFromId(access->check_as, false) : "");
+	pq_sendint8(&query->header, access->vouched);
+	if (access->vouched)
+		tippy_claims_put(&query->header, plan);
+	else
+		tippy_wire_put_string(&query->header,
+							  OidIsValid(access->check_as) ? GetUserNameFromId(access->check_as, false) : "");
 	query->nparams = list_length(params);
 	query->params = put_types(&query->header, params);
 	query->ncolumns = list_length(columns);
@@ -136,6 +143,7 @@ tippy_cursor_execute(TippyNodeId node, TippyRemoteQuery *query, const TippyViewp
 {
 	StringInfoData request;
 
+	tippy_known_doubt();
 	initStringInfo(&request);
 	tippy_viewpoint_put(&request, viewpoint);
 	pq_sendint8(&request, commit);
@@ -237,6 +245,12 @@ tippy_cursor_next(TippyCursor *cursor, Datum *values, bool *nulls)
 		values[i] = tippy_wire_get_value(&cursor->batch, &cursor->query->columns[i], &nulls[i]);
 	cursor->rows_left--;
 	return true;
+}
+
+TippyNodeId
+tippy_cursor_node(const TippyCursor *cursor)
+{
+	return cursor->node;
 }
 
 void

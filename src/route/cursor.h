@@ -5,6 +5,8 @@
 #ifndef TIPPY_CURSOR_H
 #define TIPPY_CURSOR_H
 
+#include "nodes/plannodes.h"
+
 #include "cluster/cluster.h"
 #include "common/wire.h"
 #include "route/access.h"
@@ -23,7 +25,7 @@ typedef struct TippyRemoteQuery
 /* Belongs to the memory context in which it was opened. */
 typedef struct TippyCursor TippyCursor;
 
-extern TippyRemoteQuery *tippy_remote_query(const TippyAccess *access);
+extern TippyRemoteQuery *tippy_remote_query(const TippyAccess *access, const PlannedStmt *plan);
 
 /*
  * Neither waits.  "open" streams a query's rows.  "execute" runs a statement to
@@ -40,6 +42,7 @@ extern uint64 tippy_cursor_finish(TippyCursor *cursor);
 /* The values are allocated in the current context. */
 extern bool tippy_cursor_next(TippyCursor *cursor, Datum *values, bool *nulls);
 
+extern TippyNodeId tippy_cursor_node(const TippyCursor *cursor);
 extern void tippy_cursor_close(TippyCursor *cursor);
 
 /* The first byte of the parts that the far node sends. */

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_authid.h"
 #include "catalog/pg_class.h"
 #include "commands/trigger.h"
 #include "executor/executor.h"
@@ -24,6 +25,7 @@
 
 #include "common/compat.h"
 #include "route/call.h"
+#include "route/claims.h"
 #include "route/cursor.h"
 #include "route/execute.h"
 #include "route/snapshot.h"
@@ -111,17 +113,30 @@ get_types(StringInfo in, int *count, Oid **types)
 	return wires;
 }
 
+/* The role whose privileges and policies apply; none apply to a query that is vouched for. */
+static Oid
+read_authority(StringInfo in)
+{
+	const char *role;
+
+	if (pq_getmsgbyte(in))
+	{
+		tippy_claims_check(in);
+		return BOOTSTRAP_SUPERUSERID;
+	}
+	role = tippy_wire_get_string(in);
+	return *role ? get_role_oid(role, false) : InvalidOid;
+}
+
 static void
 read_query(StringInfo in, Request *request)
 {
-	const char *role;
 	Oid *column_types;
 
 	tippy_cluster_wait_open();
 	request->sql = pstrdup(tippy_wire_get_string(in));
 	request->partial = pq_getmsgbyte(in);
-	role = tippy_wire_get_string(in);
-	request->check_as = *role ? get_role_oid(role, false) : InvalidOid;
+	request->check_as = read_authority(in);
 	request->params = get_types(in, &request->nparams, &request->param_types);
 	request->columns = get_types(in, &request->ncolumns, &column_types);
 }

@@ -11,6 +11,7 @@
 #include "utils/lsyscache.h"
 
 #include "common/compat.h"
+#include "keys/home.h"
 #include "route/fetch.h"
 #include "route/ship.h"
 
@@ -24,12 +25,13 @@ set_nodes(TippyFetch *fetch, TippyNodeSet nodes)
 }
 
 TippyFetch *
-tippy_fetch_create(const TippyAccess *access)
+tippy_fetch_create(const TippyAccess *access, const PlannedStmt *plan)
 {
 	TippyFetch *fetch = palloc0(sizeof(TippyFetch));
 
 	fetch->context = CurrentMemoryContext;
 	fetch->access = access;
+	fetch->plan = plan;
 	set_nodes(fetch, tippy_map()->primaries);
 	return fetch;
 }
@@ -50,6 +52,7 @@ tippy_fetch_locate(TippyFetch *fetch, ExprContext *econtext)
 	Expr *home = fetch->access->home;
 	TippyNodeSet nodes = 0;
 	MemoryContext caller;
+	Oid type = exprType((Node *) home);
 	Datum value;
 	bool isnull;
 	Datum *keys = &value;
@@ -63,11 +66,16 @@ tippy_fetch_locate(TippyFetch *fetch, ExprContext *econtext)
 
 	caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
 	value = ExecEvalExpr(fetch->home, econtext, &isnull);
-	if (!isnull && type_is_array_domain(exprType((Node *) home)))
+	if (!isnull && type_is_array_domain(type))
 	{
 		ArrayType *array = DatumGetArrayTypeP(value);
+		int16 length;
+		bool byval;
+		char align;
 
-		deconstruct_array(array, ARR_ELEMTYPE(array), TIPPY_KEY_LEN, false, TYPALIGN_CHAR, &keys, &nulls, &count);
+		type = ARR_ELEMTYPE(array);
+		get_typlenbyvalalign(type, &length, &byval, &align);
+		deconstruct_array(array, type, length, byval, align, &keys, &nulls, &count);
 	}
 	MemoryContextSwitchTo(caller);
 
@@ -78,7 +86,7 @@ tippy_fetch_locate(TippyFetch *fetch, ExprContext *econtext)
 
 		if (nulls[i])
 			continue;
-		primary = tippy_key_primary((const TippyKey *) DatumGetPointer(keys[i]));
+		primary = tippy_home_node(fetch->access->table, keys[i], type);
 		fetch->all_named &= primary != TIPPY_NO_NODE;
 		nodes |= primary != TIPPY_NO_NODE ? TIPPY_NODE_BIT(primary) : tippy_map()->primaries;
 	}
@@ -97,7 +105,7 @@ tippy_fetch_put_params(TippyFetch *fetch, ExprContext *econtext, StringInfo out)
 	{
 		foreach (cell, fetch->access->params)
 			fetch->params = lappend(fetch->params, compile(fetch, lfirst(cell), econtext));
-		fetch->query = tippy_remote_query(fetch->access);
+		fetch->query = tippy_remote_query(fetch->access, fetch->plan);
 	}
 
 	MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
@@ -148,6 +156,12 @@ tippy_fetch_next(TippyFetch *fetch, Datum *values, bool *nulls)
 		if (tippy_cursor_next(linitial(fetch->cursors), values, nulls))
 			return true;
 	return false;
+}
+
+TippyNodeId
+tippy_fetch_node(const TippyFetch *fetch)
+{
+	return tippy_cursor_node(linitial(fetch->cursors));
 }
 
 void

@@ -16,6 +16,7 @@ typedef struct TippyFetch
 {
 	MemoryContext context;
 	const TippyAccess *access;
+	const PlannedStmt *plan;
 	TippyViewpoint viewpoint; /* set by the statement */
 
 	/* Where its rows may be; for a late access, everywhere until it is opened. */
@@ -34,7 +35,7 @@ typedef struct TippyFetch
 } TippyFetch;
 
 /* Starts out reaching every primary. */
-extern TippyFetch *tippy_fetch_create(const TippyAccess *access);
+extern TippyFetch *tippy_fetch_create(const TippyAccess *access, const PlannedStmt *plan);
 
 /* Narrow the nodes down by the values of the home column. */
 extern void tippy_fetch_locate(TippyFetch *fetch, ExprContext *econtext);
@@ -46,6 +47,9 @@ extern void tippy_fetch_put_params(TippyFetch *fetch, ExprContext *econtext, Str
 extern void tippy_fetch_open(TippyFetch *fetch, ExprContext *econtext);
 extern bool tippy_fetch_next(TippyFetch *fetch, Datum *values, bool *nulls);
 extern void tippy_fetch_close(TippyFetch *fetch);
+
+/* The node of the row that was read last. */
+extern TippyNodeId tippy_fetch_node(const TippyFetch *fetch);
 
 extern void tippy_fetch_explain(TippyFetch *fetch, ExplainState *es);
 

@@ -4,7 +4,8 @@
  *
  * A row is far if its home column names another node's shard.  Defaults have been
  * evaluated by now; constraints, triggers, ON CONFLICT and RETURNING are left to
- * the node that stores the row.
+ * the node that stores the row.  That saves the round trips of far.h, where the
+ * statement allows it.
  */
 #include "postgres.h"
 
@@ -12,6 +13,7 @@
 #include "port/pg_bitutils.h"
 
 #include "common/compat.h"
+#include "keys/home.h"
 #include "route/insert.h"
 #include "route/results.h"
 #include "route/top.h"
@@ -76,9 +78,11 @@ queue_row(InsertState *insert, TippyNodeId node, TupleTableSlot *row)
 static TippyNodeId
 home_of(InsertState *insert, TupleTableSlot *row)
 {
+	const TippyAccess *access = insert->statement->whole->access;
+	Var *home = castNode(Var, access->home);
 	bool isnull;
-	Datum key = slot_getattr(row, castNode(Var, insert->statement->whole->access->home)->varattno, &isnull);
-	TippyNodeId node = isnull ? TIPPY_NO_NODE : tippy_key_primary((const TippyKey *) DatumGetPointer(key));
+	Datum value = slot_getattr(row, home->varattno, &isnull);
+	TippyNodeId node = isnull ? TIPPY_NO_NODE : tippy_home_node(access->table, value, home->vartype);
 
 	return node != TIPPY_NO_NODE ? node : tippy_map()->self;
 }
@@ -90,6 +94,8 @@ exec_insert(CustomScanState *node)
 
 	if (insert->statement == NULL)
 		insert->statement = tippy_statement_of(node->ss.ps.state);
+	if (insert->statement->whole == NULL)
+		return ExecProcNode(outerPlanState(node));
 
 	for (;;)
 	{

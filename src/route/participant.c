@@ -64,6 +64,7 @@ struct TippyExchange
 };
 
 uint64 tippy_round_trips;
+int tippy_sending_level;
 
 static Participant participants[TIPPY_MAX_NODES];
 static TippyNodeSet in_use;
@@ -71,6 +72,12 @@ static TippyNodeId committed_on = TIPPY_NO_NODE;
 static MemoryContext participant_context;
 static int last_savepoint;
 static bool sent_since_wait;
+
+static int
+sending_level(void)
+{
+	return tippy_sending_level != 0 ? tippy_sending_level : GetCurrentTransactionNestLevel();
+}
 
 static Participant *
 begin_participant(TippyNodeId node)
@@ -80,7 +87,7 @@ begin_participant(TippyNodeId node)
 	if (in_use & TIPPY_NODE_BIT(node))
 		return participant;
 
-	*participant = (Participant){.link = tippy_link_acquire(node), .first_level = GetCurrentTransactionNestLevel()};
+	*participant = (Participant){.link = tippy_link_acquire(node), .first_level = sending_level()};
 	in_use |= TIPPY_NODE_BIT(node);
 	tippy_link_add(participant->link,
 				   IsolationUsesXactSnapshot() ? "BEGIN ISOLATION LEVEL REPEATABLE READ, READ WRITE" :
@@ -105,7 +112,7 @@ send_batch(Participant *participant)
 	MemoryContext caller = MemoryContextSwitchTo(participant_context);
 	Pending *pending = palloc0(sizeof(Pending));
 
-	pending->level = GetCurrentTransactionNestLevel();
+	pending->level = sending_level();
 	participant->pending = lappend(participant->pending, pending);
 	MemoryContextSwitchTo(caller);
 	tippy_link_send(participant->link);
@@ -149,7 +156,7 @@ tippy_exchange_send(TippyNodeId node, const StringInfoData *request, const char 
 		participant_context = AllocSetContextCreate(TopMemoryContext, "tippy participants", ALLOCSET_SMALL_SIZES);
 
 	participant = begin_participant(node);
-	while (list_length(participant->savepoints) < GetCurrentTransactionNestLevel() - 1)
+	while (list_length(participant->savepoints) < sending_level() - 1)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(participant_context);
 

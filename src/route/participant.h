@@ -31,6 +31,9 @@ typedef struct TippyExchange TippyExchange;
  */
 extern TippyExchange *tippy_exchange_send(TippyNodeId node, const StringInfoData *request, const char *then, int flags);
 
+/* If not zero, what is sent belongs to this level of savepoints, and not to the current one. */
+extern int tippy_sending_level;
+
 /*
  * Wait for the next message, which is valid until the next call.  Returns
  * false once the batch has succeeded, and raises the error if it has failed.

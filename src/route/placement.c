@@ -3,7 +3,7 @@
  *	  The shard map, as the access method needs it.
  *
  * Every write of a primary row passes through here, whatever statement makes it,
- * so this is where a row that routing could not bring home is refused.
+ * so this is where a row that was routed by an outdated map is refused.
  */
 #include "postgres.h"
 
@@ -41,15 +41,15 @@ tippy_row_destination(Relation rel, TupleTableSlot *row)
 	return tippy_write_node();
 }
 
-/* Is every row with this one's home value on one node? */
-static bool
-is_homed(Relation rel, TupleTableSlot *row)
+TippyNodeId
+tippy_row_home(Relation rel, TupleTableSlot *row)
 {
 	Datum value;
 
-	return home_value(rel, row, &value) &&
-		   tippy_home_node(RelationGetRelid(rel), value,
-						   TupleDescAttr(RelationGetDescr(rel), tippy_home_of(rel) - 1)->atttypid) != TIPPY_NO_NODE;
+	if (!home_value(rel, row, &value))
+		return TIPPY_NO_NODE;
+	return tippy_home_node(RelationGetRelid(rel), value,
+						   TupleDescAttr(RelationGetDescr(rel), tippy_home_of(rel) - 1)->atttypid);
 }
 
 static bool
@@ -59,30 +59,18 @@ is_primary(const TippyKey *key)
 }
 
 static void
-report_far_home(Relation rel, const TippyRowId *id, bool update)
-{
-	const char *node = NameStr(tippy_map()->nodes[tippy_row_primary(&id->key)].name);
-	const char *column = NameStr(TupleDescAttr(RelationGetDescr(rel), tippy_home_of(rel) - 1)->attname);
-
-	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					update ? errmsg("cannot move a row of \"%s\" to node \"%s\"", RelationGetRelationName(rel), node) :
-							 errmsg("this statement cannot send a row of \"%s\" to node \"%s\"",
-									RelationGetRelationName(rel), node),
-					errdetail("The value of column \"%s\" decides where the row lives.", column),
-					update ? errhint("Delete the row and insert it again.") :
-							 errhint("Use a plain INSERT or COPY, or run the statement on that node.")));
-}
-
-static void
 before_write(Relation rel, const TippyRowId *id, TupleTableSlot *old, TupleTableSlot *row)
 {
 	tippy_cluster_wait_open();
 	if (row && !is_primary(&id->key))
-		report_far_home(rel, id, old != NULL);
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("a row of \"%s\" now belongs on node \"%s\"", RelationGetRelationName(rel),
+							   NameStr(tippy_map()->nodes[tippy_row_primary(&id->key)].name)),
+						errhint("The transaction might succeed if retried.")));
 
 	tippy_repl_note_write(rel);
 	if (row && tippy_map()->primaries != TIPPY_NODE_BIT(tippy_map()->self))
-		tippy_unique_note_row(rel, old, row, is_homed(rel, row));
+		tippy_unique_note_row(rel, old, row, tippy_row_home(rel, row) != TIPPY_NO_NODE);
 }
 
 /* A node that does not know this origin yet would home the key's rows with itself. */

@@ -14,11 +14,9 @@
 #include "libpq/libpq.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
-#include "parser/parsetree.h"
 #include "tcop/pquery.h"
 #include "utils/rel.h"
 
-#include "am/am.h"
 #include "common/compat.h"
 #include "route/participant.h"
 #include "route/results.h"
@@ -86,14 +84,10 @@ may_need_probes(const TippyAccess *access)
 {
 	Query *query = access->query;
 	Relation rel = table_open(access->table, NoLock);
-	List *assigned = query->onConflict ? query->onConflict->onConflictSet : NIL;
-	bool needs = rel->trigdesc != NULL;
+	bool needs = false;
 
-	if (query->commandType == CMD_UPDATE)
-		assigned = query->targetList;
 	if (query->commandType != CMD_DELETE)
-		needs |= get_tle_by_resno(assigned, tippy_home_column(rel)) != NULL ||
-				 tippy_unique_crosses_nodes(rel, written_columns(rel, query));
+		needs |= rel->rd_rel->relhassubclass || tippy_unique_crosses_nodes(rel, written_columns(rel, query));
 	table_close(rel, NoLock);
 	return needs;
 }

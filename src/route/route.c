@@ -10,7 +10,12 @@
 
 #include "common/compat.h"
 #include "repl/repl.h"
+#include "route/ahead.h"
 #include "route/call.h"
+#include "route/divert.h"
+#include "route/known.h"
+#include "route/owner.h"
+#include "route/writes.h"
 #include "route/commit.h"
 #include "route/copy.h"
 #include "route/deadlock.h"
@@ -37,6 +42,7 @@ static ProcessUtility_hook_type next_utility;
 typedef struct Stage
 {
 	TippyUniqueScope unique;
+	TippyWriteScope writes;
 	bool pushed_snapshot;
 } Stage;
 
@@ -63,11 +69,20 @@ enter_stage(Stage *stage, QueryDesc *query)
 	if (stage->pushed_snapshot)
 		PushActiveSnapshot(query->snapshot);
 	tippy_unique_enter(&stage->unique, on_conflict ? TIPPY_UNIQUE_ON_CONFLICT : TIPPY_UNIQUE_CHECK);
+	tippy_writes_enter(&stage->writes, query->plannedstmt, InvalidOid);
+}
+
+static void
+leave_stage(Stage *stage)
+{
+	tippy_writes_leave(&stage->writes);
+	tippy_unique_leave(&stage->unique);
 }
 
 static void
 complete_stage(Stage *stage)
 {
+	tippy_writes_complete(&stage->writes);
 	if (stage->pushed_snapshot)
 		PopActiveSnapshot();
 	tippy_unique_check(&stage->unique);
@@ -115,7 +130,7 @@ run_executor(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 	}
 	PG_FINALLY();
 	{
-		tippy_unique_leave(&stage.unique);
+		leave_stage(&stage);
 	}
 	PG_END_TRY();
 	complete_stage(&stage);
@@ -141,7 +156,7 @@ finish_executor(QueryDesc *query)
 	}
 	PG_FINALLY();
 	{
-		tippy_unique_leave(&stage.unique);
+		leave_stage(&stage);
 	}
 	PG_END_TRY();
 	complete_stage(&stage);
@@ -153,13 +168,16 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtil
 {
 	ProcessUtility_hook_type process = next_utility ? next_utility : standard_ProcessUtility;
 	Node *command = plan->utilityStmt;
-	TippyUniqueScope unique;
-	TippyCopy copy;
-	uint64 sent;
+	Stage stage = {0};
+	Oid table;
 
 	if (IsA(command, VariableSetStmt) && ((VariableSetStmt *) command)->kind == VAR_SET_MULTI &&
 		strcmp(((VariableSetStmt *) command)->name, "TRANSACTION SNAPSHOT") == 0)
 		tippy_snapshot_note_import();
+
+	/* It may give a table new TIDs. */
+	if (IsA(command, TruncateStmt) || IsA(command, AlterTableStmt))
+		tippy_known_doubt();
 
 	if (!IsA(command, CopyStmt) || ((CopyStmt *) command)->relation == NULL || !tippy_in_cluster())
 	{
@@ -167,22 +185,19 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtil
 		return;
 	}
 
-	plan = tippy_copy_enter(&copy, plan);
-	tippy_unique_enter(&unique, TIPPY_UNIQUE_CHECK);
+	plan = tippy_copy_route(plan, &table);
+	tippy_unique_enter(&stage.unique, TIPPY_UNIQUE_CHECK);
+	tippy_writes_enter(&stage.writes, NULL, table);
 	PG_TRY();
 	{
 		process(plan, text, read_only, context, params, environment, dest, completion);
 	}
 	PG_FINALLY();
 	{
-		tippy_unique_leave(&unique);
-		tippy_copy_leave(&copy);
+		leave_stage(&stage);
 	}
 	PG_END_TRY();
-	tippy_unique_check(&unique);
-	sent = tippy_copy_send(&copy);
-	if (completion)
-		completion->nprocessed += sent;
+	complete_stage(&stage);
 }
 
 void
@@ -198,11 +213,16 @@ tippy_route_init(void)
 	tippy_execute_init();
 	tippy_probe_init();
 	tippy_placement_init();
+	tippy_known_init();
+	tippy_writes_init();
+	tippy_owner_init();
+	tippy_divert_init();
 	tippy_planner_init();
 	tippy_paths_init();
 	tippy_aggregate_init();
 	tippy_scan_init();
 	tippy_insert_init();
+	tippy_ahead_init();
 	tippy_top_init();
 
 	tippy_repl_runs_elsewhere = runs_elsewhere;

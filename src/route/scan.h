@@ -9,6 +9,9 @@
 
 #define TIPPY_SCAN_NAME "Tippy Scan"
 
+/* In place of an access: the scan is of the row that its one custom expression names. */
+#define TIPPY_SCAN_CURRENT_OF (-1)
+
 extern void tippy_scan_init(void);
 
 /*

@@ -19,11 +19,14 @@
 #include "catalog/pg_operator.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "rewrite/rowsecurity.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/rls.h"
 #include "utils/ruleutils.h"
 
 #include "common/compat.h"
@@ -194,6 +197,7 @@ depends_on_row(Node *node, void *unused)
 static bool
 becomes_parameter(TippyShipping *shipping, Node *node)
 {
+	bool outer_column = IsA(node, Var) && shipping->relid != 0 && ((Var *) node)->varno != shipping->relid;
 	Oid type;
 
 	if (IsA(node, FuncExpr))
@@ -203,11 +207,11 @@ becomes_parameter(TippyShipping *shipping, Node *node)
 		if (!function_stays_here(function, NULL) || expression_returns_set(node) || contain_volatile_functions(node))
 			return false;
 	}
-	else if (!IsA(node, Param) && !IsA(node, SQLValueFunction))
+	else if (!outer_column && !IsA(node, Param) && !IsA(node, SQLValueFunction))
 		return false;
 
 	type = exprType(node);
-	return !depends_on_row(node, NULL) && tippy_ship_carries(type) && type_ships(shipping, type) &&
+	return (outer_column || !depends_on_row(node, NULL)) && tippy_ship_carries(type) && type_ships(shipping, type) &&
 		   exprCollation(node) == get_typcollation(type);
 }
 
@@ -354,6 +358,43 @@ has_bare_column(RangeTblEntry *join)
 }
 
 static bool
+is_users_own(Oid function, void *unused)
+{
+	return !is_everywhere(ProcedureRelationId, function);
+}
+
+static bool
+may_read_tables(Node *node, void *unused)
+{
+	if (node == NULL)
+		return false;
+	return IsA(node, SubLink) || check_functions_in_node(node, is_users_own, NULL) ||
+		   expression_tree_walker(node, may_read_tables, NULL);
+}
+
+bool
+tippy_ship_policies(Oid table, Oid role)
+{
+	Relation rel;
+	bool ship = true;
+	ListCell *cell;
+
+	if (check_enable_rls(table, role, true) != RLS_ENABLED)
+		return true;
+
+	rel = table_open(table, NoLock);
+	foreach (cell, rel->rd_rsdesc ? rel->rd_rsdesc->policies : NIL)
+	{
+		RowSecurityPolicy *policy = lfirst(cell);
+
+		ship &=
+			!may_read_tables((Node *) policy->qual, NULL) && !may_read_tables((Node *) policy->with_check_qual, NULL);
+	}
+	table_close(rel, NoLock);
+	return ship;
+}
+
+static bool
 table_stays_here(TippyShipping *shipping, Query *query, RangeTblEntry *rte)
 {
 	/* The far node applies row security itself. */
@@ -368,7 +409,8 @@ table_stays_here(TippyShipping *shipping, Query *query, RangeTblEntry *rte)
 		return true;
 	if (rte->rtekind != RTE_RELATION || rte->relkind == RELKIND_COMPOSITE_TYPE) /* the latter is EXCLUDED */
 		return false;
-	if (rte->tablesample || OidIsValid(tippy_rte_check_as(query, rte)) || !tippy_is_shared_relid(rte->relid))
+	if (rte->tablesample || OidIsValid(tippy_rte_check_as(query, rte)) || !tippy_is_shared_relid(rte->relid) ||
+		!tippy_ship_policies(rte->relid, InvalidOid))
 		return true;
 
 	tippy_ship_learn_types(shipping, rte->relid);

@@ -16,9 +16,11 @@
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
+#include "route/far.h"
 #include "route/participant.h"
 #include "route/statement.h"
 #include "route/top.h"
+#include "route/triggers.h"
 
 static dlist_head statements = DLIST_STATIC_INIT(statements);
 
@@ -46,15 +48,17 @@ tippy_statement_of(EState *estate)
 }
 
 TippyFetch *
-tippy_statement_claim_fetch(EState *estate, int access)
+tippy_statement_claim_fetch(EState *estate, int access, List *expressions)
 {
 	TippyFetch *first = list_nth(tippy_statement_of(estate)->fetches, access);
 	TippyFetch *fetch = first;
 
 	/* A recheck has scan nodes of its own. */
-	if (first->claimed)
+	if (first->claimed || expressions != NIL)
 	{
-		fetch = tippy_fetch_create(first->access);
+		fetch = tippy_fetch_create(expressions != NIL ? tippy_access_with_expressions(first->access, expressions) :
+														first->access,
+								   first->plan);
 		fetch->viewpoint = first->viewpoint;
 		fetch->far_nodes = first->far_nodes;
 		fetch->reaches_self = first->reaches_self;
@@ -63,45 +67,51 @@ tippy_statement_claim_fetch(EState *estate, int access)
 	return fetch;
 }
 
+/* Gather the nodes of all the statement's scans; can the statement be sent to them? */
+static bool
+locate_whole(TippyStatement *statement, TippyFetch *whole)
+{
+	ListCell *cell;
+
+	whole->far_nodes = 0;
+	whole->reaches_self = false;
+	whole->all_named = true;
+	foreach (cell, statement->fetches)
+	{
+		TippyFetch *fetch = lfirst(cell);
+
+		whole->far_nodes |= fetch->far_nodes;
+		whole->reaches_self |= fetch->reaches_self;
+		whole->all_named &= fetch->all_named;
+	}
+	if (whole->access->kind == TIPPY_ACCESS_DIVISIBLE)
+		return whole->far_nodes != 0;
+	return !whole->reaches_self && pg_popcount64(whole->far_nodes) == 1;
+}
+
 /* Send the statement away, if that is possible and some far node is needed. */
 static void
 choose_whole(TippyStatement *statement, const TippyAccess *access)
 {
-	TippyFetch *whole = tippy_fetch_create(access);
+	TippyFetch *whole = tippy_fetch_create(access, statement->query->plannedstmt);
+	bool inserts = access->kind == TIPPY_ACCESS_INSERT;
 	ListCell *cell;
 
-	if (access->kind != TIPPY_ACCESS_INSERT)
+	if (!inserts && !locate_whole(statement, whole))
+		return;
+	if (OidIsValid(access->table))
 	{
-		whole->far_nodes = 0;
-		whole->reaches_self = false;
-		whole->all_named = true;
-		foreach (cell, statement->fetches)
-		{
-			TippyFetch *fetch = lfirst(cell);
-
-			/* Its own table has the guard; any scan belongs to a policy. */
-			if (access->kind == TIPPY_ACCESS_DIVISIBLE && fetch->access->kind != TIPPY_ACCESS_GUARD)
-				continue;
-			whole->far_nodes |= fetch->far_nodes;
-			whole->reaches_self |= fetch->reaches_self;
-			whole->all_named &= fetch->all_named;
-		}
-		if (whole->far_nodes == 0 ||
-			(access->kind == TIPPY_ACCESS_WHOLE && (whole->reaches_self || pg_popcount64(whole->far_nodes) > 1)))
+		tippy_far_flush();
+		if (!tippy_triggers_allow_sending(access->needs, inserts || whole->all_named))
 			return;
-		statement->runs_here = whole->reaches_self;
 	}
+
+	/* What is left for the local plan is this node's rows. */
+	foreach (cell, inserts ? NIL : statement->fetches)
+		((TippyFetch *) lfirst(cell))->far_nodes = 0;
+	statement->runs_here = inserts || whole->reaches_self;
 	whole->viewpoint.command = statement->query->snapshot->curcid;
 	statement->whole = whole;
-}
-
-/* Will this access be made, given where the statement runs? */
-static bool
-is_made(TippyStatement *statement, TippyFetch *fetch)
-{
-	bool divided = statement->whole && statement->whole->access->kind == TIPPY_ACCESS_DIVISIBLE;
-
-	return statement->runs_here && !(divided && fetch->access->kind == TIPPY_ACCESS_GUARD);
 }
 
 static TippyNodeSet
@@ -114,8 +124,7 @@ nodes_needing_snapshots(TippyStatement *statement)
 	if (!statement->runs_here && pg_popcount64(nodes) == 1 && tippy_snapshot_is_implied(pg_rightmost_one_pos64(nodes)))
 		return 0;
 	foreach (cell, statement->fetches)
-		if (is_made(statement, lfirst(cell)))
-			nodes |= ((TippyFetch *) lfirst(cell))->far_nodes;
+		nodes |= ((TippyFetch *) lfirst(cell))->far_nodes;
 	return nodes;
 }
 
@@ -129,7 +138,7 @@ open_early_fetches(TippyStatement *statement, TippySnapshot *snapshot, ExprConte
 		TippyFetch *fetch = lfirst(cell);
 
 		fetch->viewpoint = (TippyViewpoint){snapshot, statement->query->snapshot->curcid};
-		if (is_made(statement, fetch) && !fetch->access->late && fetch->access->query != NULL)
+		if (!fetch->access->late)
 			tippy_fetch_open(fetch, econtext);
 	}
 }
@@ -137,11 +146,14 @@ open_early_fetches(TippyStatement *statement, TippySnapshot *snapshot, ExprConte
 static void
 send_scans(TippyStatement *statement, TippyNodeSet nodes, ExprContext *econtext)
 {
-	TippySnapshot *snapshot = tippy_snapshot_request(nodes);
 	QueryDesc *query = statement->query;
+	TippySnapshot *snapshot;
 	Snapshot fresh;
 	ListCell *cell;
 
+	/* The executor will check too, but only after we have vouched for the scans. */
+	tippy_check_permissions(query->plannedstmt);
+	snapshot = tippy_snapshot_request(nodes);
 	if (statement->whole && statement->whole->access->kind != TIPPY_ACCESS_INSERT)
 		statement->whole->viewpoint.snapshot = snapshot;
 	open_early_fetches(statement, snapshot, econtext);
@@ -187,7 +199,7 @@ tippy_statement_begin(QueryDesc *query, int eflags)
 	econtext->ecxt_param_list_info = query->params;
 	foreach (cell, tippy_top_accesses(top))
 	{
-		TippyFetch *fetch = tippy_fetch_create(tippy_access_unpack(lfirst(cell)));
+		TippyFetch *fetch = tippy_fetch_create(tippy_access_unpack(lfirst(cell)), query->plannedstmt);
 
 		if (!fetch->access->late && !(eflags & EXEC_FLAG_EXPLAIN_GENERIC))
 			tippy_fetch_locate(fetch, econtext);

@@ -39,7 +39,10 @@ extern void tippy_statement_started(TippyStatement *statement, int eflags);
 /* The statement that an executor, or its recheck, belongs to; or NULL. */
 extern TippyStatement *tippy_statement_of(EState *estate);
 
-/* A fetch for the access at this position, for one scan node's sole use. */
-extern TippyFetch *tippy_statement_claim_fetch(EState *estate, int access);
+/*
+ * A fetch for the access at this position, for one scan node's sole use.  Any
+ * "expressions" replace the access's own.
+ */
+extern TippyFetch *tippy_statement_claim_fetch(EState *estate, int access, List *expressions);
 
 #endif /* TIPPY_STATEMENT_H */

@@ -11,7 +11,6 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "port/pg_bitutils.h"
-#include "utils/lsyscache.h"
 
 #include "common/compat.h"
 #include "route/participant.h"
@@ -64,32 +63,20 @@ tippy_begin_wrapper(CustomScanState *node, EState *estate, int eflags)
 	node->ss.ps.resultopsfixed = false;
 }
 
+/* WHERE CURRENT OF looks for a cursor's scan, but not below this node; so this one poses as it. */
 static void
-report_far_rows(const TippyAccess *guard)
+begin_top(CustomScanState *node, EState *estate, int eflags)
 {
-	ereport(
-		ERROR,
-		(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		 errmsg("this statement cannot use the rows of \"%s\" that live on other nodes", get_rel_name(guard->table)),
-		 errdetail("It changes, locks or samples them, or reads their system columns, and cannot be sent to them."),
-		 errhint("Name the rows by their tippy.key column; or use one table at a time, without subqueries, LIMIT "
-				 "or your own functions of its columns.")));
-}
+	PlanState *below;
 
-static void
-check_guards(TippyStatement *statement)
-{
-	ListCell *cell;
-
-	if (!statement->runs_here || (statement->whole && statement->whole->access->kind == TIPPY_ACCESS_DIVISIBLE))
-		return;
-	foreach (cell, statement->fetches)
+	tippy_begin_wrapper(node, estate, eflags);
+	below = outerPlanState(node);
+	while (below != NULL && (IsA(below, LimitState) || IsA(below, ResultState)))
+		below = outerPlanState(below);
+	if (below != NULL && IsA(below, CustomScanState))
 	{
-		TippyFetch *fetch = lfirst(cell);
-
-		if (fetch->access->kind == TIPPY_ACCESS_GUARD && fetch->far_nodes != 0 &&
-			(fetch->access->query == NULL || tippy_fetch_next(fetch, NULL, NULL)))
-			report_far_rows(fetch->access);
+		node->ss.ss_currentRelation = ((ScanState *) below)->ss_currentRelation;
+		node->ss.ss_ScanTupleSlot = ((ScanState *) below)->ss_ScanTupleSlot;
 	}
 }
 
@@ -129,7 +116,6 @@ start(TopState *top)
 	top->statement = tippy_statement_of(top->base.ss.ps.state);
 	top->values = palloc(columns * sizeof(Datum));
 	top->nulls = palloc(columns * sizeof(bool));
-	check_guards(top->statement);
 	if (top->statement->query->operation == CMD_SELECT)
 		top->reading_local = top->statement->runs_here;
 	else if (top->statement->whole)
@@ -231,7 +217,7 @@ explain_top(CustomScanState *node, List *ancestors, ExplainState *es)
 
 static const CustomExecMethods exec_methods = {
 	.CustomName = TOP_NAME,
-	.BeginCustomScan = tippy_begin_wrapper,
+	.BeginCustomScan = begin_top,
 	.ExecCustomScan = exec_top,
 	.EndCustomScan = end_top,
 	.ReScanCustomScan = rescan_top,
@@ -264,6 +250,19 @@ tippy_top_of(const PlannedStmt *plan)
 	Plan *top = IsA(plan->planTree, Material) ? outerPlan(plan->planTree) : plan->planTree;
 
 	return IsA(top, CustomScan) && ((CustomScan *) top)->methods == &plan_methods ? (CustomScan *) top : NULL;
+}
+
+List *
+tippy_modify_plans(const PlannedStmt *plan)
+{
+	CustomScan *top = tippy_top_of(plan);
+	List *modifiers = NIL;
+	ListCell *cell;
+
+	foreach (cell, lappend(list_copy(plan->subplans), top ? outerPlan(top) : plan->planTree))
+		if (lfirst(cell) != NULL && IsA(lfirst(cell), ModifyTable))
+			modifiers = lappend(modifiers, lfirst(cell));
+	return modifiers;
 }
 
 void

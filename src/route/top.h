@@ -19,6 +19,9 @@ extern CustomScan *tippy_top_of(const PlannedStmt *plan);
 #define tippy_top_accesses(top) ((List *) linitial((top)->custom_private))
 #define tippy_top_whole(top) ((List *) lsecond((top)->custom_private))
 
+/* The ModifyTable nodes of a plan, those of its WITH queries included. */
+extern List *tippy_modify_plans(const PlannedStmt *plan);
+
 /* A node for a finished plan that returns the rows of its outer plan unchanged. */
 extern CustomScan *tippy_wrap_plan(Plan *outer, const CustomScanMethods *methods);
 extern void tippy_begin_wrapper(CustomScanState *node, EState *estate, int eflags);

@@ -31,6 +31,10 @@ def outcome(session, query, params=None):
     return cursor.statusmessage, rows if re.search(r"ORDER BY[^()]*$", query) else sorted(rows, key=repr)
 
 
+def explain(node, query):
+    return node.value(f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")[0]["Plan"]
+
+
 def in_background(function, *arguments):
     pool = concurrent.futures.ThreadPoolExecutor(1)
     future = pool.submit(function, *arguments)

@@ -1,10 +1,10 @@
-"""Any node gives the answers of one server with heap tables, or refuses and changes nothing."""
+"""Any node gives the answers of one server with heap tables."""
 
 import random
 
 import pytest
 
-from route.helpers import fails_with, outcome
+from route.helpers import outcome
 
 SCHEMA = """
 CREATE TYPE route_mood AS ENUM ('low', 'fine', 'high');
@@ -26,6 +26,7 @@ CREATE FUNCTION pg_temp.odd(int) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEG
 CREATE FUNCTION pg_temp.fans(uuid) RETURNS bigint LANGUAGE sql STABLE AS 'SELECT count(*) FROM likes WHERE post = $1';
 CREATE FUNCTION pg_temp.total() RETURNS float8 LANGUAGE sql STABLE AS 'SELECT sum(stars) FROM likes';
 CREATE FUNCTION pg_temp.total_now() RETURNS float8 LANGUAGE sql VOLATILE AS 'SELECT sum(stars) FROM likes';
+CREATE TEMP VIEW some_posts AS SELECT * FROM posts WHERE author < 'a3' WITH CHECK OPTION;
 CREATE TEMP VIEW busy AS SELECT author, count(*) AS posts FROM posts GROUP BY author;
 """
 
@@ -113,21 +114,45 @@ QUERIES = [
     "SELECT n FROM posts WHERE id = {far} FOR UPDATE",
     "SELECT n FROM posts WHERE n > 10 FOR SHARE",
     "SELECT xmin::text <> '0' FROM posts WHERE id = {far}",
+    "SELECT count(DISTINCT ctid), bool_and(xmin::text <> '0') FROM posts",
+    "SELECT a.n, b.xmax IS NULL, b FROM posts a JOIN posts b ON a.ctid = b.ctid",
+    "SELECT n FROM posts WHERE ctid = ANY (ARRAY(SELECT ctid FROM posts WHERE author = 'a2'))",
+    "SELECT count(*) FROM posts TABLESAMPLE SYSTEM (100)",
+    "SELECT count(*) FROM wanted, LATERAL (SELECT FROM posts TABLESAMPLE BERNOULLI (100 * sign(weight))) s",
+    "SELECT n FROM posts ORDER BY at LIMIT 5 FOR UPDATE SKIP LOCKED",
+    "SELECT n, who FROM posts JOIN likes ON post = id WHERE pg_temp.odd(n) FOR NO KEY UPDATE OF likes",
 ]
 
-# Each needs far rows in a way that cannot be provided, from sg1.
-REFUSED = [
-    "UPDATE posts SET n = weight FROM wanted WHERE author = name",
-    "DELETE FROM posts WHERE id IN (SELECT post FROM likes)",
+# Each is run here for rows that are elsewhere, and rolled back.
+WRITES = [
+    "UPDATE posts SET n = weight FROM wanted WHERE author = name RETURNING posts.*, weight",
+    "UPDATE posts SET score = score + 1 FROM likes WHERE post = id",
+    "UPDATE posts SET n = 10000 FROM wanted WHERE author = name",
+    "UPDATE posts SET (n, score) = (SELECT count(*), sum(stars) FROM likes WHERE post = id)",
     "UPDATE posts SET n = 1 WHERE pg_temp.odd(n)",
     "UPDATE posts SET tags[1] = 'x', tags[2] = 'y' WHERE id = {far}",
-    "UPDATE likes SET post = {far}, who = 'moved' || who WHERE post = {near}",
-    "WITH gone AS (DELETE FROM posts RETURNING n) SELECT sum(n) FROM gone",
+    "UPDATE some_posts SET n = n + 1 RETURNING n",
+    "UPDATE some_posts SET author = 'out of the view'",
+    "UPDATE likes SET post = {far}, who = 'moved' || who WHERE post = {near} RETURNING *",
+    "UPDATE likes SET post = {near}, who = who || post",
+    "UPDATE likes SET post = {stranger}, who = who || post",
+    "UPDATE likes SET post = {far}",
+    "UPDATE posts SET id = {far} WHERE id = {near}",
+    "UPDATE people SET name = 'a0' FROM wanted WHERE people.name = wanted.name AND weight = 3",
+    "DELETE FROM posts WHERE id IN (SELECT post FROM likes) RETURNING n, place",
+    "DELETE FROM likes WHERE ctid IN (SELECT ctid FROM likes ORDER BY post, who LIMIT 40)",
+    "DELETE FROM likes USING posts, wanted WHERE post = id AND n > weight",
+    "WITH gone AS (DELETE FROM posts RETURNING n) SELECT sum(n), (SELECT count(*) FROM posts) FROM gone",
     "WITH new AS (INSERT INTO likes VALUES ({far}, 'cte') RETURNING who) TABLE new",
+    "WITH unread AS (INSERT INTO likes SELECT id, 'cte' FROM posts) SELECT 1",
+    "WITH unread AS (INSERT INTO likes SELECT id, 'w1' FROM posts) SELECT 1",
+    "WITH a AS (DELETE FROM likes RETURNING *) INSERT INTO likes SELECT post, who, -stars FROM a",
+    "WITH a AS (UPDATE people SET karma = 7) UPDATE people SET karma = 7 RETURNING name",
+    "WITH a AS (INSERT INTO likes SELECT id, 'x' FROM posts RETURNING xmax, ctid) SELECT count(DISTINCT ctid) FROM a",
     "MERGE INTO people USING wanted ON wanted.name = people.name WHEN MATCHED THEN DELETE",
-    "SELECT n FROM posts ORDER BY at LIMIT 1 FOR UPDATE",
-    "SELECT ctid FROM posts",
-    "SELECT count(*) FROM posts TABLESAMPLE SYSTEM (100)",
+    "MERGE INTO people USING posts ON author = name WHEN MATCHED THEN UPDATE SET karma = 0",
+    "MERGE INTO likes USING posts ON post = id AND who = 'w2' WHEN MATCHED AND n > 8 THEN DELETE"
+    " WHEN MATCHED THEN UPDATE SET stars = n WHEN NOT MATCHED THEN INSERT VALUES (id, 'w2', -1)",
 ]
 
 
@@ -291,8 +316,6 @@ def test_copy_from_sends_rows_home(world):
             assert cursor.rowcount == 25
     for key in world.keys[:8]:
         world.both("va1", "SELECT who FROM likes WHERE post = %s", [key])
-    with fails_with("0A000"):
-        world.sessions["sg1"].sql("SELECT tippy.copy_keeps_row(%s, ROW(1))", [world.keys[2]])
 
 
 def test_inserted_rows_return_in_order(world):
@@ -301,21 +324,31 @@ def test_inserted_rows_return_in_order(world):
     world.heap.sql(f"INSERT INTO likes VALUES {values}")
 
 
-@pytest.mark.parametrize("query", REFUSED)
-def test_refusal_changes_nothing(world, query):
-    with fails_with("0A000"):
-        world.sessions["sg1"].sql(world.fill(query))
-    world.compare_tables()
+@pytest.mark.parametrize("query", WRITES)
+@pytest.mark.parametrize("name", ["sg1", "va2"])
+def test_write(world, name, query):
+    world.both(name, "BEGIN")
+    try:
+        result = world.both(name, world.fill(query))
+        assert not isinstance(result, str) or result[:2] in ("21", "23", "44")
+        world.compare_tables(name)
+    finally:
+        world.both(name, "ROLLBACK")
 
 
-def test_what_is_refused_for_far_rows_works_for_near_ones(world):
-    for query in [
-        "UPDATE posts SET n = weight FROM wanted WHERE id = {near} AND name = 'a3'",
-        "UPDATE posts SET tags[1] = 'x', tags[2] = 'y' WHERE id = {near}",
-        "UPDATE people SET karma = weight FROM wanted WHERE people.name = 'a0' AND wanted.name = 'a3'",
-    ]:
-        assert world.both("sg1", world.fill(query)) == ("UPDATE 1", [])
-    world.compare_tables("va1")
+@pytest.mark.parametrize("locking", ["", "FOR UPDATE"])
+def test_where_current_of(world, locking):
+    session = world.sessions["sg1"]
+    before = dict(session.sql("SELECT name, karma FROM people"))
+    with session.transaction(force_rollback=True):
+        session.sql(f"DECLARE c CURSOR FOR SELECT name FROM people {locking}")
+        while (name := session.column("FETCH c")) != []:
+            for _ in range(2):
+                assert session.column("UPDATE people SET karma = karma + 1 WHERE CURRENT OF c RETURNING name") == name
+            if name == ["a3"]:
+                assert session.column("DELETE FROM people WHERE CURRENT OF c RETURNING name") == name
+        after = dict(session.sql("SELECT name, karma - 2 FROM people"))
+    assert after == {name: karma for name, karma in before.items() if name != "a3"}
 
 
 def random_write(world, rng):

@@ -38,6 +38,38 @@ def test_privileges_and_policies(nodes, letters):
             session.sql("SELECT secret FROM letters WHERE id = %s", [letters["red"]])
 
 
+def test_a_policy_may_read_any_table(nodes, letters):
+    nodes["sg1"].sql(
+        """
+        CREATE TABLE grants (tenant text, who name) USING tippy;
+        CREATE TABLE memos (tenant text, n int, seen bool) USING tippy;
+        GRANT SELECT ON grants TO route_reader;
+        GRANT SELECT (tenant, n), UPDATE (seen) ON memos TO route_reader;
+        ALTER TABLE memos ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY granted ON memos USING (tenant IN (SELECT tenant FROM grants WHERE who = current_user))
+        """
+    )
+    nodes["va2"].sql("INSERT INTO grants VALUES ('red', 'route_reader')")
+    nodes["va1"].sql("INSERT INTO memos VALUES ('red', 1), ('blue', 0)")
+    with nodes["sg1"].connect(user="route_reader") as session:
+        assert session.column("SELECT tenant FROM memos WHERE 1 / n = 1") == ["red"]
+        assert session.value("SELECT count(*) FROM memos") == 1
+        assert session.execute("UPDATE memos SET seen = true").rowcount == 1
+        for query in ("SELECT seen FROM memos", "UPDATE memos SET n = 2", "DELETE FROM memos"):
+            with fails_with("42501"):
+                session.sql(query)
+    nodes["sg1"].sql("DROP TABLE memos, grants")
+
+
+def test_a_membership_counts_only_on_its_node(nodes, letters):
+    nodes["sg1"].sql(f"CREATE TABLE drafts ({KEYED}, n int) USING tippy; GRANT pg_write_all_data TO route_reader")
+    key = nodes["va1"].value("INSERT INTO drafts (n) VALUES (1) RETURNING id")
+    for query in ("UPDATE drafts SET id = DEFAULT", f"WITH new AS (INSERT INTO drafts VALUES ('{key}')) SELECT 1"):
+        with fails_with("42501", "drafts"):
+            nodes["sg1"].sql(query, user="route_reader")
+    nodes["sg1"].sql("DROP TABLE drafts; REVOKE pg_write_all_data FROM route_reader")
+
+
 def test_a_view_lends_its_owners_rights(nodes, letters):
     nodes["sg1"].sql("CREATE VIEW secrets AS SELECT id, secret FROM letters; GRANT SELECT ON secrets TO route_reader")
     assert nodes["sg1"].column("SELECT secret FROM secrets", user="route_reader") == ["s", "s"]
@@ -65,14 +97,13 @@ def test_ordinary_roles_cannot_pose_as_peers(nodes, letters):
         nodes["sg1"].sql("SELECT tippy.serve('')", user="route_reader")
 
 
-def test_a_trigger_fires_once_at_the_row_and_keeps_the_callers_role(nodes, letters):
+def test_a_trigger_fires_once_and_keeps_the_callers_role(nodes, letters):
     nodes["sg1"].sql(
         f"""
         CREATE TABLE stamped ({KEYED}, n int, who text) USING tippy;
         GRANT ALL ON stamped TO route_reader;
         CREATE FUNCTION route_stamp() RETURNS trigger LANGUAGE plpgsql AS $$
         BEGIN
-            IF new.n < 0 THEN RESET ROLE; SET SESSION AUTHORIZATION postgres; END IF;
             RAISE NOTICE 'stamping';
             new.n = new.n + 1; new.who = current_user; RETURN new;
         END $$;
@@ -84,8 +115,6 @@ def test_a_trigger_fires_once_at_the_row_and_keeps_the_callers_role(nodes, lette
     with nodes["sg1"].connect(user="route_reader") as session:
         session.add_notice_handler(lambda notice: notices.append(notice.message_primary))
         assert session.sql("UPDATE stamped SET n = 10 RETURNING n, who") == [(11, "route_reader")]
-        with fails_with("42501"):
-            session.sql("UPDATE stamped SET n = -1")
     assert notices == ["stamping"]
     nodes["sg1"].sql("DROP TABLE stamped")
 
@@ -143,8 +172,7 @@ def test_an_extensions_operators_keep_their_meaning(nodes):
     ]:
         for ending in ("", f" AND id = '{key}'"):
             assert nodes["sg1"].value(f"SELECT count(*) FROM folded WHERE {condition}{ending}") == 1, condition
-    with fails_with("0A000"):
-        nodes["sg1"].sql("DELETE FROM folded WHERE e IS DISTINCT FROM 'ABC'")
+    assert nodes["sg1"].sql("DELETE FROM folded WHERE e IS DISTINCT FROM 'ABC' RETURNING e") == []
     nodes["sg1"].sql("DROP TABLE folded")
     for node in nodes:
         node.sql("DROP EXTENSION citext")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from route.helpers import KEYED, primary_of
+from route.helpers import KEYED, explain, primary_of
 
 
 @pytest.fixture(scope="module")
@@ -12,10 +12,6 @@ def keys(nodes):
     nodes["sg1"].sql(f"CREATE TABLE accounts ({KEYED}, email text UNIQUE) USING tippy")
     query = "INSERT INTO notes (body, n) VALUES (%s, 0) RETURNING id"
     return {node.name: node.value(query, [f"from {node.name}"]) for node in nodes}
-
-
-def explain(node, query):
-    return node.value(f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")[0]["Plan"]
 
 
 def nodes_in(plan):
