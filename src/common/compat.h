@@ -197,4 +197,15 @@
 	ExecInsertIndexTuples(info, row, estate, false, false, NULL, NIL)
 #endif
 
+/* Index a row for ON CONFLICT, and map a parent's columns to a partition's. */
+#if PG_VERSION_NUM >= 160000
+#define tippy_insert_speculative_index_tuples(info, row, estate, conflict, arbiters) \
+	ExecInsertIndexTuples(info, row, estate, false, true, conflict, arbiters, false)
+#define tippy_attribute_map(from, to) build_attrmap_by_name_if_req(from, to, false)
+#else
+#define tippy_insert_speculative_index_tuples(info, row, estate, conflict, arbiters) \
+	ExecInsertIndexTuples(info, row, estate, false, true, conflict, arbiters)
+#define tippy_attribute_map(from, to) build_attrmap_by_name_if_req(from, to)
+#endif
+
 #endif /* TIPPY_COMPAT_H */

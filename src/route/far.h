@@ -75,6 +75,9 @@ typedef struct TippyFarLock
  */
 extern int tippy_far_lock_ahead(const TippyFarLock *locks, int count, CommandId cid);
 
+/* Take from a reply what tippy_owner_put_row() wrote there of a row that was locked in this mode. */
+extern void tippy_far_get_locked(StringInfo reply, Relation rel, TippyNodeId node, LockTupleMode mode);
+
 /*
  * Queue a write.  The caller has locked the old row, and "row" gets a provisional
  * TID.  The far node indexes the row and checks its own indexes, but fires no

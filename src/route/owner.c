@@ -189,6 +189,23 @@ fetch_row(Table *table, ItemPointer tid, char operation)
 	return table_tuple_fetch_row_version(table->rel, tid, snapshot, table->old);
 }
 
+void
+tippy_owner_put_row(StringInfo reply, Relation rel, TippyWireType *types, TupleTableSlot *row)
+{
+	bool isnull;
+	bool own;
+
+	pq_sendint8(reply, row != NULL);
+	if (row == NULL)
+		return;
+	own = TransactionIdIsCurrentTransactionId(
+		DatumGetTransactionId(slot_getsysattr(row, MinTransactionIdAttributeNumber, &isnull)));
+	pq_sendint8(reply, own);
+	pq_sendint8(reply, own || table_tuple_satisfies_snapshot(rel, row, GetActiveSnapshot()));
+	tippy_image_put_header(reply, row);
+	tippy_image_put_row(reply, types, row, NULL);
+}
+
 static bool
 reach_row(Work *work, char operation, StringInfo in, StringInfo reply)
 {
@@ -196,19 +213,9 @@ reach_row(Work *work, char operation, StringInfo in, StringInfo reply)
 	ItemPointerData tid = tippy_image_get_tid(in);
 	bool found = operation == TIPPY_OP_LOCK ? lock_row(table, &tid, in, reply) : fetch_row(table, &tid, operation);
 
-	pq_sendint8(reply, found);
 	if (found)
-	{
-		bool isnull;
-		Datum xmin = slot_getsysattr(table->old, MinTransactionIdAttributeNumber, &isnull);
-		bool own = TransactionIdIsCurrentTransactionId(DatumGetTransactionId(xmin));
-
 		check_primary(table);
-		pq_sendint8(reply, own);
-		pq_sendint8(reply, own || table_tuple_satisfies_snapshot(table->rel, table->old, GetActiveSnapshot()));
-		tippy_image_put_header(reply, table->old);
-		tippy_image_put_row(reply, table->types, table->old, NULL);
-	}
+	tippy_owner_put_row(reply, table->rel, table->types, found ? table->old : NULL);
 	ExecClearTuple(table->old);
 	return reply->len < LARGEST_REPLY;
 }

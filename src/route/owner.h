@@ -5,6 +5,10 @@
 #ifndef TIPPY_OWNER_H
 #define TIPPY_OWNER_H
 
+#include "utils/relcache.h"
+
+#include "route/image.h"
+
 /* The first byte of an operation; see owner.c. */
 #define TIPPY_OP_TABLE 'T'
 #define TIPPY_OP_INSERT 'I'
@@ -18,5 +22,8 @@
 #define TIPPY_OP_FETCH_LATEST 'L'
 
 extern void tippy_owner_init(void);
+
+/* Answer with a stored row, or with NULL that there is none. */
+extern void tippy_owner_put_row(StringInfo reply, Relation rel, TippyWireType *types, TupleTableSlot *row);
 
 #endif /* TIPPY_OWNER_H */

@@ -118,6 +118,16 @@ get_lock(StringInfo reply, Relation rel, TippyWireType *types, TippyNodeId node,
 	return result;
 }
 
+void
+tippy_far_get_locked(StringInfo reply, Relation rel, TippyNodeId node, LockTupleMode mode)
+{
+	TippyKnownRow *known;
+
+	tippy_known_trim();
+	known = get_row(reply, rel, tippy_image_types(RelationGetDescr(rel)), node);
+	known->lock = Max(known->lock, (int) mode);
+}
+
 static TippyKnownRow *
 ask_for_row(Relation rel, const ItemPointerData *far, char operation, CommandId cid)
 {
