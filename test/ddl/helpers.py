@@ -1,6 +1,7 @@
 """Compare the schemas of servers."""
 
 import contextlib
+import re
 
 import psycopg
 import pytest
@@ -73,6 +74,11 @@ def dump(database, *options):
     """The schema as pg_dump prints it, less the lines that differ from run to run."""
     text = database.run("pg_dump", "--schema-only", *options).stdout
     return [line for line in text.splitlines() if line and not line.startswith(("\\restrict", "\\unrestrict"))]
+
+
+def definitions(database, *options):
+    """The same, less the casts and parentheses that show whether a node parsed an expression or was sent it."""
+    return [re.sub(r"[()]|::text(\[\])?", "", line) for line in dump(database, *options)]
 
 
 def assert_same(databases, *options):
