@@ -208,4 +208,7 @@
 #define tippy_attribute_map(from, to) build_attrmap_by_name_if_req(from, to)
 #endif
 
+/* Are COPY's prepared defaults indexed by column, rather than listed beside "defmap"? */
+#define TIPPY_COPY_DEFAULTS_BY_COLUMN (PG_VERSION_NUM >= 160000)
+
 #endif /* TIPPY_COMPAT_H */
