@@ -22,13 +22,24 @@ CREATE FUNCTION tippy.answer_probe(token text) RETURNS boolean
 REVOKE ALL ON FUNCTION tippy.answer_probe(text) FROM PUBLIC;
 COMMENT ON FUNCTION tippy.answer_probe(text) IS 'internal: is this database the member with that token?';
 
+CREATE FUNCTION tippy.stored_records() RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_stored_records';
+REVOKE ALL ON FUNCTION tippy.stored_records() FROM PUBLIC;
+COMMENT ON FUNCTION tippy.stored_records() IS 'internal: this node''s copy of the records, for tippy.restore_etcd';
+
+CREATE FUNCTION tippy.restore_etcd(gone text[] DEFAULT '{}') RETURNS text
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'tippy_restore_etcd';
+REVOKE ALL ON FUNCTION tippy.restore_etcd(text[]) FROM PUBLIC;
+COMMENT ON FUNCTION tippy.restore_etcd(text[]) IS
+    'write the newest records that a member has into an etcd that lost them; returns that member';
+
 CREATE FUNCTION tippy.set_policy(name text, value text, rel regclass DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_set_policy';
 REVOKE ALL ON FUNCTION tippy.set_policy(text, text, regclass) FROM PUBLIC;
-COMMENT ON FUNCTION tippy.set_policy(text, text, regclass) IS 'set a policy of the cluster';
+COMMENT ON FUNCTION tippy.set_policy(text, text, regclass) IS 'set a policy of the cluster, or of one table';
 
 CREATE FUNCTION tippy.list_policies(OUT name text, OUT value text, OUT rel regclass) RETURNS SETOF record
-    LANGUAGE c ROWS 2 AS 'MODULE_PATHNAME', 'tippy_list_policies';
+    LANGUAGE c ROWS 4 AS 'MODULE_PATHNAME', 'tippy_list_policies';
 COMMENT ON FUNCTION tippy.list_policies() IS 'the rows of tippy.policies';
 
 CREATE VIEW tippy.policies AS SELECT * FROM tippy.list_policies();

@@ -186,6 +186,12 @@ verify(TippyRecords *found)
 {
 	bool recognized = recognize(found);
 
+	if (strcmp(found->cluster_id, NameStr(membership.cluster_id)) == 0 &&
+		tippy_records_passed_over(found, records.changed))
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("the cluster's records were restored without those of node \"%s\"", tippy_node),
+						errdetail("It has newer ones, and may have acted on them."),
+						errhint("Remove it with tippy.remove_node(), and join again with a new database.")));
 	if (strcmp(found->cluster_id, NameStr(membership.cluster_id)) != 0 || found->roster < records.roster ||
 		found->map.revision < records.map.revision)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -193,8 +199,8 @@ verify(TippyRecords *found)
 						errdetail("What it holds under \"%s\" is missing, older than this node has seen, or from "
 								  "another cluster.",
 								  found->prefix),
-						errhint("Check that tippy.etcd names the etcd that the cluster was formed with, and that it "
-								"runs on its own data directory.")));
+						errhint("Check that tippy.etcd names the etcd that the cluster was formed with.  If its data "
+								"is gone, call tippy.restore_etcd().")));
 	if (!recognized)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("this database is no longer the cluster's node \"%s\"", tippy_node),

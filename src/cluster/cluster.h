@@ -129,8 +129,27 @@ extern TippyNodeSet tippy_hosted_by(const TippyMap *map, TippyNodeId host);
 /* Wait, with a deadline, until the map is at least as new as etcd is now. */
 extern void tippy_map_sync(void);
 
-/* The primary of a key's shard, or TIPPY_NO_NODE if the key names no shard. */
+/*
+ * For a key that an origin has issued, as in a home column.  The nodes that may
+ * have its rows are one, two while its shard moves, or all if it names no shard.
+ * "primary" is the one if that is certain, and else TIPPY_NO_NODE.  The answers
+ * are good until the transaction ends.
+ */
+extern bool tippy_key_names_shard(const TippyKey *key);
+extern TippyNodeSet tippy_key_nodes(const TippyKey *key);
 extern TippyNodeId tippy_key_primary(const TippyKey *key);
+
+/* Where a new row of such a key goes; TIPPY_NO_NODE if its origin has no shards. */
+extern TippyNodeId tippy_key_destination(const TippyKey *key);
+
+/*
+ * Turn such a key into the shard key of a new row.  That is one of this node's if
+ * the row may be stored here, and then the result is true.
+ */
+extern bool tippy_key_place(TippyKey *key);
+
+/* Are rows being moved between nodes?  Then copies may have a row twice, or lack it. */
+extern bool tippy_rows_are_moving(void);
 
 /* The primary of a stored row, by its shard key.  Neither waits nor raises. */
 extern TippyNodeId tippy_row_primary(const TippyKey *key);

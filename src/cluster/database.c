@@ -14,6 +14,7 @@
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
 #include "cluster/settings.h"
+#include "cluster/spans.h"
 #include "common/identity.h"
 #include "common/shared.h"
 
@@ -196,6 +197,9 @@ tippy_database_publish(TippyDatabase *database, const TippyRecords *records)
 
 	LWLockAcquire(tippy_cluster_lock, LW_EXCLUSIVE);
 	was_serving = database->loaded && !database->refused;
+
+	if (database->loaded)
+		tippy_spans_before_change(&database->records, records);
 
 	/* Keys that are not ours move etcd's revision too. */
 	database->records.map.revision = records->map.revision;

@@ -29,6 +29,7 @@
 #include "cluster/mapfile.h"
 #include "cluster/monotonic.h"
 #include "cluster/settings.h"
+#include "cluster/spans.h"
 #include "common/compat.h"
 #include "common/identity.h"
 #include "store/shard.h"
@@ -190,18 +191,25 @@ check_origins(const TippyRecords *records, TippyNodeId leftover)
 
 	for (int i = 0; i < count; i++)
 	{
-		const TippyOriginRecord *taken = tippy_records_find_origin(records, origins[i].origin);
+		const TippyOriginRecord *taken = NULL;
 
-		if (taken != NULL && taken->owner != leftover)
-			ereport(ERROR,
-					(errcode(ERRCODE_DUPLICATE_OBJECT),
-					 errmsg("the origin id of node \"%s\" in region \"%s\" is taken by member \"%s\"",
-							NameStr(origins[i].node), NameStr(origins[i].region),
-							NameStr(records->map.nodes[taken->owner].name)),
-					 errdetail("That member has the keys of node \"%s\" in region \"%s\", which have the same id.",
-							   NameStr(taken->node), NameStr(taken->region)),
-					 i == 0 ? errhint("Choose another tippy.node and restart the server.") :
-							  errhint("Join with an empty database, and move these tables with pg_dump.")));
+		for (int j = 0; j < records->norigins; j++)
+			if (tippy_origins_collide(records->origins[j].origin, origins[i].origin))
+				taken = &records->origins[j];
+
+		/* A node may take up the names, and so the origin, of one that was removed. */
+		if (taken == NULL ||
+			(taken->owner == TIPPY_NO_NODE ? taken->origin == origins[i].origin : taken->owner == leftover))
+			continue;
+		ereport(ERROR,
+				(errcode(ERRCODE_DUPLICATE_OBJECT),
+				 errmsg("the origin id of node \"%s\" in region \"%s\" is taken by member \"%s\"",
+						NameStr(origins[i].node), NameStr(origins[i].region),
+						NameStr(taken->owner != TIPPY_NO_NODE ? records->map.nodes[taken->owner].name : taken->node)),
+				 errdetail("That member has the keys of node \"%s\" in region \"%s\", which have the same id.",
+						   NameStr(taken->node), NameStr(taken->region)),
+				 i == 0 ? errhint("Choose another tippy.node and restart the server.") :
+						  errhint("Join with an empty database, and move these tables with pg_dump.")));
 	}
 }
 
@@ -308,7 +316,10 @@ tippy_join_register(int64 lease, TippyMembership *membership)
 	else
 		tippy_records_next_roster(txn, records);
 
-	id = pg_rightmost_one_pos64(~records->map.members);
+	/* A node that was away during a removal may still have files under the removed node's id. */
+	id = pg_rightmost_one_pos64(~(records->map.members | records->retired) != 0 ?
+									~(records->map.members | records->retired) :
+									~records->map.members);
 	node = &records->map.nodes[id];
 	namestrcpy(&node->name, tippy_node);
 	namestrcpy(&node->region, tippy_region);
@@ -325,6 +336,9 @@ tippy_join_register(int64 lease, TippyMembership *membership)
 	origins = my_origins(&norigins);
 	for (int i = 0; i < norigins; i++)
 	{
+		const TippyOriginRecord *known = tippy_records_find_origin(records, origins[i].origin);
+
+		origins[i].floor = known != NULL ? known->floor : 0;
 		origins[i].owner = id;
 		tippy_records_put_origin(txn, records, &origins[i]);
 	}
@@ -415,6 +429,7 @@ propose_admission(TippyRecords *records, uint64 floor)
 {
 	TippyEtcdTxn *txn = tippy_records_begin(records);
 	TippyNodeId self = records->map.self;
+	int nruns = records->nruns;
 
 	records->map.nodes[self].epoch = 1;
 	tippy_records_put_log(txn, records, self);
@@ -424,10 +439,13 @@ propose_admission(TippyRecords *records, uint64 floor)
 
 		if (origin->owner != self)
 			continue;
-		if (records->nruns++ == TIPPY_MAX_RUNS)
+		if (++nruns > TIPPY_MAX_RUNS)
 			ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 							errmsg("a cluster can have at most %d runs of shards", TIPPY_MAX_RUNS)));
-		origin->floor = floor;
+
+		/* The keys of a removed namesake have named their shards all along. */
+		if (tippy_span_at(records, origin->origin, 0).holder == TIPPY_NO_NODE)
+			origin->floor = floor;
 		tippy_records_put_origin(txn, records, origin);
 		tippy_records_put_run(txn, records, &(TippyRun){origin->origin, 0, self});
 	}

@@ -32,6 +32,7 @@
 #include "cluster/mapfile.h"
 #include "cluster/monotonic.h"
 #include "cluster/settings.h"
+#include "cluster/spans.h"
 
 #define RESTART_DELAY_MS 1000
 #define IDLE_MS 60000
@@ -114,6 +115,7 @@ tippy_cluster_init(void)
 {
 	tippy_settings_init();
 	tippy_database_init();
+	tippy_spans_init();
 	tippy_membership_init();
 	tippy_cluster_commands_init();
 

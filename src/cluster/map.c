@@ -9,6 +9,7 @@
 #include "cluster/database.h"
 #include "cluster/membership.h"
 #include "cluster/monotonic.h"
+#include "cluster/spans.h"
 #include "common/identity.h"
 
 #define OPEN_TIMEOUT_MS 30000
@@ -64,7 +65,7 @@ refresh_copy(void)
 	{
 		memset(&copy.map, 0, sizeof(copy.map));
 		copy.map.self = copy.map.leader = TIPPY_NO_NODE;
-		copy.norigins = copy.nruns = 0;
+		copy.norigins = copy.nruns = copy.nspans = 0;
 	}
 	if (source == NULL)
 		return;
@@ -134,20 +135,10 @@ tippy_hosted_by(const TippyMap *map, TippyNodeId host)
 TippyNodeId
 tippy_row_primary(const TippyKey *key)
 {
-	const TippyRun *run = tippy_records_find_run(tippy_records(), tippy_key_origin(key), tippy_key_counter(key));
-
-	return run != NULL ? copy.map.nodes[run->primary].host : TIPPY_NO_NODE;
-}
-
-TippyNodeId
-tippy_key_primary(const TippyKey *key)
-{
 	const TippyRecords *records = tippy_records();
-	const TippyRun *run = tippy_records_find_run(records, tippy_key_origin(key), tippy_key_counter(key));
+	TippyNodeId holder = tippy_row_holder(records, key);
 
-	if (run == NULL || tippy_key_counter(key) < tippy_records_find_origin(records, run->origin)->floor)
-		return TIPPY_NO_NODE;
-	return records->map.nodes[run->primary].host;
+	return holder != TIPPY_NO_NODE ? records->map.nodes[holder].host : TIPPY_NO_NODE;
 }
 
 bool

@@ -117,11 +117,18 @@ tippy_mapfile_write(Oid database, List *pairs)
 		write_text(path, text);
 }
 
-static TippyRecords *
-parse(const char *text, const char *prefix)
+char *
+tippy_mapfile_text(Oid database)
+{
+	return read_text(file_path(database));
+}
+
+TippyRecords *
+tippy_mapfile_parse(const char *text, const char *prefix, List **found)
 {
 	const char *newline = strchr(text, '\n');
 	List *pairs = NIL;
+	TippyRecords *records;
 	json_int_t revision;
 	json_t *items;
 
@@ -138,7 +145,11 @@ parse(const char *text, const char *prefix)
 			return NULL;
 		pairs = lappend(pairs, pair);
 	}
-	return tippy_records_decode(prefix, pairs, revision);
+	if (found != NULL)
+		*found = pairs;
+	records = tippy_records_decode(prefix, pairs, revision);
+	records->changed = records->map.revision;
+	return records;
 }
 
 TippyRecords *
@@ -146,7 +157,7 @@ tippy_mapfile_read(Oid database, const char *prefix)
 {
 	char *path = file_path(database);
 	char *text = read_text(path);
-	TippyRecords *records = text != NULL ? parse(text, prefix) : NULL;
+	TippyRecords *records = text != NULL ? tippy_mapfile_parse(text, prefix, NULL) : NULL;
 
 	if (text != NULL && records == NULL)
 		ereport(WARNING, (errcode(ERRCODE_DATA_CORRUPTED),

@@ -13,6 +13,10 @@ extern void tippy_mapfile_write(Oid database, List *pairs);
 /* Returns NULL if there is no file, or, with a warning, if it is unusable. */
 extern TippyRecords *tippy_mapfile_read(Oid database, const char *prefix);
 
+/* The same in two steps, without the warning.  "found", unless it is NULL, gets the pairs. */
+extern char *tippy_mapfile_text(Oid database);
+extern TippyRecords *tippy_mapfile_parse(const char *text, const char *prefix, List **found);
+
 /*
  * A random number that tells this data directory from others, even from those
  * that were copied from the same initdb.  It is 0 until the launcher has made it.

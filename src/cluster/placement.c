@@ -11,6 +11,7 @@
 #include "port/pg_bitutils.h"
 
 #include "cluster/placement.h"
+#include "cluster/policy.h"
 
 /* A busy machine must not make a neighbour look farther than another region. */
 #define NEIGHBOUR_ALLOWANCE_US 20000
@@ -26,12 +27,7 @@ distance(const TippyRecords *records, TippyNodeId from, TippyNodeId to)
 static TippyNodeSet
 same_region(const TippyMap *map, TippyNodeId node)
 {
-	TippyNodeSet set = 0;
-
-	foreach_node_id (id, map->members)
-		if (strcmp(NameStr(map->nodes[id].region), NameStr(map->nodes[node].region)) == 0)
-			set |= TIPPY_NODE_BIT(id);
-	return set;
+	return tippy_nodes_in_region(map, NameStr(map->nodes[node].region));
 }
 
 static TippyNodeSet
@@ -75,6 +71,31 @@ fill(const TippyRecords *records, TippyNodeId primary, TippyNodeSet set, int cou
 	return set;
 }
 
+/* Add the nearest candidates of a part of the cluster, until the set has "count" in that part. */
+static TippyNodeSet
+fill_part(const TippyRecords *records, TippyNodeId primary, TippyNodeSet set, int count, TippyNodeSet candidates,
+		  TippyNodeSet part)
+{
+	return set | fill(records, primary, set & part, count, candidates & part, records->map.nodes[primary].followers);
+}
+
+/* The nodes that can be given copies and shards. */
+static TippyNodeSet
+available(const TippyRecords *records)
+{
+	return tippy_nodes_in_state(&records->map, TIPPY_NODE_UP) & ~records->duties[TIPPY_DUTY_DRAIN];
+}
+
+TippyNodeId
+tippy_nearest_node(const TippyRecords *records, TippyNodeId node, TippyNodeSet candidates)
+{
+	return pg_rightmost_one_pos64(nearest(records, node, candidates, 0));
+}
+
+/*
+ * Any of these may be promoted, so every commit waits for them all, and they
+ * are as few as the most lenient table allows.  Stricter ones wait for more.
+ */
 bool
 tippy_place_synchronous(TippyRecords *records, TippyNodeId primary)
 {
@@ -82,9 +103,16 @@ tippy_place_synchronous(TippyRecords *records, TippyNodeId primary)
 	TippyNodeSet before = node->synchronous;
 	TippyNodeSet candidates = node->caught_up & ~tippy_nodes_in_state(&records->map, TIPPY_NODE_DOWN);
 	TippyNodeSet heard = candidates & ~node->unheard;
+	TippyNodeSet staying = ~records->duties[TIPPY_DUTY_DRAIN];
+	TippyNodeSet abroad = ~same_region(&records->map, primary);
+
+	node->synchronous = 0;
+	if (tippy_least_demand(records).abroad)
+		node->synchronous = nearest(records, primary, prefer(prefer(candidates & abroad, heard), staying), before);
 
 	/* A follower that only this primary cannot reach is better waited for than done without. */
-	node->synchronous = fill(records, primary, 0, records->map.tolerate, heard, before);
+	node->synchronous = fill(records, primary, node->synchronous, records->map.tolerate, heard & staying, before);
+	node->synchronous = fill(records, primary, node->synchronous, records->map.tolerate, heard, before);
 	node->synchronous = fill(records, primary, node->synchronous, records->map.tolerate, candidates, before);
 
 	/* Somebody must be fit to take over while the newcomers prove themselves. */
@@ -107,10 +135,11 @@ tippy_placement_may_change(const TippyMap *map, TippyNodeId primary)
 TippyNodeId
 tippy_place_host(const TippyRecords *records, TippyNodeId node)
 {
-	TippyNodeSet up = tippy_nodes_in_state(&records->map, TIPPY_NODE_UP);
+	TippyNodeSet up = available(records);
 	TippyNodeId host = records->map.nodes[node].host;
 
-	if (up & TIPPY_NODE_BIT(node))
+	if (tippy_nodes_in_state(&records->map, TIPPY_NODE_UP) & TIPPY_NODE_BIT(node) &
+		(host == node ? ~(TippyNodeSet) 0 : ~records->duties[TIPPY_DUTY_REMOVE]))
 		return node;
 	return up != 0 ? pg_rightmost_one_pos64(nearest(records, node, up, TIPPY_NODE_BIT(host))) : host;
 }
@@ -124,7 +153,7 @@ static TippyNodeSet
 successors(const TippyRecords *records, TippyNodeId primary)
 {
 	TippyNodeSet wards = tippy_hosted_by(&records->map, primary) & ~TIPPY_NODE_BIT(primary);
-	TippyNodeSet set = wards;
+	TippyNodeSet set = wards & ~records->duties[TIPPY_DUTY_REMOVE];
 
 	foreach_node_id (ward, wards)
 	{
@@ -141,23 +170,35 @@ tippy_place_followers(TippyRecords *records, TippyNodeId primary, TippyNodeSet a
 {
 	TippyNode *node = &records->map.nodes[primary];
 	TippyNodeSet before = node->followers;
-	TippyNodeSet up = tippy_nodes_in_state(&records->map, TIPPY_NODE_UP) & ~TIPPY_NODE_BIT(primary);
+	TippyNodeSet up = available(records) & ~TIPPY_NODE_BIT(primary);
 	TippyNodeSet abroad = ~same_region(&records->map, primary);
+	TippyNodeSet extra = successors(records, primary);
+	TippyDemand demand = tippy_most_demand(records);
 	int count = records->policies[TIPPY_POLICY_COPIES] - 1;
 
-	TippyNodeSet extra = successors(records, primary);
-
 	/* A follower that is down for a moment keeps its place. */
-	TippyNodeSet candidates = up | (before & ~absent & ~extra);
-	TippyNodeSet wanted = fill(records, primary, 0, Min(count, 1), candidates, before);
+	TippyNodeSet candidates = up | (before & ~absent & ~extra & ~records->duties[TIPPY_DUTY_DRAIN]);
+	TippyNodeSet wanted = fill(records, primary, 0, Min(count - demand.abroad, 1), candidates, before);
 
-	if (count >= 2 && (wanted & abroad) == 0)
-		wanted |= nearest(records, primary, candidates & abroad, before);
+	for (const TippyQuota *quota = records->quotas; quota < records->quotas + records->nquotas; quota++)
+	{
+		TippyNodeSet region = tippy_nodes_in_region(&records->map, NameStr(quota->region));
+
+		wanted = fill_part(records, primary, wanted, quota->copies - ((region & TIPPY_NODE_BIT(primary)) != 0),
+						   candidates, region);
+	}
+	if (count >= 2 || demand.abroad)
+		wanted = fill_part(records, primary, wanted, 1, candidates, abroad);
 	wanted = fill(records, primary, wanted, count, candidates, before);
 
-	/* But commits need enough that are up, and a stale copy is better than none. */
-	wanted |= fill(records, primary, wanted & up, records->map.tolerate, up, before);
-	wanted = fill(records, primary, wanted, count, before, before) | extra;
+	/* But commits need enough that are up, and a stale or a draining copy is better than none. */
+	if (demand.abroad)
+		wanted |= fill_part(records, primary, wanted & up, 1, up, abroad);
+	wanted |= fill(records, primary, wanted & up, demand.followers, up, before);
+	candidates = before & ~records->duties[TIPPY_DUTY_REMOVE];
+	if (demand.abroad)
+		wanted = fill_part(records, primary, wanted, 1, candidates, abroad);
+	wanted = fill(records, primary, wanted, count, candidates, before) | extra;
 
 	/* A whole copy is given up only when the new ones are whole. */
 	node->followers = (wanted & up & ~node->caught_up) != 0 ? wanted | node->caught_up : wanted;
@@ -176,7 +217,7 @@ tippy_placement_is_settled(const TippyRecords *records)
 	TippyNodeSet up = tippy_nodes_in_state(&records->map, TIPPY_NODE_UP);
 
 	trial = *records;
-	foreach_node_id (id, up)
+	foreach_node_id (id, up & records->map.primaries)
 		if (tippy_place_followers(&trial, id, 0) ||
 			(trial.map.nodes[id].followers & up & ~trial.map.nodes[id].caught_up) != 0)
 			return false;

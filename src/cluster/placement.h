@@ -20,6 +20,9 @@ extern bool tippy_place_synchronous(TippyRecords *records, TippyNodeId primary);
 /* May a log's sets be changed now?  A handover goes faster if its compare-and-swap finds them as they were. */
 extern bool tippy_placement_may_change(const TippyMap *map, TippyNodeId primary);
 
+/* There must be a candidate. */
+extern TippyNodeId tippy_nearest_node(const TippyRecords *records, TippyNodeId node, TippyNodeSet candidates);
+
 /* Who should serve a node's shards: itself if it can, or else the nearest to it. */
 extern TippyNodeId tippy_place_host(const TippyRecords *records, TippyNodeId node);
 

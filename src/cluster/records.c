@@ -5,19 +5,21 @@
  * They lie under /<tippy.cluster>/<database>/, and their values are JSON.
  * HEX is 16 hexadecimal digits, so that keys sort as the numbers do.
  *
- *	cluster			{format, id, roster, traits: {encoding, locale, architecture}}
+ *	cluster			{format, id, roster, eras, traits: {encoding, locale, architecture}}
  *	nodes/NAME		{id, region, address, state, token, server, timeline, backup, dropped}
  *	logs/NAME		{epoch, phase, host, tenure, leased, followers, synchronous, caught_up, trusted, stale, unheard,
  *					 seal: null or {heir, forced, end, birth}}
  *	origins/HEX		{region, node, owner, floor}
  *	runs/HEX/HEX	{primary}, by origin and first counter
- *	policies/NAME	a number
+ *	spans/, duties	see spans.c
+ *	policies/		see policy.c
  *	distances/NAME	{token of a peer: microseconds, ...}
  *	alive/NAME		{roster}, under the node's lease
  *	leader			a name, under that node's lease
  *
- * "cluster" is the charter.  Its roster counts the nodes that have registered,
- * been admitted or left, and every transaction is conditional on its text.  A
+ * "cluster" is the charter.  Its roster counts the changes of members, spans,
+ * duties and policies, and every transaction is conditional on its text.  Its
+ * eras are the revisions from which the records were restored; see restore.c.  A
  * node has a log, and is a primary, from its admission on.  Records name nodes
  * by name.  Readers ignore keys and fields that they do not know; a change that
  * they must not ignore takes a new format.
@@ -27,10 +29,15 @@
 #include "lib/stringinfo.h"
 #include "utils/builtins.h"
 
+#include "cluster/policy.h"
 #include "cluster/records.h"
+#include "cluster/spans.h"
 
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
 #define HEX_DIGITS 16
+
+/* Our revisions are etcd's, with the era above these bits. */
+#define ERA_SHIFT 48
 
 const char *const tippy_state_names[] = {
 	[TIPPY_NODE_JOINING] = "joining",
@@ -44,11 +51,6 @@ static const char *const phase_names[] = {
 	[TIPPY_LOG_YIELDING] = "yielding",
 	[TIPPY_LOG_SEALED] = "sealed",
 	[TIPPY_LOG_DEPOSED] = "deposed",
-};
-
-const TippyPolicyInfo tippy_policies[TIPPY_POLICY_COUNT] = {
-	[TIPPY_POLICY_COPIES] = {"copies", 3, 1, TIPPY_MAX_NODES},
-	[TIPPY_POLICY_TOLERATE] = {"tolerate", 1, 0, TIPPY_MAX_NODES - 1},
 };
 
 char *
@@ -80,14 +82,14 @@ tippy_new_token(void)
 	return token;
 }
 
-static char *
-hex(uint64 number)
+char *
+tippy_hex(uint64 number)
 {
 	return psprintf("%016llx", (unsigned long long) number);
 }
 
-static bool
-parse_hex(const char *text, char terminator, uint64 *number)
+bool
+tippy_parse_hex(const char *text, char terminator, uint64 *number)
 {
 	*number = strtoull(text, NULL, 16);
 	return strspn(text, "0123456789abcdef") == HEX_DIGITS && text[HEX_DIGITS] == terminator;
@@ -159,6 +161,17 @@ tippy_nodes_in_state(const TippyMap *map, TippyNodeState state)
 	return set;
 }
 
+TippyNodeSet
+tippy_nodes_in_region(const TippyMap *map, const char *region)
+{
+	TippyNodeSet set = 0;
+
+	foreach_node_id (id, map->members)
+		if (strcmp(NameStr(map->nodes[id].region), region) == 0)
+			set |= TIPPY_NODE_BIT(id);
+	return set;
+}
+
 char *
 tippy_node_names(const TippyMap *map, TippyNodeSet set)
 {
@@ -184,6 +197,14 @@ tippy_records_trait(const TippyRecords *records, const char *name)
 	return json_string_value(json_object_get(json_object_get(parse_charter(records), "traits"), name));
 }
 
+bool
+tippy_records_passed_over(const TippyRecords *records, int64 changed)
+{
+	const json_t *end = json_array_get(json_object_get(parse_charter(records), "eras"), changed >> ERA_SHIFT);
+
+	return end != NULL && json_integer_value(end) < changed;
+}
+
 /*
  * Decoders.  Each gets what follows its kind's prefix in the key, and returns
  * false if the record is damaged.
@@ -204,9 +225,10 @@ decode_charter(TippyRecords *records, const char *name, json_t *value, const Tip
 						errmsg("the records under \"%s\" in etcd have format %d, but this tippy reads format %d",
 							   records->prefix, format, TIPPY_RECORDS_FORMAT),
 						errhint("Install the version of tippy that the other members run.")));
-	if (json_unpack(value, "{ss sI s{}}", "id", &id, "roster", &roster, "traits") != 0)
+	if (json_unpack(value, "{ss sI s{} s[]}", "id", &id, "roster", &roster, "traits", "eras") != 0)
 		return false;
 	records->roster = roster;
+	records->map.revision |= (int64) json_array_size(json_object_get(value, "eras")) << ERA_SHIFT;
 	return copy_text(records->cluster_id, id, TIPPY_TOKEN_LEN) &&
 		   copy_text(records->charter, pair->value, TIPPY_CHARTER_LEN);
 }
@@ -245,11 +267,11 @@ decode_node(TippyRecords *records, const char *name, json_t *value, const TippyE
 			return false;
 	return copy_text(NameStr(node->name), name, NAMEDATALEN) && copy_text(NameStr(node->region), region, NAMEDATALEN) &&
 		   copy_text(node->address, address, TIPPY_ADDRESS_LEN) && copy_text(member->token, token, TIPPY_TOKEN_LEN) &&
-		   parse_hex(server, '\0', &member->server);
+		   tippy_parse_hex(server, '\0', &member->server);
 }
 
-static bool
-decode_set(const TippyRecords *records, const json_t *names, TippyNodeSet *set)
+bool
+tippy_decode_set(const TippyRecords *records, const json_t *names, TippyNodeSet *set)
 {
 	for (size_t i = 0; i < json_array_size(names); i++)
 	{
@@ -278,8 +300,8 @@ decode_seal(const TippyRecords *records, json_t *seal, TippyNode *node)
 	/* The heir of a deposed node may have been removed since. */
 	node->heir = tippy_records_find_node(records, heir);
 	node->forced = forced;
-	return (node->heir != TIPPY_NO_NODE || node->phase == TIPPY_LOG_DEPOSED) && parse_hex(end, '\0', &node->end) &&
-		   parse_hex(birth, '\0', &node->birth);
+	return (node->heir != TIPPY_NO_NODE || node->phase == TIPPY_LOG_DEPOSED) &&
+		   tippy_parse_hex(end, '\0', &node->end) && tippy_parse_hex(birth, '\0', &node->birth);
 }
 
 static bool
@@ -310,12 +332,12 @@ decode_log(TippyRecords *records, const char *name, json_t *value, const TippyEt
 	if (node->phase != TIPPY_LOG_DEPOSED)
 		records->map.primaries |= TIPPY_NODE_BIT(id);
 	return node->host != TIPPY_NO_NODE && decode_seal(records, json_object_get(value, "seal"), node) &&
-		   decode_set(records, json_object_get(value, "followers"), &node->followers) &&
-		   decode_set(records, json_object_get(value, "synchronous"), &node->synchronous) &&
-		   decode_set(records, json_object_get(value, "caught_up"), &node->caught_up) &&
-		   decode_set(records, json_object_get(value, "trusted"), &node->trusted) &&
-		   decode_set(records, json_object_get(value, "stale"), &node->stale) &&
-		   decode_set(records, json_object_get(value, "unheard"), &node->unheard);
+		   tippy_decode_set(records, json_object_get(value, "followers"), &node->followers) &&
+		   tippy_decode_set(records, json_object_get(value, "synchronous"), &node->synchronous) &&
+		   tippy_decode_set(records, json_object_get(value, "caught_up"), &node->caught_up) &&
+		   tippy_decode_set(records, json_object_get(value, "trusted"), &node->trusted) &&
+		   tippy_decode_set(records, json_object_get(value, "stale"), &node->stale) &&
+		   tippy_decode_set(records, json_object_get(value, "unheard"), &node->unheard);
 }
 
 static bool
@@ -332,8 +354,8 @@ decode_origin(TippyRecords *records, const char *name, json_t *value, const Tipp
 		return false;
 	origin = &records->origins[records->norigins++];
 	origin->owner = tippy_records_find_node(records, owner);
-	return origin->owner != TIPPY_NO_NODE && parse_hex(name, '\0', &origin->origin) &&
-		   parse_hex(floor, '\0', &origin->floor) && copy_text(NameStr(origin->region), region, NAMEDATALEN) &&
+	return (origin->owner != TIPPY_NO_NODE || owner[0] == '\0') && tippy_parse_hex(name, '\0', &origin->origin) &&
+		   tippy_parse_hex(floor, '\0', &origin->floor) && copy_text(NameStr(origin->region), region, NAMEDATALEN) &&
 		   copy_text(NameStr(origin->node), node, NAMEDATALEN);
 }
 
@@ -346,25 +368,9 @@ decode_run(TippyRecords *records, const char *name, json_t *value, const TippyEt
 		return false;
 	run = &records->runs[records->nruns++];
 	run->primary = tippy_records_find_node(records, json_string_value(json_object_get(value, "primary")));
-	return run->primary != TIPPY_NO_NODE && parse_hex(name, '/', &run->origin) &&
-		   parse_hex(name + HEX_DIGITS + 1, '\0', &run->first) &&
+	return run->primary != TIPPY_NO_NODE && tippy_parse_hex(name, '/', &run->origin) &&
+		   tippy_parse_hex(name + HEX_DIGITS + 1, '\0', &run->first) &&
 		   tippy_records_find_origin(records, run->origin) != NULL;
-}
-
-static bool
-decode_policy(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
-{
-	json_int_t number = json_integer_value(value);
-
-	for (int i = 0; i < TIPPY_POLICY_COUNT; i++)
-	{
-		if (strcmp(tippy_policies[i].name, name) != 0)
-			continue;
-		if (!json_is_integer(value) || number < tippy_policies[i].least || number > tippy_policies[i].most)
-			return false;
-		records->policies[i] = (int) number;
-	}
-	return true;
 }
 
 static bool
@@ -415,9 +421,17 @@ typedef struct RecordKind
 
 /* A kind may refer to those before it. */
 static const RecordKind kinds[] = {
-	{"cluster", decode_charter, true},		 {"nodes/", decode_node, true},	  {"logs/", decode_log, true},
-	{"origins/", decode_origin, true},		 {"runs/", decode_run, true},	  {"policies/", decode_policy, true},
-	{"distances/", decode_distances, false}, {"alive/", decode_alive, false}, {"leader", decode_leader, false},
+	{"cluster", decode_charter, true},
+	{"nodes/", decode_node, true},
+	{"logs/", decode_log, true},
+	{"origins/", decode_origin, true},
+	{"runs/", decode_run, true},
+	{"spans/", tippy_decode_span, true},
+	{"duties", tippy_decode_duties, true},
+	{"policies/", tippy_decode_policy, true},
+	{"distances/", decode_distances, false},
+	{"alive/", decode_alive, false},
+	{"leader", decode_leader, false},
 };
 
 static bool
@@ -446,8 +460,7 @@ tippy_records_decode(const char *prefix, List *pairs, int64 revision)
 	strlcpy(records->prefix, prefix, TIPPY_PREFIX_LEN);
 	records->map.revision = revision;
 	records->map.self = records->map.leader = TIPPY_NO_NODE;
-	for (int i = 0; i < TIPPY_POLICY_COUNT; i++)
-		records->policies[i] = tippy_policies[i].initial;
+	tippy_policies_reset(records);
 	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
 	{
 		records->map.nodes[id].host = id;
@@ -469,8 +482,13 @@ tippy_records_decode(const char *prefix, List *pairs, int64 revision)
 				ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
 								errmsg("the record \"%s%s\" in etcd is damaged", prefix, pair->key),
 								errhint("Put its last value back; etcd keeps earlier revisions.")));
+			if (kind->durable)
+				records->changed = Max(records->changed, pair->modified);
 		}
-	records->map.tolerate = Min(records->policies[TIPPY_POLICY_TOLERATE], records->policies[TIPPY_POLICY_COPIES] - 1);
+	records->changed |= records->map.revision >> ERA_SHIFT << ERA_SHIFT;
+	records->map.primaries &= ~records->duties[TIPPY_DUTY_CLOSED];
+	records->map.tolerate = tippy_least_demand(records).followers;
+	records->map.promote = records->policies[TIPPY_POLICY_PROMOTE];
 	return records;
 }
 
@@ -496,10 +514,11 @@ tippy_records_begin(const TippyRecords *records)
 }
 
 static void
-put_charter(TippyEtcdTxn *txn, const TippyRecords *records, json_t *traits)
+put_charter(TippyEtcdTxn *txn, const TippyRecords *records, json_t *traits, json_t *eras)
 {
-	json_t *charter = tippy_json(json_pack("{si ss sI sO}", "format", TIPPY_RECORDS_FORMAT, "id", records->cluster_id,
-										   "roster", (json_int_t) records->roster, "traits", traits));
+	json_t *charter =
+		tippy_json(json_pack("{si ss sI sO sO}", "format", TIPPY_RECORDS_FORMAT, "id", records->cluster_id, "roster",
+							 (json_int_t) records->roster, "traits", traits, "eras", eras));
 
 	if (strlen(tippy_json_text(charter)) >= TIPPY_CHARTER_LEN - MAXINT8LEN)
 		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
@@ -512,14 +531,26 @@ tippy_records_found(TippyEtcdTxn *txn, TippyRecords *records, json_t *traits)
 {
 	strlcpy(records->cluster_id, tippy_new_token(), TIPPY_TOKEN_LEN);
 	records->roster = 1;
-	put_charter(txn, records, traits);
+	put_charter(txn, records, traits, tippy_json(json_array()));
 }
 
 void
 tippy_records_next_roster(TippyEtcdTxn *txn, TippyRecords *records)
 {
+	json_t *charter = parse_charter(records);
+
 	records->roster++;
-	put_charter(txn, records, json_object_get(parse_charter(records), "traits"));
+	put_charter(txn, records, json_object_get(charter, "traits"), json_object_get(charter, "eras"));
+}
+
+void
+tippy_records_next_era(TippyEtcdTxn *txn, TippyRecords *records)
+{
+	json_t *charter = parse_charter(records);
+	json_t *eras = json_object_get(charter, "eras");
+
+	json_array_append_new(eras, json_integer(records->changed));
+	put_charter(txn, records, json_object_get(charter, "traits"), eras);
 }
 
 static char *
@@ -535,15 +566,15 @@ tippy_records_put_node(TippyEtcdTxn *txn, const TippyRecords *records, TippyNode
 	const TippyMember *member = &records->members[id];
 	json_t *value = json_pack("{si ss ss ss ss ss sI sI sb}", "id", id, "region", NameStr(node->region), "address",
 							  node->address, "state", tippy_state_names[node->state], "token", member->token, "server",
-							  hex(member->server), "timeline", (json_int_t) member->timeline, "backup",
+							  tippy_hex(member->server), "timeline", (json_int_t) member->timeline, "backup",
 							  (json_int_t) member->backup, "dropped", member->dropped);
 
 	tippy_etcd_put(txn, node_key("nodes", records, id), tippy_json(value), 0);
 	tippy_etcd_if_modified(txn, node_key("nodes", records, id), member->node_revision);
 }
 
-static json_t *
-encode_set(const TippyRecords *records, TippyNodeSet set)
+json_t *
+tippy_encode_set(const TippyRecords *records, TippyNodeSet set)
 {
 	json_t *names = tippy_json(json_array());
 
@@ -560,7 +591,7 @@ encode_seal(const TippyRecords *records, const TippyNode *node)
 		return json_null();
 	return tippy_json(json_pack("{ss sb ss ss}", "heir",
 								node->heir != TIPPY_NO_NODE ? NameStr(records->map.nodes[node->heir].name) : "",
-								"forced", node->forced, "end", hex(node->end), "birth", hex(node->birth)));
+								"forced", node->forced, "end", tippy_hex(node->end), "birth", tippy_hex(node->birth)));
 }
 
 /* Whoever takes a follower out of the synchronous set thereby ends the trust in it. */
@@ -572,12 +603,12 @@ tippy_records_put_log(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeI
 							  phase_names[node->phase], "host", NameStr(records->map.nodes[node->host].name), "tenure",
 							  (json_int_t) node->tenure, "leased", node->leased, "seal", encode_seal(records, node));
 
-	json_object_set(tippy_json(value), "followers", encode_set(records, node->followers));
-	json_object_set(value, "synchronous", encode_set(records, node->synchronous));
-	json_object_set(value, "caught_up", encode_set(records, node->caught_up));
-	json_object_set(value, "trusted", encode_set(records, node->trusted & node->synchronous));
-	json_object_set(value, "stale", encode_set(records, node->stale & node->followers & ~node->caught_up));
-	json_object_set(value, "unheard", encode_set(records, node->unheard & node->followers));
+	json_object_set(tippy_json(value), "followers", tippy_encode_set(records, node->followers));
+	json_object_set(value, "synchronous", tippy_encode_set(records, node->synchronous));
+	json_object_set(value, "caught_up", tippy_encode_set(records, node->caught_up));
+	json_object_set(value, "trusted", tippy_encode_set(records, node->trusted & node->synchronous));
+	json_object_set(value, "stale", tippy_encode_set(records, node->stale & node->followers & ~node->caught_up));
+	json_object_set(value, "unheard", tippy_encode_set(records, node->unheard & node->followers));
 
 	tippy_etcd_put(txn, node_key("logs", records, id), value, 0);
 	tippy_etcd_if_modified(txn, node_key("logs", records, id), records->members[id].log_revision);
@@ -611,33 +642,44 @@ tippy_records_put_distances(TippyEtcdTxn *txn, const TippyRecords *records, Tipp
 void
 tippy_records_put_origin(TippyEtcdTxn *txn, const TippyRecords *records, const TippyOriginRecord *origin)
 {
+	const char *owner = origin->owner != TIPPY_NO_NODE ? NameStr(records->map.nodes[origin->owner].name) : "";
 	json_t *value = json_pack("{ss ss ss ss}", "region", NameStr(origin->region), "node", NameStr(origin->node),
-							  "owner", NameStr(records->map.nodes[origin->owner].name), "floor", hex(origin->floor));
+							  "owner", owner, "floor", tippy_hex(origin->floor));
 
-	tippy_etcd_put(txn, psprintf("origins/%s", hex(origin->origin)), tippy_json(value), 0);
+	tippy_etcd_put(txn, psprintf("origins/%s", tippy_hex(origin->origin)), tippy_json(value), 0);
 }
 
 void
 tippy_records_put_run(TippyEtcdTxn *txn, const TippyRecords *records, const TippyRun *run)
 {
-	tippy_etcd_put(txn, psprintf("runs/%s/%s", hex(run->origin), hex(run->first)),
+	tippy_etcd_put(txn, psprintf("runs/%s/%s", tippy_hex(run->origin), tippy_hex(run->first)),
 				   tippy_json(json_pack("{ss}", "primary", NameStr(records->map.nodes[run->primary].name))), 0);
-}
-
-void
-tippy_records_put_policy(TippyEtcdTxn *txn, TippyPolicy policy, int value)
-{
-	tippy_etcd_put(txn, psprintf("policies/%s", tippy_policies[policy].name), tippy_json(json_integer(value)), 0);
 }
 
 void
 tippy_records_forget_node(TippyEtcdTxn *txn, TippyRecords *records, TippyNodeId id)
 {
 	tippy_etcd_delete(txn, node_key("nodes", records, id));
+	tippy_etcd_delete(txn, node_key("logs", records, id));
 	tippy_etcd_delete(txn, node_key("alive", records, id));
 	tippy_etcd_delete(txn, node_key("distances", records, id));
-	for (int i = 0; i < records->norigins; i++)
-		if (records->origins[i].owner == id)
-			tippy_etcd_delete(txn, psprintf("origins/%s", hex(records->origins[i].origin)));
-	tippy_records_next_roster(txn, records);
+	for (TippyOriginRecord *origin = records->origins; origin < records->origins + records->norigins; origin++)
+	{
+		if (origin->owner != id)
+			continue;
+		origin->owner = TIPPY_NO_NODE;
+		if (tippy_span_at(records, origin->origin, 0).holder != TIPPY_NO_NODE)
+			tippy_records_put_origin(txn, records, origin);
+		else
+			tippy_etcd_delete(txn, psprintf("origins/%s", tippy_hex(origin->origin)));
+	}
+	for (const TippyRun *run = records->runs; run < records->runs + records->nruns; run++)
+		if (run->primary == id)
+			tippy_etcd_delete(txn, psprintf("runs/%s/%s", tippy_hex(run->origin), tippy_hex(run->first)));
+
+	if (records->map.admitted & TIPPY_NODE_BIT(id))
+		records->retired |= TIPPY_NODE_BIT(id);
+	for (int duty = 0; duty < TIPPY_DUTY_COUNT; duty++)
+		records->duties[duty] &= ~TIPPY_NODE_BIT(id);
+	tippy_records_put_duties(txn, records);
 }

@@ -17,7 +17,12 @@ def test_a_single_server(db):
     assert db.sql("SELECT origin_region, origin_node, primary_node, secondaries, epoch FROM tippy.shards")[0] == (
         ("local", "node1", "node1", [], 1)
     )
-    assert db.sql("TABLE tippy.policies") == [("copies", "3", None), ("tolerate", "1", None)]
+    assert db.sql("TABLE tippy.policies") == [
+        ("copies", "3", None),
+        ("tolerate", "1", None),
+        ("survive", "node", None),
+        ("on_region_loss", "wait", None),
+    ]
     assert db.sql("SELECT * FROM tippy.origin(tippy.next_key())") == [("local", "node1")]
     assert db.sql(ORIGIN, [uuid.UUID(int=1)]) == [(None, None)]
     assert db.value("SELECT remote_calls FROM tippy.stats") == 0

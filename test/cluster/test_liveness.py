@@ -130,7 +130,12 @@ def test_distances_count_for_more_than_names(make_cluster):
 def test_policies(make_cluster):
     cluster = make_cluster()
     cluster["sg1"].sql("SELECT tippy.set_policy('copies', '4'), tippy.set_policy('tolerate', '2')")
-    expected = [("copies", "4", None), ("tolerate", "2", None)]
+    expected = [
+        ("copies", "4", None),
+        ("tolerate", "2", None),
+        ("survive", "node", None),
+        ("on_region_loss", "wait", None),
+    ]
     assert cluster["sg1"].sql("TABLE tippy.policies") == expected
     wait_until(lambda: cluster["va2"].sql("TABLE tippy.policies") == expected)
     wait_until(lambda: all(len(found) == 3 for found in sets(cluster.etcd, "caught_up").values()))
@@ -145,8 +150,11 @@ def test_policies(make_cluster):
 @pytest.mark.parametrize(
     ("arguments", "sqlstate"),
     [
-        ("'survive', 'region'", "0A000"),
-        ("'tolerate', '1', 'pg_class'", "0A000"),
+        ("'survive', 'zone'", "22023"),
+        ("'survival', 'region'", "22023"),
+        ("'copies.atlantis', '1'", "22023"),
+        ("'tolerate', '1', 'pg_class'", "42809"),
+        ("'copies', '1', 'pg_class'", "0A000"),
         ("'copies', '0'", "22023"),
         ("'copies', '3x'", "22023"),
         ("'tolerate', ''", "22023"),
