@@ -35,6 +35,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "am/am.h"
 #include "ddl/internal.h"
 #include "route/call.h"
 
@@ -116,14 +117,20 @@ check_new_constraint(Oid oid)
 	table_close(catalog, AccessShareLock);
 }
 
-/* A rewrite begins by creating the table that is to take the rows. */
 static void
-note_rewrite(Oid relid)
+note_new_relation(Oid relid)
 {
 	Relation rel = RelationIdGetRelation(relid);
 	Oid rewritten = rel->rd_rel->relrewrite;
 
+	/* Its creator would take it for shared. */
+	if (tippy_is_tippy_table(rel) && !tippy_class_can_replicate(rel->rd_rel) && !RelationUsesLocalBuffers(rel) &&
+		!OidIsValid(rewritten))
+		tippy_refuse(rel->rd_rel->relkind == RELKIND_MATVIEW ? "materialized views" : "unlogged tables",
+					 "Create it USING heap, on each node that needs it.");
 	RelationClose(rel);
+
+	/* A rewrite begins by creating the table that is to take the rows. */
 	if (tippy_table_is_shared(rewritten))
 		take_note(EVENT_REWRITE, RelationRelationId, rewritten);
 }
@@ -134,7 +141,7 @@ note_change(Oid classid, Oid objid, int subid, bool created)
 	if (created && classid == ConstraintRelationId)
 		check_new_constraint(objid);
 	if (created && classid == RelationRelationId && subid == 0)
-		note_rewrite(objid);
+		note_new_relation(objid);
 
 	/* A new default is reported by the OID of its table. */
 	if (classid == AttrDefaultRelationId || classid == IndexRelationId)

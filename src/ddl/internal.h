@@ -18,6 +18,7 @@
 #include "utils/hsearch.h"
 
 #include "cluster/cluster.h"
+#include "repl/shared.h"
 
 /* objects.c; lists of objects hold pointers to ObjectAddress */
 
@@ -41,11 +42,6 @@ extern bool tippy_object_is_shared(const ObjectAddress *whole);
 extern ObjectAddress *tippy_shared_whole(Oid classid, Oid objid);
 extern List *tippy_table_objects(void);
 extern List *tippy_tables_using(List *objects);
-
-extern Oid tippy_registry_relid(void);
-extern List *tippy_registered_objects(bool only_received);
-extern void tippy_register_object(const ObjectAddress *whole, bool received);
-extern void tippy_forget_object(const ObjectAddress *whole);
 
 /* sql.c */
 

@@ -1,20 +1,13 @@
 /*
  * objects.c
  *	  Which objects are shared, what they consist of, and what uses them.
- *
- * The registry, tippy.shared_objects, lists the shared objects other than
- * tables that hold rows.  An object stays shared until it is dropped, so that
- * the statement which drops it reaches every node that was sent it.
  */
 #include "postgres.h"
 
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
-#include "access/xact.h"
 #include "catalog/dependency.h"
-#include "catalog/indexing.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_attrdef.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_index.h"
@@ -24,24 +17,14 @@
 #include "catalog/pg_rewrite.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
-#include "commands/defrem.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
-#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-#include "common/compat.h"
 #include "ddl/internal.h"
-
-typedef struct RegistryRow
-{
-	Oid classid;
-	Oid objid;
-	bool received;
-} RegistryRow;
+#include "repl/entry.h"
 
 ObjectAddress *
 tippy_object(Oid classid, Oid objid)
@@ -122,25 +105,19 @@ tippy_qualified_name(Oid relid)
 	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)), get_rel_name(relid));
 }
 
-/* Scan for an object whose class is in the given column, and its OID in the next. */
-static SysScanDesc
-scan_for_object(Relation rel, Oid index, Snapshot snapshot, AttrNumber column, const ObjectAddress *object)
-{
-	ScanKeyData keys[2];
-
-	ScanKeyInit(&keys[0], column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(object->classId));
-	ScanKeyInit(&keys[1], column + 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(object->objectId));
-	return systable_beginscan(rel, index, OidIsValid(index), snapshot, lengthof(keys), keys);
-}
-
+/* The rows whose object has its class in the given column, and its OID in the next. */
 static List *
 read_pg_depend(Oid index, AttrNumber column, const ObjectAddress *object)
 {
 	Relation catalog = table_open(DependRelationId, AccessShareLock);
-	SysScanDesc scan = scan_for_object(catalog, index, NULL, column, object);
+	ScanKeyData keys[2];
+	SysScanDesc scan;
 	List *rows = NIL;
 	HeapTuple tuple;
 
+	ScanKeyInit(&keys[0], column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(object->classId));
+	ScanKeyInit(&keys[1], column + 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(object->objectId));
+	scan = systable_beginscan(catalog, index, true, NULL, lengthof(keys), keys);
 	while ((tuple = systable_getnext(scan)) != NULL)
 		rows = lappend(rows, GETSTRUCT(heap_copytuple(tuple)));
 	systable_endscan(scan);
@@ -244,59 +221,24 @@ tippy_whole_of(Oid classid, Oid objid)
 	return object;
 }
 
-/* Unlogged tables and materialized views count, so that none comes about unnoticed. */
-static bool
-class_is_shared(Form_pg_class class, Oid tippy)
-{
-	return OidIsValid(tippy) && class->relam == tippy && class->relpersistence != RELPERSISTENCE_TEMP &&
-		   (class->relkind == RELKIND_RELATION || class->relkind == RELKIND_MATVIEW) && !OidIsValid(class->relrewrite);
-}
-
-static bool find_in_registry(const ObjectAddress *whole, bool remove);
-
-static bool
-relation_is_shared(Oid relid)
-{
-	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relid));
-	Form_pg_class class;
-
-	if (!HeapTupleIsValid(tuple))
-		return false;
-	class = (Form_pg_class) GETSTRUCT(tuple);
-	if (class->relkind == RELKIND_PARTITIONED_TABLE || class->relkind == RELKIND_VIEW ||
-		class->relkind == RELKIND_SEQUENCE)
-		return find_in_registry(tippy_object(RelationRelationId, relid), false);
-	return class_is_shared(class, get_table_am_oid("tippy", true));
-}
-
 /* Partitioned tables count. */
 bool
 tippy_table_is_shared(Oid relid)
 {
 	char kind = get_rel_relkind(relid);
 
-	return kind != RELKIND_VIEW && kind != RELKIND_SEQUENCE && relation_is_shared(relid);
+	return kind != RELKIND_VIEW && kind != RELKIND_SEQUENCE && tippy_relation_is_shared(relid);
 }
 
 /* The shared tables that hold rows. */
 List *
 tippy_table_objects(void)
 {
-	Oid tippy = get_table_am_oid("tippy", true);
-	Relation catalog = table_open(RelationRelationId, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
 	List *tables = NIL;
-	HeapTuple tuple;
+	ListCell *cell;
 
-	while ((tuple = systable_getnext(scan)) != NULL)
-	{
-		Form_pg_class class = (Form_pg_class) GETSTRUCT(tuple);
-
-		if (class_is_shared(class, tippy))
-			tables = lappend(tables, tippy_object(RelationRelationId, class->oid));
-	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
+	foreach (cell, tippy_shared_tables())
+		tables = lappend(tables, tippy_object(RelationRelationId, lfirst_oid(cell)));
 	return tables;
 }
 
@@ -344,47 +286,17 @@ tippy_tables_using(List *objects)
 	return tables;
 }
 
-/* InvalidOid while the extension is being created or dropped. */
-Oid
-tippy_registry_relid(void)
-{
-	Oid schema = get_namespace_oid("tippy", true);
-
-	return OidIsValid(schema) ? get_relname_relid("shared_objects", schema) : InvalidOid;
-}
-
-/* Like a catalog, the registry is read as it is now, whatever the isolation level. */
-static bool
-find_in_registry(const ObjectAddress *whole, bool remove)
-{
-	Oid relid = tippy_registry_relid();
-	LOCKMODE mode = remove ? RowExclusiveLock : AccessShareLock;
-	Relation registry = OidIsValid(relid) ? try_table_open(relid, mode) : NULL;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	if (registry == NULL)
-		return false;
-	scan = scan_for_object(registry, tippy_primary_key_index(registry), SnapshotSelf, 1, whole);
-	tuple = systable_getnext(scan);
-	if (tuple != NULL && remove)
-		CatalogTupleDelete(registry, &tuple->t_self);
-	systable_endscan(scan);
-	table_close(registry, mode);
-	return tuple != NULL;
-}
-
 bool
 tippy_object_is_shared(const ObjectAddress *whole)
 {
 	switch (whole->classId)
 	{
 		case RelationRelationId:
-			return relation_is_shared(whole->objectId);
+			return tippy_relation_is_shared(whole->objectId);
 		case NamespaceRelationId:
 		case ProcedureRelationId:
 		case TypeRelationId:
-			return find_in_registry(whole, false);
+			return tippy_is_registered(whole);
 		default:
 			return false;
 	}
@@ -397,48 +309,4 @@ tippy_shared_whole(Oid classid, Oid objid)
 	ObjectAddress *whole = OidIsValid(objid) ? tippy_whole_of(classid, objid) : NULL;
 
 	return whole != NULL && tippy_object_is_shared(whole) ? whole : NULL;
-}
-
-/* Leaves out what was dropped while the server ran outside its cluster. */
-List *
-tippy_registered_objects(bool only_received)
-{
-	Relation registry = table_open(tippy_registry_relid(), AccessShareLock);
-	SysScanDesc scan = systable_beginscan(registry, InvalidOid, false, SnapshotSelf, 0, NULL);
-	List *objects = NIL;
-	HeapTuple tuple;
-
-	while ((tuple = systable_getnext(scan)) != NULL)
-	{
-		const RegistryRow *row = (const RegistryRow *) GETSTRUCT(tuple);
-		ObjectAddress *object = tippy_object(row->classid, row->objid);
-
-		if ((row->received || !only_received) && tippy_object_exists(object))
-			objects = lappend(objects, object);
-	}
-	systable_endscan(scan);
-	table_close(registry, AccessShareLock);
-	return objects;
-}
-
-/* "received" says that joining created the object, and may drop it to start over. */
-void
-tippy_register_object(const ObjectAddress *whole, bool received)
-{
-	Datum values[] = {ObjectIdGetDatum(whole->classId), ObjectIdGetDatum(whole->objectId), BoolGetDatum(received)};
-	bool nulls[lengthof(values)] = {0};
-	Relation registry;
-
-	if (find_in_registry(whole, false))
-		return;
-	registry = table_open(tippy_registry_relid(), RowExclusiveLock);
-	CatalogTupleInsert(registry, heap_form_tuple(RelationGetDescr(registry), values, nulls));
-	table_close(registry, RowExclusiveLock);
-	CommandCounterIncrement();
-}
-
-void
-tippy_forget_object(const ObjectAddress *whole)
-{
-	find_in_registry(whole, true);
 }
