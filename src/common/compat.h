@@ -52,6 +52,7 @@
 /* The names that 16 gave to a relation's file and to the outcome of an update. */
 #if PG_VERSION_NUM >= 160000
 #define tippy_relation_file(rel) ((rel)->rd_locator)
+#define tippy_relation_set_new_file(rel) RelationSetNewRelfilenumber(rel, (rel)->rd_rel->relpersistence)
 #define tippy_change_file(change) ((change)->data.tp.rlocator)
 #define tippy_file_tablespace(file) ((file).spcOid)
 #define tippy_file_database(file) ((file).dbOid)
@@ -67,6 +68,7 @@
 #define TU_None false
 #define TU_All true
 #define tippy_relation_file(rel) ((rel)->rd_node)
+#define tippy_relation_set_new_file(rel) RelationSetNewRelfilenode(rel, (rel)->rd_rel->relpersistence)
 #define tippy_change_file(change) ((change)->data.tp.relnode)
 #define tippy_file_tablespace(file) ((file).spcNode)
 #define tippy_file_database(file) ((file).dbNode)
