@@ -262,7 +262,12 @@ remove_node(TippyRecords *records, TippyNodeId id)
 	TippyEtcdTxn *txn = tippy_records_begin(records);
 
 	if (tippy_records_others(records, id) == 0)
+	{
+		TippyEtcdTxn sequences = {tippy_sequences_prefix(records->prefix), txn->conditions, txn->writes};
+
 		tippy_etcd_delete_all(txn);
+		tippy_etcd_delete_all(&sequences);
+	}
 	else if (!(records->map.admitted & TIPPY_NODE_BIT(id)))
 		tippy_records_forget_node(txn, records, id);
 	else

@@ -36,9 +36,6 @@
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
 #define HEX_DIGITS 16
 
-/* Our revisions are etcd's, with the era above these bits. */
-#define ERA_SHIFT 48
-
 const char *const tippy_state_names[] = {
 	[TIPPY_NODE_JOINING] = "joining",
 	[TIPPY_NODE_UP] = "up",
@@ -68,6 +65,12 @@ char *
 tippy_records_prefix(const char *cluster, const char *dbname)
 {
 	return psprintf("/%s/%s/", cluster, tippy_escape(dbname));
+}
+
+char *
+tippy_sequences_prefix(const char *prefix)
+{
+	return psprintf("%.*s:sequences/", (int) strlen(prefix) - 1, prefix);
 }
 
 char *
@@ -200,7 +203,7 @@ tippy_records_trait(const TippyRecords *records, const char *name)
 bool
 tippy_records_passed_over(const TippyRecords *records, int64 changed)
 {
-	const json_t *end = json_array_get(json_object_get(parse_charter(records), "eras"), changed >> ERA_SHIFT);
+	const json_t *end = json_array_get(json_object_get(parse_charter(records), "eras"), changed >> TIPPY_ERA_SHIFT);
 
 	return end != NULL && json_integer_value(end) < changed;
 }
@@ -228,7 +231,7 @@ decode_charter(TippyRecords *records, const char *name, json_t *value, const Tip
 	if (json_unpack(value, "{ss sI s{} s[]}", "id", &id, "roster", &roster, "traits", "eras") != 0)
 		return false;
 	records->roster = roster;
-	records->map.revision |= (int64) json_array_size(json_object_get(value, "eras")) << ERA_SHIFT;
+	records->map.revision |= (int64) json_array_size(json_object_get(value, "eras")) << TIPPY_ERA_SHIFT;
 	return copy_text(records->cluster_id, id, TIPPY_TOKEN_LEN) &&
 		   copy_text(records->charter, pair->value, TIPPY_CHARTER_LEN);
 }
@@ -485,7 +488,7 @@ tippy_records_decode(const char *prefix, List *pairs, int64 revision)
 			if (kind->durable)
 				records->changed = Max(records->changed, pair->modified);
 		}
-	records->changed |= records->map.revision >> ERA_SHIFT << ERA_SHIFT;
+	records->changed |= records->map.revision >> TIPPY_ERA_SHIFT << TIPPY_ERA_SHIFT;
 	records->map.primaries &= ~records->duties[TIPPY_DUTY_CLOSED];
 	records->map.tolerate = tippy_least_demand(records).followers;
 	records->map.promote = records->policies[TIPPY_POLICY_PROMOTE];

@@ -17,6 +17,9 @@
 #define TIPPY_PREFIX_LEN (4 * NAMEDATALEN + 4)
 #define TIPPY_NO_DISTANCE (-1)
 
+/* Our revisions are etcd's, with the era above these bits. */
+#define TIPPY_ERA_SHIFT 48
+
 /* policy.c has their names and ranges. */
 typedef enum TippyPolicy
 {
@@ -137,6 +140,9 @@ extern const char *const tippy_state_names[];
 extern char *tippy_escape(const char *text);
 extern char *tippy_records_prefix(const char *cluster, const char *dbname);
 extern char *tippy_new_token(void);
+
+/* Beside a cluster's prefix, that of the records which src/keys keeps. */
+extern char *tippy_sequences_prefix(const char *prefix);
 
 /* For the records that other files describe.  A number is 16 hexadecimal digits, so that keys sort by it. */
 extern char *tippy_hex(uint64 number);
