@@ -77,22 +77,8 @@ CREATE FUNCTION tippy.obstacles(rel oid) RETURNS TABLE (feature text, cure text)
          OR c.relkind = 'S',
          'sequences, serial and identity columns',
          'Use a column of type tippy.key with DEFAULT tippy.next_key().'),
-        (EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND rel IN (conrelid, confrelid)), 'foreign keys',
-         'Leave out the foreign key, and check the reference in the application.'),
-        (EXISTS (SELECT FROM pg_index WHERE indrelid = rel AND indisexclusion), 'exclusion constraints',
-         'Use a unique constraint, or check for overlaps in the application.'),
-        (EXISTS (SELECT FROM pg_index WHERE indrelid = rel AND NOT indimmediate), 'deferrable unique constraints',
-         'Declare the constraint NOT DEFERRABLE.'),
         (c.relkind <> 'v' AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = rel), 'rules',
          'Use a row-level trigger.'),
-        (c.relkind <> 'v' AND EXISTS (SELECT FROM pg_trigger
-                 WHERE tgrelid = rel AND (tgtype & 1 = 0 OR coalesce(tgoldtable, tgnewtable) IS NOT NULL)),
-         'statement-level triggers and transition tables',
-         'Use a trigger FOR EACH ROW, without REFERENCING.'),
-        (EXISTS (SELECT FROM pg_trigger WHERE tgrelid = rel AND NOT tgisinternal
-                 AND (tgdeferrable OR tgconstrrelid <> 0)),
-         'constraint triggers that are deferrable or name another table',
-         'Use an ordinary AFTER trigger.'),
         (EXISTS (SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = rel AND deptype = 'e'),
          'tables that belong to an extension',
          'Create the extension with default_table_access_method = heap.')

@@ -13,6 +13,7 @@
 #include "cluster/cluster.h"
 #include "common/identity.h"
 #include "common/shared.h"
+#include "constraint/constraint.h"
 #include "ddl/ddl.h"
 #include "keys/home.h"
 #include "peer/link.h"
@@ -59,6 +60,9 @@ _PG_init(void)
 
 	/* ddl */
 	tippy_ddl_init();
+
+	/* constraint */
+	tippy_constraint_init();
 
 	MarkGUCPrefixReserved("tippy");
 }

@@ -34,8 +34,8 @@ tippy_run_put_start(StringInfo out, TippyRunKind kind, Oid index)
 	tippy_wire_put_string(out, get_rel_name(index));
 }
 
-static Oid
-lock_index(Oid table, const char *name, bool may_lack)
+Oid
+tippy_lock_constraint_index(Oid table, const char *name, bool may_lack)
 {
 	Oid id = get_relname_relid(name, get_rel_namespace(table));
 	Relation index = OidIsValid(id) ? try_relation_open(id, AccessShareLock) : NULL;
@@ -58,7 +58,7 @@ tippy_run_read(const StringInfoData *message)
 
 	run.kind = pq_getmsgbyte(&run.keys);
 	table = tippy_wire_get_relation(&run.keys, AccessShareLock);
-	run.index = lock_index(table, tippy_wire_get_string(&run.keys), run.kind == TIPPY_RUN_UNFINISHED);
+	run.index = tippy_lock_constraint_index(table, tippy_wire_get_string(&run.keys), run.kind == TIPPY_RUN_UNFINISHED);
 	run.nodes = pq_getmsgint64(&run.keys);
 	return run;
 }
@@ -144,7 +144,7 @@ probe_run(TippyRun *run)
 		ItemPointerData own;
 
 		if (!here)
-			pg_atomic_fetch_add_u32(tippy_search_counter(search), 1);
+			pg_atomic_fetch_add_u32(tippy_search_counter(search->form, search->values, search->nulls), 1);
 		else if (run->kind != TIPPY_RUN_DEFERRABLE || !tippy_search_own(search, &own))
 			continue;
 

@@ -33,6 +33,9 @@ typedef struct TippyRun
 
 extern void tippy_probe_init(void);
 
+/* The unique or exclusion index of that name.  If there is none, raises, or returns InvalidOid. */
+extern Oid tippy_lock_constraint_index(Oid table, const char *name, bool may_lack);
+
 /* Write a run's start, up to its nodes. */
 extern void tippy_run_put_start(StringInfo out, TippyRunKind kind, Oid index);
 

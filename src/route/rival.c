@@ -22,9 +22,9 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "am/am.h"
 #include "common/compat.h"
 #include "common/shared.h"
+#include "keys/home.h"
 #include "route/rival.h"
 
 #define COUNTERS 16384
@@ -40,7 +40,7 @@ tippy_index_constrains(Relation index)
 bool
 tippy_index_has_home(Relation table, Relation index)
 {
-	AttrNumber home = tippy_home_column(table);
+	AttrNumber home = tippy_home_of(table);
 	Oid *operators = NULL;
 	Oid *procedures;
 	uint16 *strategies;
@@ -62,19 +62,31 @@ tippy_key_form(Relation table, Relation index, EState *estate)
 	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
 	TippyKeyForm *form = palloc(sizeof(TippyKeyForm));
 	IndexInfo *info = BuildIndexInfo(index);
+	bool excludes = info->ii_ExclusionOps != NULL;
 	int expressions = 0;
 
-	*form =
-		(TippyKeyForm){estate, info, ExecPrepareQual(info->ii_Predicate, estate),
-					   palloc(info->ii_NumIndexKeyAttrs * sizeof(TippyWireType)), tippy_index_has_home(table, index)};
+	if (!excludes)
+		BuildSpeculativeIndexInfo(index, info);
+	*form = (TippyKeyForm){.index = RelationGetRelid(index),
+						   .estate = estate,
+						   .info = info,
+						   .predicate = ExecPrepareQual(info->ii_Predicate, estate),
+						   .types = palloc(info->ii_NumIndexKeyAttrs * sizeof(TippyWireType)),
+						   .has_home = tippy_index_has_home(table, index),
+						   .procedures = excludes ? info->ii_ExclusionProcs : info->ii_UniqueProcs,
+						   .strategies = excludes ? info->ii_ExclusionStrats : info->ii_UniqueStrats};
 	for (int i = 0; i < info->ii_NumIndexKeyAttrs; i++)
 	{
+		Oid operator= excludes ? info->ii_ExclusionOps[i] : info->ii_UniqueOps[i];
 		AttrNumber column = info->ii_IndexAttrNumbers[i];
 
 		tippy_wire_type(&form->types[i],
 						column != InvalidAttrNumber ? TupleDescAttr(RelationGetDescr(table), column - 1)->atttypid :
 													  exprType(list_nth(info->ii_Expressions, expressions++)),
 						-1);
+		form->collations[i] = index->rd_indcollation[i];
+		if (op_hashjoinable(operator, form->types[i].type))
+			(void) get_op_hash_functions(operator, & form->hashes[i], NULL);
 	}
 	MemoryContextSwitchTo(caller);
 	return form;
@@ -91,20 +103,18 @@ bool
 tippy_key_of_row(TippyKeyForm *form, TupleTableSlot *row, StringInfo key)
 {
 	ExprContext *econtext = GetPerTupleExprContext(form->estate);
-	Datum values[INDEX_MAX_KEYS];
-	bool nulls[INDEX_MAX_KEYS];
 
 	econtext->ecxt_scantuple = row;
 	if (!ExecQual(form->predicate, econtext))
 		return false;
 
-	compute_key(form, row, values, nulls);
+	compute_key(form, row, form->values, form->nulls);
 	initStringInfo(key);
 	for (int i = 0; i < form->info->ii_NumIndexKeyAttrs; i++)
 	{
-		if (nulls[i] && !form->info->ii_NullsNotDistinct)
+		if (form->nulls[i] && !form->info->ii_NullsNotDistinct)
 			return false;
-		tippy_wire_put_value(key, &form->types[i], values[i], nulls[i]);
+		tippy_wire_put_value(key, &form->types[i], form->values[i], form->nulls[i]);
 	}
 	return true;
 }
@@ -115,19 +125,11 @@ tippy_search_begin(Oid index)
 	EState *estate = CreateExecutorState();
 	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
 	TippySearch *search = palloc0(sizeof(TippySearch));
-	IndexInfo *info;
 
 	search->index = index_open(index, NoLock);
 	search->table = table_open(search->index->rd_index->indrelid, NoLock);
 	search->form = tippy_key_form(search->table, search->index, estate);
 	search->row = table_slot_create(search->table, NULL);
-
-	info = search->form->info;
-	if (info->ii_ExclusionOps == NULL)
-		BuildSpeculativeIndexInfo(search->index, info);
-	search->operators = info->ii_ExclusionOps ? info->ii_ExclusionOps : info->ii_UniqueOps;
-	search->procedures = info->ii_ExclusionOps ? info->ii_ExclusionProcs : info->ii_UniqueProcs;
-	search->strategies = info->ii_ExclusionOps ? info->ii_ExclusionStrats : info->ii_UniqueStrats;
 	MemoryContextSwitchTo(caller);
 	return search;
 }
@@ -171,8 +173,8 @@ tippy_search_read_key(TippySearch *search, StringInfo message)
 static bool
 conflicts_in(const TippySearch *search, int column, Datum value)
 {
-	return DatumGetBool(OidFunctionCall2Coll(search->procedures[column], search->index->rd_indcollation[column], value,
-											 search->values[column]));
+	return DatumGetBool(OidFunctionCall2Coll(search->form->procedures[column], search->index->rd_indcollation[column],
+											 value, search->values[column]));
 }
 
 /* With "own", leave out the columns in which the key does not conflict with itself, as under <>. */
@@ -186,8 +188,8 @@ begin_scan(TippySearch *search, Snapshot dirty, bool own)
 	for (int i = 0; i < key_columns(search); i++)
 		if (!own || search->nulls[i] || conflicts_in(search, i, search->values[i]))
 			ScanKeyEntryInitialize(&keys[count++], search->nulls[i] ? SK_ISNULL | SK_SEARCHNULL : 0,
-								   (AttrNumber) (i + 1), search->strategies[i], InvalidOid,
-								   search->index->rd_indcollation[i], search->procedures[i], search->values[i]);
+								   (AttrNumber) (i + 1), search->form->strategies[i], InvalidOid,
+								   search->index->rd_indcollation[i], search->form->procedures[i], search->values[i]);
 	InitDirtySnapshot(*dirty);
 	scan = tippy_index_beginscan(search->table, search->index, dirty, count);
 	index_rescan(scan, keys, count, NULL, 0);
@@ -261,20 +263,15 @@ tippy_search_wait(TippySearch *search)
 
 /* A column whose operator is no hashable equality tells no keys apart. */
 pg_atomic_uint32 *
-tippy_search_counter(TippySearch *search)
+tippy_search_counter(const TippyKeyForm *form, const Datum *values, const bool *nulls)
 {
-	uint32 hash = murmurhash32(RelationGetRelid(search->index));
-	MemoryContext caller = enter_key_context(search);
+	uint32 hash = murmurhash32(form->index);
+	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(form->estate));
 
-	for (int i = 0; i < key_columns(search); i++)
-	{
-		RegProcedure function;
-
-		if (!search->nulls[i] && op_hashjoinable(search->operators[i], search->form->types[i].type) &&
-			get_op_hash_functions(search->operators[i], &function, NULL))
-			hash = hash_combine(hash, DatumGetUInt32(OidFunctionCall1Coll(function, search->index->rd_indcollation[i],
-																		  search->values[i])));
-	}
+	for (int i = 0; i < form->info->ii_NumIndexKeyAttrs; i++)
+		if (!nulls[i] && OidIsValid(form->hashes[i]))
+			hash = hash_combine(hash,
+								DatumGetUInt32(OidFunctionCall1Coll(form->hashes[i], form->collations[i], values[i])));
 	MemoryContextSwitchTo(caller);
 	return &counters[hash % COUNTERS];
 }

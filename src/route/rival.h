@@ -14,11 +14,22 @@
 /* How an index's keys are made from rows.  A key travels as its columns' values. */
 typedef struct TippyKeyForm
 {
+	Oid index;
 	EState *estate;
 	IndexInfo *info;
 	ExprState *predicate;
 	TippyWireType *types;
 	bool has_home; /* rows conflict only if their home columns are equal */
+
+	/* For each column: its operator's function and strategy, its collation, and a hash function if it has one. */
+	Oid *procedures;
+	uint16 *strategies;
+	Oid collations[INDEX_MAX_KEYS];
+	Oid hashes[INDEX_MAX_KEYS];
+
+	/* The key that was last made. */
+	Datum values[INDEX_MAX_KEYS];
+	bool nulls[INDEX_MAX_KEYS];
 } TippyKeyForm;
 
 /* An open index, a key, and the last row that was found for it. */
@@ -27,9 +38,6 @@ typedef struct TippySearch
 	Relation table;
 	Relation index;
 	TippyKeyForm *form;
-	Oid *operators;
-	Oid *procedures;
-	uint16 *strategies;
 
 	Datum values[INDEX_MAX_KEYS];
 	bool nulls[INDEX_MAX_KEYS];
@@ -69,9 +77,9 @@ extern bool tippy_search_own(TippySearch *search, ItemPointer tid);
 extern void tippy_search_wait(TippySearch *search);
 
 /*
- * The counter for the key, which equal keys share, and some others too.  Whoever
+ * This node's counter for a key, which equal keys share, and some others too.  Whoever
  * searches here for a key that is written elsewhere advances it first.
  */
-extern pg_atomic_uint32 *tippy_search_counter(TippySearch *search);
+extern pg_atomic_uint32 *tippy_search_counter(const TippyKeyForm *form, const Datum *values, const bool *nulls);
 
 #endif /* TIPPY_RIVAL_H */

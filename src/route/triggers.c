@@ -22,7 +22,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "am/am.h"
+#include "keys/home.h"
 #include "route/participant.h"
 #include "route/triggers.h"
 
@@ -61,7 +61,7 @@ assigns_any(Relation rel, const Bitmapset *assigned, const AttrNumber *columns, 
 static bool
 is_home_key(Relation rel, AttrNumber column)
 {
-	return rel->rd_rel->relkind == RELKIND_RELATION && column == tippy_home_column(rel) &&
+	return rel->rd_rel->relkind == RELKIND_RELATION && column == tippy_home_of(rel) &&
 		   getBaseType(TupleDescAttr(RelationGetDescr(rel), column - 1)->atttypid) == UUIDOID;
 }
 

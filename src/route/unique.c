@@ -21,6 +21,7 @@
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
+#include "keys/home.h"
 #include "route/deferred.h"
 #include "route/probe.h"
 #include "route/rival.h"
@@ -128,6 +129,13 @@ tippy_unique_adopt_keys(const StringInfoData *keys)
 	add_run(innermost, keys);
 }
 
+/* Must the keys of plain writes be looked for on other nodes, unless their home value rules that out? */
+static bool
+is_checked(Relation rel, Relation index)
+{
+	return tippy_index_constrains(index) && (!index->rd_index->indimmediate || !tippy_index_is_random(rel, index));
+}
+
 static IndexKeys *
 add_index(TippyNewKeys *keys, Relation rel, Relation index, TippyRunKind kind)
 {
@@ -154,10 +162,9 @@ list_indexes(TippyNewKeys *keys, Relation rel)
 	{
 		Relation index = index_open(lfirst_oid(cell), RowExclusiveLock);
 
-		/* The twin that REINDEX CONCURRENTLY builds is not valid; its original has the keys. */
-		if (tippy_index_constrains(index) && index->rd_index->indisvalid)
+		if (is_checked(rel, index) && index->rd_index->indisvalid)
 			add_index(keys, rel, index, index->rd_index->indimmediate ? TIPPY_RUN_IMMEDIATE : TIPPY_RUN_DEFERRABLE);
-		else if (tippy_index_constrains(index) && index->rd_index->indisready && index->rd_index->indimmediate)
+		else if (is_checked(rel, index) && index->rd_index->indisready && index->rd_index->indimmediate)
 			add_index(keys, rel, index, TIPPY_RUN_UNFINISHED);
 		index_close(index, NoLock);
 	}
@@ -282,7 +289,7 @@ tippy_unique_crosses_nodes(Relation rel, const Bitmapset *columns)
 	{
 		Relation index = index_open(lfirst_oid(cell), RowExclusiveLock);
 
-		crosses |= tippy_index_constrains(index) && uses_any(index, columns) &&
+		crosses |= is_checked(rel, index) && uses_any(index, columns) &&
 				   (!index->rd_index->indimmediate || !tippy_index_has_home(rel, index));
 		index_close(index, NoLock);
 	}

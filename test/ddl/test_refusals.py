@@ -12,7 +12,6 @@ SETUP = """
     CREATE SEQUENCE s;
     CREATE TYPE c AS (a int);
     CREATE TYPE span AS RANGE (subtype = float8);
-    CREATE FUNCTION tg() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 """
 
 REFUSED = {
@@ -21,11 +20,8 @@ REFUSED = {
     "CREATE TABLE x (id int DEFAULT nextval('s')) USING tippy": "serial and identity",
     "ALTER TABLE t ALTER a SET DEFAULT nextval('s')": "serial and identity",
     "ALTER SEQUENCE s OWNED BY t.a": "serial and identity",
-    "CREATE TABLE x (id tippy.key REFERENCES t) USING tippy": "foreign keys",
     "CREATE TABLE x (id tippy.key REFERENCES t)": "foreign keys",
     "ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES own": "foreign keys",
-    "ALTER TABLE t ADD EXCLUDE USING gist (r WITH &&)": "exclusion constraints",
-    "ALTER TABLE t ADD UNIQUE (a) DEFERRABLE": "deferrable unique",
     "CREATE UNLOGGED TABLE x (a int) USING tippy": "unlogged",
     "ALTER TABLE t SET UNLOGGED": "unlogged",
     "CREATE MATERIALIZED VIEW x USING tippy AS SELECT 1": "materialized views",
@@ -42,9 +38,6 @@ REFUSED = {
     "CREATE DOMAIN d int; CREATE TABLE x (v d[]) USING tippy; ALTER DOMAIN d ADD CHECK (VALUE > 0) NOT VALID": "VALID",
     "CREATE TABLE x OF c USING tippy": "typed tables",
     "CREATE RULE r AS ON INSERT TO t DO INSTEAD NOTHING": "rules",
-    "CREATE TRIGGER g AFTER INSERT ON t EXECUTE FUNCTION tg()": "statement-level",
-    "CREATE TRIGGER g AFTER INSERT ON t REFERENCING NEW TABLE n FOR EACH ROW EXECUTE FUNCTION tg()": "transition",
-    "CREATE CONSTRAINT TRIGGER g AFTER INSERT ON t DEFERRABLE FOR EACH ROW EXECUTE FUNCTION tg()": "deferrable",
     "ALTER TABLE t ADD n serial": "serial and identity",
     "ALTER TABLE t SET ACCESS METHOD heap": "another access method",
     "INSERT INTO own VALUES (tippy.next_key()); ALTER TABLE own SET ACCESS METHOD tippy": "SET ACCESS METHOD",
