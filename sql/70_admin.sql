@@ -32,6 +32,10 @@ CREATE FUNCTION tippy.remote_calls() RETURNS bigint
     LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_remote_calls';
 COMMENT ON FUNCTION tippy.remote_calls() IS 'batches of commands that this server''s sessions have sent to other nodes';
 
+CREATE FUNCTION tippy.round_trips() RETURNS bigint
+    LANGUAGE c PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'tippy_session_round_trips';
+COMMENT ON FUNCTION tippy.round_trips() IS 'how often this session has waited for other nodes, commits included';
+
 CREATE VIEW tippy.stats AS SELECT *, tippy.remote_calls() FROM tippy.store_stats();
 GRANT SELECT ON tippy.stats TO PUBLIC;
 COMMENT ON VIEW tippy.stats IS 'counters of this server''s cache, LevelDB and calls to other nodes';
