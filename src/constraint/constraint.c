@@ -21,9 +21,9 @@
 #include "constraint/validate.h"
 #include "route/access.h"
 #include "route/deferred.h"
+#include "route/view.h"
 
 static ExecutorStart_hook_type next_start;
-static bool tippy_snapshot_latest;
 
 static bool
 uses_shared_table(const PlannedStmt *plan)

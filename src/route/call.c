@@ -12,7 +12,8 @@
  *		string, string ...	settings and their values, up to an empty name
  *		...		the procedure's own request
  *
- * Each row of the result is a message: a TIPPY_MESSAGE byte and a payload.
+ * Each row of the result is a message: a TIPPY_MESSAGE byte and a payload.  The last
+ * one ends with the trailer that ledger.c describes.
  */
 #include "postgres.h"
 
@@ -31,6 +32,8 @@
 #include "route/call.h"
 #include "route/deadlock.h"
 #include "route/far.h"
+#include "route/ledger.h"
+#include "route/serial.h"
 
 #define PROTOCOL_VERSION 1
 
@@ -303,7 +306,10 @@ tippy_serve(PG_FUNCTION_ARGS)
 	else
 		run_as_caller(procedure, &request, &reply);
 
-	send_message(TransactionIdIsValid(GetTopTransactionIdIfAny()) ? TIPPY_MESSAGE_WROTE : TIPPY_MESSAGE_READ, &reply);
+	tippy_ledger_put_trailer(&reply);
+	send_message(TransactionIdIsValid(GetTopTransactionIdIfAny()) || tippy_serial_is_here() ? TIPPY_MESSAGE_WROTE :
+																							  TIPPY_MESSAGE_READ,
+				 &reply);
 	return (Datum) 0;
 }
 

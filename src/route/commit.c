@@ -50,6 +50,14 @@ tippy_decisions_table(void)
 	return get_relname_relid("decisions", get_namespace_oid("tippy", true));
 }
 
+bool
+tippy_commit_parse_gid(const char *name, TippyCommitId *id)
+{
+	TippyNodeSet nodes;
+
+	return sscanf(name, GID_FORMAT, id, &nodes) == 2; /* NOLINT(cert-err34-c) */
+}
+
 List *
 tippy_prepared_parts(void)
 {
@@ -80,24 +88,6 @@ tippy_prepared_parts(void)
 	return parts;
 }
 
-void
-tippy_commit_recover_ledger(void)
-{
-	/* A restart ends every process, so once in each is enough. */
-	static bool recovered;
-	ListCell *cell;
-
-	if (recovered)
-		return;
-	foreach (cell, tippy_prepared_parts())
-	{
-		TippyPreparedPart *part = lfirst(cell);
-
-		tippy_ledger_add(part->id, part->nodes, part->xid);
-	}
-	recovered = true;
-}
-
 /* Runs just before COMMIT, and fails if the far transaction has. */
 static void
 serve_commit(StringInfo request, StringInfo reply)
@@ -107,10 +97,7 @@ serve_commit(StringInfo request, StringInfo reply)
 static void
 serve_prepare(StringInfo request, StringInfo reply)
 {
-	TippyCommitId id = pq_getmsgint64(request);
-	TippyNodeSet nodes = pq_getmsgint64(request);
-
-	tippy_ledger_add(id, nodes, GetTopTransactionId());
+	tippy_ledger_join(request);
 }
 
 static void
@@ -135,17 +122,14 @@ prepare(TippyNodeSet writers)
 	TippyCommitId id;
 	char *command;
 
-	tippy_ledger_obey_pause();
 	id = tippy_clock_next() * TIPPY_MAX_NODES + self;
 	snprintf(gid, sizeof(gid), GID_FORMAT, id, nodes);
 	record_decision(id, writers);
 
 	/* From here on, a participant that asks is told to wait for us. */
-	tippy_ledger_add(id, nodes, GetTopTransactionId());
-
 	initStringInfo(&request);
-	pq_sendint64(&request, id);
-	pq_sendint64(&request, nodes);
+	tippy_ledger_begin(id, nodes, &request);
+
 	command = psprintf("PREPARE TRANSACTION '%s'", gid);
 	foreach_node_id (node, writers)
 	{
@@ -154,6 +138,7 @@ prepare(TippyNodeSet writers)
 	}
 	foreach_node_id (node, writers)
 		tippy_call_finish(exchanges[node], NULL);
+	tippy_ledger_decide();
 }
 
 static void
@@ -177,7 +162,8 @@ second_phase(bool commit)
 {
 	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "tippy second phase", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	char *command = psprintf("%s PREPARED '%s'", commit ? "COMMIT" : "ROLLBACK", gid);
+	char *command =
+		psprintf("%s PREPARED '%s'%s", commit ? "COMMIT" : "ROLLBACK", gid, commit ? tippy_ledger_decision() : "");
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), commit ? SECOND_PHASE_WAIT_MS : 1000);
 	TippyNodeSet nodes = prepared;
 	TippyExchange *exchanges[TIPPY_MAX_NODES];

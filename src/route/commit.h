@@ -22,11 +22,11 @@ typedef struct TippyPreparedPart
 
 extern void tippy_coordinator_init(void);
 
+/* Is this the name of a part?  If so, of which commit? */
+extern bool tippy_commit_parse_gid(const char *name, TippyCommitId *id);
+
 /* A list of TippyPreparedPart. */
 extern List *tippy_prepared_parts(void);
-
-/* Make sure that the ledger has the parts that were prepared before a restart. */
-extern void tippy_commit_recover_ledger(void);
 
 /* The relation tippy.decisions, or InvalidOid once the extension is dropped. */
 extern Oid tippy_decisions_table(void);

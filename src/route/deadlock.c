@@ -28,12 +28,14 @@
 #include "route/warden.h"
 
 #define VOLUNTEER_RANK (UINT64CONST(1) << 62)
+#define ORDINARY_RANK (UINT64CONST(1) << 61)
 
 /* One for each PGPROC, written by its owner alone. */
 typedef struct Slot
 {
 	pg_atomic_uint64 session; /* whom it works for, or 0 */
 	pg_atomic_uint32 volunteer;
+	pg_atomic_uint32 insists;
 } Slot;
 
 /* Sent as it is, between members of one architecture. */
@@ -87,6 +89,12 @@ tippy_deadlock_volunteer(bool volunteer)
 	pg_atomic_write_u32(&slot_of(MyProc)->volunteer, volunteer);
 }
 
+void
+tippy_deadlock_insist(bool insist)
+{
+	pg_atomic_write_u32(&slot_of(MyProc)->insists, insist);
+}
+
 /* When the process began to wait for a lock, or 0.  Only a hint, read unlocked. */
 static TimestampTz
 waiting_since(PGPROC *proc)
@@ -120,7 +128,8 @@ put_edges_from(StringInfo out, PGPROC *proc)
 	if (edge.since == 0)
 		return;
 	edge.waiter = session_of(proc, edge.pid);
-	edge.rank = edge.waiter | (pg_atomic_read_u32(&slot_of(proc)->volunteer) ? VOLUNTEER_RANK : 0);
+	edge.rank = edge.waiter | (pg_atomic_read_u32(&slot_of(proc)->volunteer) ? VOLUNTEER_RANK : 0) |
+				(pg_atomic_read_u32(&slot_of(proc)->insists) ? 0 : ORDINARY_RANK);
 
 	holders = DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(edge.pid)));
 	for (int i = 0; i < ArrayGetNItems(ARR_NDIM(holders), ARR_DIMS(holders)); i++)
@@ -244,9 +253,11 @@ end_wait(const Edge *edge)
 void
 tippy_deadlock_break(void *unused)
 {
-	List *edges = read_edges();
+	List *edges;
 	ListCell *cell;
 
+	elog(DEBUG1, "looking for deadlocks between nodes");
+	edges = read_edges();
 	if (local_victims(edges) == NIL)
 		return;
 	foreach (cell, local_victims(edges_in_both(edges, read_edges())))
@@ -267,6 +278,7 @@ start_slots(void *memory, LWLockPadded *locks)
 	{
 		pg_atomic_init_u64(&slots[i].session, 0);
 		pg_atomic_init_u32(&slots[i].volunteer, 0);
+		pg_atomic_init_u32(&slots[i].insists, 0);
 	}
 }
 

@@ -18,6 +18,9 @@ extern void tippy_session_work_for(TippySessionId session);
 /* Offer this backend as the first victim, should its next wait be in a cycle. */
 extern void tippy_deadlock_volunteer(bool volunteer);
 
+/* Have this backend chosen only if all in the cycle insist. */
+extern void tippy_deadlock_insist(bool insist);
+
 /* Has some backend here waited for longer than deadlock_timeout? */
 extern bool tippy_deadlock_suspected(void);
 

@@ -20,6 +20,8 @@ set_nodes(TippyFetch *fetch, TippyNodeSet nodes)
 {
 	TippyNodeSet self = TIPPY_NODE_BIT(tippy_map()->self);
 
+	if (fetch->near != NULL)
+		nodes = tippy_near_servers(fetch->near, fetch->primaries = nodes);
 	fetch->far_nodes = nodes & ~self;
 	fetch->reaches_self = (nodes & self) != 0;
 }
@@ -32,6 +34,7 @@ tippy_fetch_create(const TippyAccess *access, const PlannedStmt *plan)
 	fetch->context = CurrentMemoryContext;
 	fetch->access = access;
 	fetch->plan = plan;
+	fetch->near = tippy_view_current() ? tippy_view_current()->near : NULL;
 	set_nodes(fetch, tippy_map()->primaries);
 	return fetch;
 }
@@ -128,6 +131,8 @@ tippy_fetch_open(TippyFetch *fetch, ExprContext *econtext)
 	if (fetch->access->late)
 		tippy_fetch_locate(fetch, econtext);
 
+	if (fetch->reaches_self)
+		tippy_snapshot_check_isolation(tippy_map()->self);
 	if (fetch->far_nodes != 0)
 	{
 		initStringInfo(&params);
@@ -185,6 +190,7 @@ tippy_fetch_explain(TippyFetch *fetch, ExplainState *es)
 		foreach_node_id (node, fetch->far_nodes | (fetch->reaches_self ? TIPPY_NODE_BIT(map->self) : 0))
 			names = lappend(names, pstrdup(NameStr(map->nodes[node].name)));
 		ExplainPropertyList("Nodes", names, es);
+		tippy_near_explain(fetch->near, fetch->primaries, es);
 	}
 
 	if (es->verbose && fetch->far_nodes != 0)

@@ -22,7 +22,9 @@ typedef struct TippyFetch
 	/* Where its rows may be; for a late access, everywhere until it is opened. */
 	TippyNodeSet far_nodes;
 	bool reaches_self;
-	bool all_named; /* every home value names a shard */
+	const TippyNear *near;	/* if the statement reads copies, */
+	TippyNodeSet primaries; /* those that the nodes above stand in for */
+	bool all_named;			/* every home value names a shard */
 
 	bool open;
 	bool claimed;  /* by a scan node */

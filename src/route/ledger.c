@@ -1,334 +1,426 @@
 /*
  * ledger.c
- *	  Tell whether snapshots on several nodes see half of a commit.
+ *	  Stamp commits before they show, and keep them in the order of their causes.
  *
- * The parts of a distributed commit become visible one node at a time.  Each
- * node lists the parts that are in progress or ended lately, and reports with
- * a snapshot which of them it sees.  A reader compares the reports.
+ * Parts of a commit show one node at a time, so news of one can reach a node by way
+ * of a third, ahead of its second phase.  A snapshot that saw the effect here and
+ * not the cause could be matched on no other node.  So a transaction that has used
+ * other nodes commits here only after the prepared parts that it may depend on.
+ * Those are decided, or as old as one that is, so the wait is short.  It cannot
+ * form a cycle, since a commit waits only for those that began before it.
  *
- * A commit that two nodes list must look the same on both.  If A lists it and
- * B does not, it has either not reached B, or left B's list.  Every part is
- * entered before any part commits; so if the commit ended on A before the
- * reader began, it had reached B by then, and has left B's list.  That means
- * it is visible on B, provided that whatever left B's list did so before the
- * reader began.  Any other case counts as a disagreement.
- *
- * A report:
- *
- *		int64	age of the newest end that is not listed
- *		int32	count
- *		count times: int64 id, int64 nodes, int8 visible, int64 age of its end
- *
- * Ages are in microseconds.  They, and not times, cross between nodes, and are
- * taken to date from their arrival, which errs toward disagreement.
+ * A reply's trailer: int64 moment, marks, int16 length of the trailer.  A request
+ * to prepare: int64 id, int16 lane, int64 moment of its beginning, marks.
  */
 #include "postgres.h"
 
-#include <time.h>
+#include <inttypes.h>
 
-#include "access/transam.h"
-#include "access/twophase.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
-#include "storage/latch.h"
-#include "storage/procarray.h"
+#include "tcop/utility.h"
+#include "utils/builtins.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "common/compat.h"
-#include "common/shared.h"
+#include "route/commit.h"
 #include "route/ledger.h"
 
-/* Ended parts that are kept, at least, and for how long, at most. */
-#define ENDED_PARTS 512
-#define KEEP_ENDED_US (SECS_PER_MINUTE * USECS_PER_SEC)
+#define DECISION_FORMAT "/* decided %" PRIx64 " %" PRIx64 " */"
 
-/* How far a report reaches back beyond its reader's age: time for the trip. */
-#define REPORT_MARGIN_US (3 * USECS_PER_SEC)
+/* A part that has been prepared for this long has lost its coordinator, and holds up no other. */
+#define OVERDUE_US (5 * USECS_PER_SEC)
 
-#define LONGEST_PAUSE_US (2 * USECS_PER_SEC)
+static ProcessUtility_hook_type next_utility;
 
-typedef struct Part
+/* What other nodes have shown this session, ever. */
+static TippyMarks heard;
+
+/* The current transaction. */
+static bool heard_from_others;
+static TippyMoment answered_at;
+static TransactionId entered_xid;
+static TippyCommitId coordinated;
+
+static char decision[64];
+
+void
+tippy_ledger_heard(TippyMarks *marks)
 {
-	Oid database;
-	TransactionId xid;
-	TippyCommitId id;
-	TippyNodeSet nodes;
-	TippyInstant ended; /* when it was first found committed; 0 until then */
-} Part;
+	tippy_marks_merge(marks, heard.lanes, TIPPY_LANES);
+}
 
-typedef struct Ledger
+void
+tippy_ledger_put_trailer(StringInfo reply)
 {
-	TippyInstant forgotten; /* the newest end of a part that has been removed */
-	TippyInstant paused_until;
-	int count;
-	Part parts[FLEXIBLE_ARRAY_MEMBER];
-} Ledger;
+	int start = reply->len;
+	TippyMarks marks = {0};
 
-typedef struct ReportedPart
+	answered_at = tippy_moment_next();
+	if (tippy_history_is_kept())
+	{
+		marks = tippy_history_lock(LW_SHARED)->marks;
+		tippy_history_unlock();
+	}
+	pq_sendint64(reply, tippy_moment_now());
+	tippy_marks_put(reply, &marks);
+	pq_sendint16(reply, reply->len + sizeof(int16) - start);
+}
+
+void
+tippy_ledger_take_trailer(StringInfo reply)
 {
-	TippyCommitId id;
-	TippyNodeSet nodes;
-	bool visible;
-	TippyInstant ended; /* no later than this */
-} ReportedPart;
+	StringInfoData trailer = *reply;
+	int length;
 
-struct TippyReport
+	trailer.cursor = Max(reply->len - (int) sizeof(int16), 0);
+	length = (int) pq_getmsgint(&trailer, 2);
+	trailer.cursor = reply->len = Max(reply->len - length, 0);
+	tippy_moment_observe(pq_getmsgint64(&trailer));
+	tippy_marks_get(&trailer, &heard);
+	heard_from_others = true;
+}
+
+static bool
+has_open_cause(const TippyMarks *past)
 {
-	TippyInstant unlisted; /* what is not listed ended no later than this */
-	int count;
-	ReportedPart parts[FLEXIBLE_ARRAY_MEMBER]; /* by id */
-};
+	TippyHistory *history = tippy_history_lock(LW_SHARED);
+	TippyMoment now = tippy_moment_now();
+	bool found = false;
 
-static Ledger *ledger;
-static LWLock *ledger_lock;
+	for (int64 number = history->first_open; number < history->next && !found; number++)
+	{
+		TippyCommit *commit = tippy_history_commit(number);
+		TippyPart *part = tippy_history_part(commit);
 
-TippyInstant
-tippy_instant_now(void)
+		found = part != NULL && commit->ended == 0 && commit->xid != GetTopTransactionIdIfAny() &&
+				part->bound <= past->lanes[part->lane] && now - part->doubted < OVERDUE_US;
+	}
+	tippy_history_unlock();
+	return found;
+}
+
+static void
+await_causes(const TippyMarks *past)
 {
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * USECS_PER_SEC + now.tv_nsec / 1000;
+	while (has_open_cause(past))
+		tippy_history_await_end();
+	ConditionVariableCancelSleep();
 }
 
 static int
-capacity(void)
+lane_of(TippyNodeSet nodes)
 {
-	return MaxBackends + max_prepared_xacts + ENDED_PARTS;
+	const TippyMap *map = tippy_map();
+
+	foreach_node_id (node, nodes)
+		if (strcmp(NameStr(map->nodes[node].region), NameStr(map->nodes[map->self].region)) != 0)
+			return 2 * map->self + 1;
+	return 2 * map->self;
 }
 
-static Size
-ledger_size(void)
-{
-	return offsetof(Ledger, parts) + capacity() * sizeof(Part);
-}
-
-static void
-start_ledger(void *memory, LWLockPadded *locks)
-{
-	ledger = memory;
-	ledger->forgotten = tippy_instant_now();
-	ledger_lock = &locks[0].lock;
-}
-
+/* The coordinator's own part is not in doubt before the decision. */
 void
-tippy_ledger_init(void)
+tippy_ledger_begin(TippyCommitId id, TippyNodeSet nodes, StringInfo request)
 {
-	static const TippySharedArea area = {"tippy ledger", 1, ledger_size, start_ledger};
+	TransactionId xid = GetTopTransactionId();
+	int lane = lane_of(nodes);
+	TippyMoment begun;
+	TippyPart *part;
 
-	tippy_shared_request(&area);
+	tippy_marks_merge(&heard, tippy_history_lock(LW_EXCLUSIVE)->marks.lanes, TIPPY_LANES);
+	part = tippy_history_part(tippy_history_enter(xid, &heard));
+	part->id = id;
+	part->lane = lane;
+	part->begun = begun = tippy_moment_next();
+	part->doubted = part->bound = TIPPY_NEVER;
+	tippy_history_unlock();
+	entered_xid = xid;
+	coordinated = id;
+
+	pq_sendint64(request, id);
+	pq_sendint16(request, lane);
+	pq_sendint64(request, begun);
+	tippy_marks_put(request, &heard);
+}
+
+/* The bound is above all marks here, so that nothing that shows here seems to depend on this part. */
+void
+tippy_ledger_join(StringInfo request)
+{
+	TransactionId xid = GetTopTransactionId();
+	TippyCommitId id = pq_getmsgint64(request);
+	int lane = (int) pq_getmsgint(request, 2) % TIPPY_LANES;
+	TippyMoment begun = pq_getmsgint64(request);
+	TippyMarks past = {0};
+	TippyHistory *history;
+	TippyPart *part;
+
+	tippy_marks_get(request, &past);
+	tippy_moment_observe(begun);
+
+	history = tippy_history_lock(LW_EXCLUSIVE);
+	part = tippy_history_part(tippy_history_enter(xid, &past));
+	part->id = id;
+	part->lane = lane;
+	part->begun = begun;
+	part->doubted = tippy_moment_next();
+	part->bound = Max(begun, history->marks.lanes[lane] + 1);
+	tippy_history_unlock();
+	entered_xid = xid;
+
+	await_causes(&past);
 }
 
 static void
-remove_part(Part *part)
+learn(TippyHistory *history, TippyPart *part, TippyMoment decided, TippyMoment mark)
 {
-	ledger->forgotten = Max(ledger->forgotten, part->ended);
-	*part = ledger->parts[--ledger->count];
+	part->decided = decided;
+	part->mark = mark;
+	part->learned = tippy_moment_next();
+	history->marks.lanes[part->lane] = Max(history->marks.lanes[part->lane], mark);
 }
 
-/* The caller holds the lock exclusively. */
-static void
-notice_ends(void)
+/* The participants' answers have brought their clocks and marks, so these exceed theirs. */
+void
+tippy_ledger_decide(void)
 {
-	for (int i = ledger->count - 1; i >= 0; i--)
+	TippyMarks past = {0};
+	TippyHistory *history;
+	TippyPart *part;
+
+	(void) tippy_history_lock(LW_SHARED);
+	part = tippy_history_part(tippy_history_find_open(coordinated));
+	tippy_marks_merge(&past, part->past, part->width);
+	tippy_history_unlock();
+	await_causes(&past);
+
+	history = tippy_history_lock(LW_EXCLUSIVE);
+	part->bound = Max(part->begun, Max(heard.lanes[part->lane], history->marks.lanes[part->lane]) + 1);
+	part->doubted = tippy_moment_next();
+	learn(history, part, part->doubted, part->bound);
+	snprintf(decision, sizeof(decision), " " DECISION_FORMAT, (uint64) part->decided, (uint64) part->mark);
+	tippy_history_unlock();
+}
+
+const char *
+tippy_ledger_decision(void)
+{
+	return decision;
+}
+
+/* Nothing is known of it but its name, so every reader has to reckon with it. */
+static void
+recover_part(TippyCommitId id, TransactionId xid)
+{
+	TippyHistory *history = tippy_history_lock(LW_EXCLUSIVE);
+	bool known = false;
+
+	for (int64 number = history->next - 1; number >= history->first && !known; number--)
+		known = tippy_history_commit(number)->xid == xid;
+	if (!known)
 	{
-		Part *part = &ledger->parts[i];
+		TippyPart *part = tippy_history_part(tippy_history_enter(xid, &(TippyMarks){0}));
 
-		if (part->ended != 0 || TransactionIdIsInProgress(part->xid))
-			continue;
-		if (TransactionIdDidCommit(part->xid))
-			part->ended = tippy_instant_now();
-		else
-			remove_part(part);
+		part->id = id;
+		part->lane = 2 * TIPPY_COMMIT_COORDINATOR(id) + 1;
 	}
-}
-
-static void
-remove_oldest(void)
-{
-	Part *oldest = NULL;
-
-	for (Part *part = ledger->parts; part < ledger->parts + ledger->count; part++)
-		if (part->ended != 0 && (oldest == NULL || part->ended < oldest->ended))
-			oldest = part;
-	if (oldest == NULL)
-		elog(ERROR, "the ledger is full of transactions in progress");
-	remove_part(oldest);
-}
-
-static Part *
-find_part(TippyCommitId id)
-{
-	for (Part *part = ledger->parts; part < ledger->parts + ledger->count; part++)
-		if (part->id == id && part->database == MyDatabaseId)
-			return part;
-	return NULL;
+	tippy_history_unlock();
 }
 
 void
-tippy_ledger_add(TippyCommitId id, TippyNodeSet nodes, TransactionId xid)
+tippy_ledger_recover(void)
 {
-	LWLockAcquire(ledger_lock, LW_EXCLUSIVE);
-	notice_ends();
-	if (find_part(id) == NULL)
-	{
-		if (ledger->count == capacity())
-			remove_oldest();
-		ledger->parts[ledger->count++] = (Part){.database = MyDatabaseId, .xid = xid, .id = id, .nodes = nodes};
-	}
-	LWLockRelease(ledger_lock);
-}
+	bool recovered = tippy_history_lock(LW_SHARED)->recovered;
+	ListCell *cell;
 
-void
-tippy_ledger_tidy(void)
-{
-	TippyInstant too_old = tippy_instant_now() - KEEP_ENDED_US;
-
-	LWLockAcquire(ledger_lock, LW_EXCLUSIVE);
-	notice_ends();
-	for (int i = ledger->count - 1; i >= 0; i--)
-		if (ledger->parts[i].ended != 0 && ledger->parts[i].ended < too_old)
-			remove_part(&ledger->parts[i]);
-	LWLockRelease(ledger_lock);
+	tippy_history_unlock();
+	if (recovered)
+		return;
+	foreach (cell, tippy_prepared_parts())
+		recover_part(((TippyPreparedPart *) lfirst(cell))->id, ((TippyPreparedPart *) lfirst(cell))->xid);
+	tippy_history_lock(LW_EXCLUSIVE)->recovered = true;
+	tippy_history_unlock();
 }
 
 bool
 tippy_ledger_in_progress(TippyCommitId id)
 {
-	Part *part;
 	bool in_progress;
 
-	LWLockAcquire(ledger_lock, LW_EXCLUSIVE);
-	notice_ends();
-	part = find_part(id);
-	in_progress = part != NULL && part->ended == 0;
-	LWLockRelease(ledger_lock);
+	tippy_history_notice_ends();
+	(void) tippy_history_lock(LW_SHARED);
+	in_progress = tippy_history_find_open(id) != NULL;
+	tippy_history_unlock();
 	return in_progress;
 }
 
+static void
+enter_commit(TransactionId xid)
+{
+	TippyCommit *commit;
+
+	(void) tippy_history_lock(LW_EXCLUSIVE);
+	commit = tippy_history_enter(xid, NULL);
+
+	/* Work for a peer reads nothing after its last answer, which its session knows of. */
+	if (answered_at != 0)
+		commit->looked = answered_at;
+	tippy_history_unlock();
+}
+
+static void
+end_commit(TransactionId xid)
+{
+	TippyHistory *history = tippy_history_lock(LW_EXCLUSIVE);
+
+	for (int64 number = history->next - 1; number >= history->first_open; number--)
+	{
+		TippyCommit *commit = tippy_history_commit(number);
+
+		if (commit->xid == xid && commit->ended == 0)
+		{
+			commit->ended = tippy_moment_next();
+			break;
+		}
+	}
+	tippy_history_unlock();
+	ConditionVariableBroadcast(&history->ends);
+}
+
+static void
+on_transaction_event(XactEvent event, void *argument)
+{
+	if (event == XACT_EVENT_PRE_COMMIT && !TransactionIdIsValid(entered_xid) && tippy_history_is_kept())
+	{
+		if (heard_from_others)
+			await_causes(&heard);
+		if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		{
+			enter_commit(GetTopTransactionIdIfAny());
+			entered_xid = GetTopTransactionIdIfAny();
+		}
+	}
+	else if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
+	{
+		if (TransactionIdIsValid(entered_xid) && event != XACT_EVENT_PREPARE)
+			end_commit(entered_xid);
+		entered_xid = InvalidTransactionId;
+		heard_from_others = false;
+		answered_at = 0;
+	}
+}
+
+static TransactionId
+prepared_xid(const char *gid)
+{
+	Oid type = TEXTOID;
+	Datum value = CStringGetTextDatum(gid);
+	TransactionId xid = InvalidTransactionId;
+	bool isnull;
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	SPI_connect();
+	if (SPI_execute_with_args(
+			"SELECT transaction FROM pg_catalog.pg_prepared_xact() WHERE gid OPERATOR(pg_catalog.=) $1", 1, &type,
+			&value, NULL, true, 0) != SPI_OK_SELECT)
+		elog(ERROR, "could not list prepared transactions");
+	if (SPI_processed > 0)
+		xid = DatumGetTransactionId(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &isnull));
+	SPI_finish();
+	PopActiveSnapshot();
+	return xid;
+}
+
+/* Without the coordinator's comment, all that is known is that it has decided by now. */
+static TransactionId
+before_finishing_part(TippyCommitId id, bool commits, const char *command)
+{
+	const char *comment = strstr(command, "/*");
+	uint64 decided;
+	uint64 mark;
+	bool told = comment != NULL && sscanf(comment, DECISION_FORMAT, &decided, &mark) == 2; /* NOLINT(cert-err34-c) */
+	TippyHistory *history;
+	TippyCommit *commit;
+	TransactionId xid = InvalidTransactionId;
+
+	if (told && superuser())
+		tippy_moment_observe((TippyMoment) decided);
+	else
+	{
+		told = false;
+		decided = mark = tippy_moment_next();
+	}
+
+	history = tippy_history_lock(LW_EXCLUSIVE);
+	commit = tippy_history_find_open(id);
+	if (commit != NULL)
+		xid = commit->xid;
+	if (commit != NULL && commits && tippy_history_part(commit)->learned == 0)
+	{
+		learn(history, tippy_history_part(commit), (TippyMoment) decided, (TippyMoment) mark);
+		tippy_history_part(commit)->vague = !told;
+	}
+	tippy_history_unlock();
+	return xid;
+}
+
+/* Stamp what a COMMIT PREPARED or ROLLBACK PREPARED is about to end, and return its xid. */
+static TransactionId
+before_finishing(const TransactionStmt *finish, const char *command)
+{
+	bool commits = finish->kind == TRANS_STMT_COMMIT_PREPARED;
+	TransactionId xid = InvalidTransactionId;
+	TippyCommitId id;
+
+	if (tippy_commit_parse_gid(finish->gid, &id))
+	{
+		xid = before_finishing_part(id, commits, command);
+		if (!TransactionIdIsValid(xid) && superuser() && TransactionIdIsValid(xid = prepared_xid(finish->gid)))
+		{
+			recover_part(id, xid);
+			xid = before_finishing_part(id, commits, command);
+		}
+	}
+	else if (commits && TransactionIdIsValid(xid = prepared_xid(finish->gid)))
+	{
+		enter_commit(xid);
+
+		/* If the command fails, the entry ends with this transaction, and hides nothing that shows. */
+		entered_xid = xid;
+	}
+	return xid;
+}
+
+static void
+process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityContext context,
+				ParamListInfo params, QueryEnvironment *environment, DestReceiver *dest, QueryCompletion *completion)
+{
+	TransactionStmt *finish = IsA(plan->utilityStmt, TransactionStmt) ? (TransactionStmt *) plan->utilityStmt : NULL;
+	TransactionId xid = InvalidTransactionId;
+
+	if (finish != NULL &&
+		(finish->kind == TRANS_STMT_COMMIT_PREPARED || finish->kind == TRANS_STMT_ROLLBACK_PREPARED) &&
+		!IsTransactionBlock() && !RecoveryInProgress() && tippy_history_is_kept())
+		xid = before_finishing(finish, text);
+
+	(next_utility ? next_utility : standard_ProcessUtility)(plan, text, read_only, context, params, environment, dest,
+															completion);
+	if (TransactionIdIsValid(xid))
+		end_commit(xid);
+}
+
 void
-tippy_ledger_pause(int64 microseconds)
+tippy_ledger_init(void)
 {
-	TippyInstant until = tippy_instant_now() + Min(microseconds, LONGEST_PAUSE_US);
-
-	LWLockAcquire(ledger_lock, LW_EXCLUSIVE);
-	ledger->paused_until = Max(ledger->paused_until, until);
-	LWLockRelease(ledger_lock);
-}
-
-/* Readers may renew the pause, but only hold any one commit up for so long. */
-void
-tippy_ledger_obey_pause(void)
-{
-	TippyInstant limit = tippy_instant_now() + LONGEST_PAUSE_US;
-
-	for (;;)
-	{
-		int64 left;
-
-		LWLockAcquire(ledger_lock, LW_SHARED);
-		left = Min(ledger->paused_until, limit) - tippy_instant_now();
-		LWLockRelease(ledger_lock);
-		if (left <= 0)
-			return;
-
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, left / 1000 + 1, PG_WAIT_EXTENSION);
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
-	}
-}
-
-void
-tippy_report_write(StringInfo out, Snapshot snapshot, int64 age)
-{
-	Part *parts;
-	int count = 0;
-	TippyInstant unlisted;
-	TippyInstant now;
-
-	LWLockAcquire(ledger_lock, LW_EXCLUSIVE);
-	notice_ends();
-	now = tippy_instant_now();
-	unlisted = ledger->forgotten;
-	parts = palloc(ledger->count * sizeof(Part));
-	for (Part *part = ledger->parts; part < ledger->parts + ledger->count; part++)
-	{
-		if (part->database != MyDatabaseId)
-			continue;
-		if (part->ended == 0 || now - part->ended <= age + REPORT_MARGIN_US)
-			parts[count++] = *part;
-		else
-			unlisted = Max(unlisted, part->ended);
-	}
-	LWLockRelease(ledger_lock);
-
-	pq_sendint64(out, now - unlisted);
-	pq_sendint32(out, count);
-	for (Part *part = parts; part < parts + count; part++)
-	{
-		pq_sendint64(out, part->id);
-		pq_sendint64(out, part->nodes);
-		pq_sendint8(out, part->ended != 0 && !XidInMVCCSnapshot(part->xid, snapshot));
-		pq_sendint64(out, part->ended != 0 ? now - part->ended : 0);
-	}
-	pfree(parts);
-}
-
-static int
-compare_ids(const void *a, const void *b)
-{
-	TippyCommitId first = ((const ReportedPart *) a)->id;
-	TippyCommitId second = ((const ReportedPart *) b)->id;
-
-	return (first > second) - (first < second);
-}
-
-TippyReport *
-tippy_report_read(StringInfo in)
-{
-	TippyInstant now = tippy_instant_now();
-	TippyInstant unlisted = now - pq_getmsgint64(in);
-	int count = (int) pq_getmsgint(in, 4);
-	TippyReport *report = palloc(offsetof(TippyReport, parts) + count * sizeof(ReportedPart));
-
-	report->unlisted = unlisted;
-	report->count = count;
-	for (ReportedPart *part = report->parts; part < report->parts + count; part++)
-	{
-		part->id = pq_getmsgint64(in);
-		part->nodes = pq_getmsgint64(in);
-		part->visible = pq_getmsgbyte(in) != 0;
-		part->ended = now - pq_getmsgint64(in);
-	}
-	qsort(report->parts, count, sizeof(ReportedPart), compare_ids);
-	return report;
-}
-
-static bool
-agrees_on(const ReportedPart *part, const TippyReport *other, TippyInstant start)
-{
-	const ReportedPart *twin = bsearch(part, other->parts, other->count, sizeof(ReportedPart), compare_ids);
-
-	if (twin)
-		return twin->visible == part->visible;
-	return part->visible && part->ended <= start;
-}
-
-bool
-tippy_reports_agree(TippyNodeSet nodes, TippyReport *const *reports, TippyInstant start)
-{
-	foreach_node_id (node, nodes)
-	{
-		const TippyReport *report = reports[node];
-
-		if (report->unlisted > start)
-			return false;
-		for (const ReportedPart *part = report->parts; part < report->parts + report->count; part++)
-			foreach_node_id (other, part->nodes & nodes)
-				if (!agrees_on(part, reports[other], start))
-					return false;
-	}
-	return true;
+	tippy_moment_init();
+	tippy_history_init();
+	RegisterXactCallback(on_transaction_event, NULL);
+	next_utility = ProcessUtility_hook;
+	ProcessUtility_hook = process_utility;
 }

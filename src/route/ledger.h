@@ -1,52 +1,36 @@
 /*
  * ledger.h
- *	  This node's record of the transactions that commit on several nodes.
+ *	  Enter each commit in the history, with what a reader needs to place it.
  */
 #ifndef TIPPY_LEDGER_H
 #define TIPPY_LEDGER_H
 
-#include "lib/stringinfo.h"
-#include "utils/snapshot.h"
-
-#include "cluster/cluster.h"
-
-/* A reading of the coordinator's clock, and the coordinator. */
-typedef uint64 TippyCommitId;
-
-#define TIPPY_COMMIT_COORDINATOR(id) ((TippyNodeId) ((id) % TIPPY_MAX_NODES))
-
-/* Microseconds on a clock that never jumps, and means nothing on other nodes. */
-typedef int64 TippyInstant;
-
-extern TippyInstant tippy_instant_now(void);
+#include "route/history.h"
 
 extern void tippy_ledger_init(void);
 
-/* Enter this node's part of a commit, before that part prepares or commits. */
-extern void tippy_ledger_add(TippyCommitId id, TippyNodeSet nodes, TransactionId xid);
+/* Every reply ends with what its node has seen.  "take" notes that and cuts it off. */
+extern void tippy_ledger_put_trailer(StringInfo reply);
+extern void tippy_ledger_take_trailer(StringInfo reply);
 
-/* Note which parts have ended, and forget those that ended long ago. */
-extern void tippy_ledger_tidy(void);
-
-extern bool tippy_ledger_in_progress(TippyCommitId id);
-
-/* Have new commits that this node coordinates wait a while, and do that waiting. */
-extern void tippy_ledger_pause(int64 microseconds);
-extern void tippy_ledger_obey_pause(void);
-
-/* What one node's snapshot sees of the commits of late. */
-typedef struct TippyReport TippyReport;
-
-/* Write the report for a snapshot whose reader began "age" microseconds ago. */
-extern void tippy_report_write(StringInfo out, Snapshot snapshot, int64 age);
-
-/* Read a report that has just arrived. */
-extern TippyReport *tippy_report_read(StringInfo in);
+/* Raise "marks" to those of what this session may have seen on other nodes. */
+extern void tippy_ledger_heard(TippyMarks *marks);
 
 /*
- * Is it certain that the snapshots of these nodes, all taken after "start", see
- * each commit on all of them or on none?  "reports" is indexed by node.
+ * A commit on several nodes.  The coordinator calls "begin", and each participant
+ * "join" with what that put in the request, before it prepares.  When all have, the
+ * coordinator calls "decide", and commits.
  */
-extern bool tippy_reports_agree(TippyNodeSet nodes, TippyReport *const *reports, TippyInstant start);
+extern void tippy_ledger_begin(TippyCommitId id, TippyNodeSet nodes, StringInfo request);
+extern void tippy_ledger_join(StringInfo request);
+extern void tippy_ledger_decide(void);
+
+/* A comment to end COMMIT PREPARED with, which tells the participant of the last decision. */
+extern const char *tippy_ledger_decision(void);
+
+/* Make sure that the history has the parts that were prepared before a restart. */
+extern void tippy_ledger_recover(void);
+
+extern bool tippy_ledger_in_progress(TippyCommitId id);
 
 #endif /* TIPPY_LEDGER_H */

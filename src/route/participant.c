@@ -22,6 +22,7 @@
 #include "utils/timestamp.h"
 
 #include "peer/link.h"
+#include "route/ledger.h"
 #include "route/participant.h"
 
 #define SERVE_COMMAND "SELECT tippy.serve($1)"
@@ -79,6 +80,21 @@ sending_level(void)
 	return tippy_sending_level != 0 ? tippy_sending_level : GetCurrentTransactionNestLevel();
 }
 
+static const char *
+begin_command(void)
+{
+	if (!IsolationUsesXactSnapshot())
+		return "BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE";
+	if (!IsolationIsSerializable())
+		return "BEGIN ISOLATION LEVEL REPEATABLE READ, READ WRITE";
+
+	/* Within a savepoint, the transaction may only be read-only for the time being. */
+	if (!XactReadOnly || IsSubTransaction())
+		return "BEGIN ISOLATION LEVEL SERIALIZABLE, READ WRITE";
+	return XactDeferrable ? "BEGIN ISOLATION LEVEL SERIALIZABLE, READ ONLY, DEFERRABLE" :
+							"BEGIN ISOLATION LEVEL SERIALIZABLE, READ ONLY, NOT DEFERRABLE";
+}
+
 static Participant *
 begin_participant(TippyNodeId node)
 {
@@ -89,10 +105,7 @@ begin_participant(TippyNodeId node)
 
 	*participant = (Participant){.link = tippy_link_acquire(node), .first_level = sending_level()};
 	in_use |= TIPPY_NODE_BIT(node);
-	tippy_link_add(participant->link,
-				   IsolationUsesXactSnapshot() ? "BEGIN ISOLATION LEVEL REPEATABLE READ, READ WRITE" :
-												 "BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE",
-				   NULL);
+	tippy_link_add(participant->link, begin_command(), NULL);
 	return participant;
 }
 
@@ -248,6 +261,8 @@ receive(TippyNodeId node)
 	{
 		if (reply.kind == TIPPY_REPLY_ROW && reply.data.len > 0 && reply.data.data[0] == TIPPY_MESSAGE_WROTE)
 			participant->wrote = true;
+		if (reply.kind == TIPPY_REPLY_ROW && reply.data.len > 0 && reply.data.data[0] != TIPPY_MESSAGE_PART)
+			tippy_ledger_take_trailer(&reply.data);
 		if (reply.kind == TIPPY_REPLY_ERROR)
 			trace_error(participant, reply.error);
 		if (exchange)

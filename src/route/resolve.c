@@ -146,7 +146,7 @@ static void
 list_parts(void *arg)
 {
 	/* A part must not end unseen by a reader whose snapshot is older. */
-	tippy_commit_recover_ledger();
+	tippy_ledger_recover();
 	*(List **) arg = tippy_prepared_parts();
 }
 

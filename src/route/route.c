@@ -6,7 +6,6 @@
 
 #include "executor/executor.h"
 #include "tcop/utility.h"
-#include "utils/snapmgr.h"
 
 #include "common/compat.h"
 #include "repl/repl.h"
@@ -25,9 +24,11 @@
 #include "route/placement.h"
 #include "route/planner.h"
 #include "route/probe.h"
+#include "route/pulse.h"
 #include "route/resolve.h"
 #include "route/route.h"
 #include "route/scan.h"
+#include "route/serial.h"
 #include "route/statement.h"
 #include "route/top.h"
 #include "route/unique.h"
@@ -43,7 +44,6 @@ typedef struct Stage
 {
 	TippyUniqueScope unique;
 	TippyWriteScope writes;
-	bool pushed_snapshot;
 } Stage;
 
 static bool
@@ -57,17 +57,12 @@ has_on_conflict(Plan *plan)
 static void
 enter_stage(Stage *stage, QueryDesc *query)
 {
-	TippyStatement *statement = tippy_statement_of(query->estate);
 	bool on_conflict = has_on_conflict(query->plannedstmt->planTree);
 	ListCell *cell;
 
 	foreach (cell, query->plannedstmt->subplans)
 		on_conflict |= has_on_conflict(lfirst(cell));
 
-	/* Stable functions read with the active snapshot, which must be the statement's. */
-	stage->pushed_snapshot = statement && statement->new_snapshot;
-	if (stage->pushed_snapshot)
-		PushActiveSnapshot(query->snapshot);
 	tippy_unique_enter(&stage->unique, on_conflict ? TIPPY_UNIQUE_ON_CONFLICT : TIPPY_UNIQUE_CHECK);
 	tippy_writes_enter(&stage->writes, query->plannedstmt, InvalidOid);
 }
@@ -83,8 +78,6 @@ static void
 complete_stage(Stage *stage)
 {
 	tippy_writes_complete(&stage->writes);
-	if (stage->pushed_snapshot)
-		PopActiveSnapshot();
 	tippy_unique_check(&stage->unique);
 }
 
@@ -100,13 +93,8 @@ static void
 start_executor(QueryDesc *query, int eflags)
 {
 	TippyStatement *statement = tippy_statement_begin(query, eflags);
-	bool new_snapshot = statement && statement->new_snapshot;
 
-	if (new_snapshot)
-		PushActiveSnapshot(query->snapshot);
 	(next_start ? next_start : standard_ExecutorStart)(query, eflags);
-	if (new_snapshot)
-		PopActiveSnapshot();
 	if (statement)
 		tippy_statement_started(statement, eflags);
 }
@@ -171,10 +159,6 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtil
 	Stage stage = {0};
 	Oid table;
 
-	if (IsA(command, VariableSetStmt) && ((VariableSetStmt *) command)->kind == VAR_SET_MULTI &&
-		strcmp(((VariableSetStmt *) command)->name, "TRANSACTION SNAPSHOT") == 0)
-		tippy_snapshot_note_import();
-
 	/* It may give a table new TIDs. */
 	if (IsA(command, TruncateStmt) || IsA(command, AlterTableStmt))
 		tippy_known_doubt();
@@ -204,15 +188,18 @@ void
 tippy_route_init(void)
 {
 	tippy_call_init();
+	tippy_placement_init();
+	tippy_near_init();
+	tippy_serial_init();
 	tippy_ledger_init();
 	tippy_coordinator_init();
 	tippy_resolve_init();
 	tippy_deadlock_init();
 	tippy_warden_init();
+	tippy_pulse_init();
 	tippy_snapshot_init();
 	tippy_execute_init();
 	tippy_probe_init();
-	tippy_placement_init();
 	tippy_known_init();
 	tippy_writes_init();
 	tippy_owner_init();
@@ -234,4 +221,7 @@ tippy_route_init(void)
 	ExecutorFinish_hook = finish_executor;
 	next_utility = ProcessUtility_hook;
 	ProcessUtility_hook = process_utility;
+
+	/* Last, for a statement needs its view when it begins. */
+	tippy_view_init();
 }

@@ -1,49 +1,63 @@
 /*
  * snapshot.c
- *	  Take a snapshot on each node, and make sure that they fit together.
+ *	  Get from each node that a reader reaches the snapshot that matches its own.
  *
- * The request for a snapshot travels just ahead of the statement's queries, and
- * its answer carries the ledger's report, so the usual case costs no round trip
- * of its own.  If the reports disagree, a READ COMMITTED statement, which has
- * returned nothing yet, starts over, and asks coordinators to hold back new
- * commits so that it cannot starve.  The pause serves progress only; safety
- * comes from the reports.
+ * The request travels just ahead of the statement's queries, so it costs no round
+ * trip of its own.  A node does not wait for a prepared part unless the request shows
+ * that the reader may see something of it.  If another node's answer then does, that
+ * node is asked again.  Only parts from before the reader's moment count, so this ends.
  *
- * A request: int32 id, int64 the reader's age, and the int32 ids of all the
- * snapshots that the caller still needs.  A viewpoint: int32 id, int32 command.
+ * A request: int32 count and the int32 ids of the views that the caller still has,
+ * int32 id, int8 flags, and then a cut or int64 primaries whose copies are to show.
+ * The reply to a cut: int8 whether the node could make it, and if so a sight.
+ * A viewpoint: int32 id, int32 command.
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/xact.h"
-#include "lib/ilist.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "optimizer/plancat.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
-#include "utils/timestamp.h"
+#include "utils/syscache.h"
 
 #include "common/compat.h"
 #include "route/call.h"
-#include "route/commit.h"
+#include "route/ledger.h"
+#include "route/serial.h"
 #include "route/snapshot.h"
 
-#define RETAKE_LIMIT_US (20 * USECS_PER_SEC)
+#define REQUEST_ANEW 0x01	 /* replace the snapshot, if the node has one for this view */
+#define REQUEST_LASTING 0x02 /* it is the transaction's */
+#define REQUEST_CUT 0x04	 /* as opposed to the present */
+
+/* If a reply puts the clock forward by more than this, the reader's moment was too early. */
+#define CLOCK_STEP_US 1000
+#define MOST_RESTARTS 10
 
 struct TippySnapshot
 {
-	dlist_node link;
-	MemoryContextCallback on_free;
-	int32 id;
+	TippyView *view; /* NULL if the far transaction's own snapshot will do */
 	TippyNodeSet nodes;
-	TippyInstant start; /* none of its snapshots is older */
+	TippyNodeSet asked; /* in this round */
 	TippyExchange *exchanges[TIPPY_MAX_NODES];
+	TippySight *sights[TIPPY_MAX_NODES]; /* of the nodes that are not settled, this one too */
+	int restarts;
+
+	/* As they were when the round began; a parameter's function may run a query meanwhile. */
+	bool amendable;
+	TippyNodeSet settled;
+	TippyMoment clock_start;
 };
 
 typedef struct NamedSnapshot
 {
 	int32 id;
 	Snapshot snapshot;
+	TippyNodeSet copies;
 } NamedSnapshot;
 
 /* The command that a far write began with, in each node's numbering. */
@@ -53,174 +67,255 @@ typedef struct Write
 	CommandId ours;
 } Write;
 
-static dlist_head needed = DLIST_STATIC_INIT(needed);
-static int32 last_id;
-
-/* Under REPEATABLE READ: the nodes whose snapshots are confirmed, and their reports. */
-static TippyNodeSet confirmed;
-static TippyReport *confirmed_reports[TIPPY_MAX_NODES];
-static bool imported;
+static get_relation_info_hook_type next_relation_info;
 
 /* On the far node. */
 static List *named;
 static List *writes_made; /* both of their numbers ascend */
 
 static void
-forget_snapshot(void *arg)
+report_no_match(TippyNodeId node)
 {
-	dlist_delete(&((TippySnapshot *) arg)->link);
+	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("node \"%s\" cannot show its rows as of this transaction's snapshot",
+						   NameStr(tippy_map()->nodes[node].name)),
+					errdetail("Since it was taken, a node has restarted, failed over or been out of reach."),
+					errhint("The transaction might succeed if retried.")));
 }
 
 static void
-send_requests(TippySnapshot *snapshot)
+put_live_views(StringInfo out)
 {
-	StringInfoData request;
 	dlist_iter iter;
+	int count = 0;
 
-	last_id = last_id % PG_INT32_MAX + 1;
-	snapshot->id = last_id;
+	dlist_foreach (iter, &tippy_views)
+		count++;
+	pq_sendint32(out, count);
+	dlist_foreach (iter, &tippy_views)
+		pq_sendint32(out, dlist_container(TippyView, link, iter.cur)->id);
+}
+
+/* A settled node is asked only in case a rollback to a savepoint has ended its transaction. */
+static void
+send_request(TippySnapshot *snapshot, TippyNodeId node)
+{
+	TippyView *view = snapshot->view;
+	bool settled = (view->settled & TIPPY_NODE_BIT(node)) != 0;
+	StringInfoData request;
+
+	if (settled && view->snapshot == NULL)
+		return;
 
 	initStringInfo(&request);
-	pq_sendint32(&request, snapshot->id);
-	pq_sendint64(&request, tippy_instant_now() - snapshot->start);
-	dlist_foreach (iter, &needed)
-		pq_sendint32(&request, dlist_container(TippySnapshot, link, iter.cur)->id);
-
-	foreach_node_id (node, snapshot->nodes)
+	put_live_views(&request);
+	pq_sendint32(&request, view->id);
+	if (view->near != NULL)
 	{
-		tippy_snapshot_check_isolation(node);
-		snapshot->exchanges[node] = tippy_call_start(node, "snapshot", &request, NULL, 0);
+		pq_sendint8(&request, 0);
+		pq_sendint64(&request, view->near->copies[node]);
 	}
+	else
+	{
+		pq_sendint8(&request,
+					REQUEST_CUT | (settled ? 0 : REQUEST_ANEW) | (view->snapshot == NULL ? REQUEST_LASTING : 0));
+		tippy_cut_put(&request, view->cut);
+	}
+	snapshot->exchanges[node] = tippy_call_start(node, "snapshot", &request, NULL, 0);
+	snapshot->asked |= TIPPY_NODE_BIT(node);
 	pfree(request.data);
+}
+
+static void
+note_sight(TippySnapshot *snapshot, TippyNodeId node, const TippySight *sight)
+{
+	snapshot->sights[node] = memcpy(palloc(sizeof(TippySight)), sight, sizeof(TippySight));
+	tippy_marks_merge(&snapshot->view->cut->marks, sight->marks.lanes, TIPPY_LANES);
+}
+
+/* A snapshot that may still change keeps its doubts to itself, for they would hold the others back. */
+static void
+survey_here(TippySnapshot *snapshot)
+{
+	TippyView *view = snapshot->view;
+	TippyCut *cut = tippy_view_cut(view);
+	TippyNodeId self = tippy_map()->self;
+	TippySight sight;
+
+	if (!view->amendable)
+	{
+		if (!tippy_view_settle_here(view))
+			report_no_match(self);
+	}
+	else if (snapshot->sights[self] == NULL)
+	{
+		(void) tippy_cut_survey(cut, tippy_view_snapshot(view), &sight);
+		note_sight(snapshot, self, &sight);
+		tippy_ledger_heard(&cut->marks);
+	}
+}
+
+static bool
+is_unsettled(const TippySnapshot *snapshot, TippyNodeId node)
+{
+	return !(snapshot->view->settled & TIPPY_NODE_BIT(node)) &&
+		   (snapshot->sights[node] == NULL || tippy_cut_contradicts(snapshot->view->cut, snapshot->sights[node]));
+}
+
+static void
+begin_round(TippySnapshot *snapshot, bool first)
+{
+	TippyView *view = snapshot->view;
+
+	if (view->near == NULL)
+		survey_here(snapshot);
+	snapshot->amendable = view->amendable;
+	snapshot->settled = view->settled;
+	snapshot->clock_start = tippy_moment_of_start();
+	snapshot->asked = 0;
+	foreach_node_id (node, snapshot->nodes)
+		if (first || is_unsettled(snapshot, node))
+			send_request(snapshot, node);
 }
 
 TippySnapshot *
 tippy_snapshot_request(TippyNodeSet nodes)
 {
 	TippySnapshot *snapshot = palloc0(sizeof(TippySnapshot));
-	TimestampTz began =
-		IsolationUsesXactSnapshot() ? GetCurrentTransactionStartTimestamp() : GetCurrentStatementStartTimestamp();
-	TippyInstant now = tippy_instant_now();
+	TippyView *view = tippy_view_current();
 
+	if (view == NULL)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("cannot read other nodes from this process"),
+						errdetail("It is a parallel worker, or is working for another node."),
+						errhint("Mark functions that read tippy tables PARALLEL RESTRICTED, and keep them out of "
+								"constraints and indexes.")));
+	if (view->uncovered)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("the imported snapshot does not cover the rows of other nodes"),
+						errhint("Export and import it under REPEATABLE READ.")));
+	if (IsolationIsSerializable() && view->snapshot == NULL)
+		return snapshot;
+
+	snapshot->view = view;
 	snapshot->nodes = nodes;
-	snapshot->start = now - Max(GetCurrentTimestamp() - began, 0);
-	snapshot->on_free = (MemoryContextCallback){.func = forget_snapshot, .arg = snapshot};
-	dlist_push_tail(&needed, &snapshot->link);
-	MemoryContextRegisterResetCallback(CurrentMemoryContext, &snapshot->on_free);
-	send_requests(snapshot);
+	begin_round(snapshot, true);
 	return snapshot;
 }
 
-static void
-report_disagreement(void)
+/* Returns a node that could not make the cut, if there is one. */
+static TippyNodeId
+collect_replies(TippySnapshot *snapshot)
 {
-	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-					errmsg("could not serialize access due to a concurrent commit on several nodes"),
-					errdetail("The commit might have been seen on some of its nodes only."),
-					errhint("The transaction might succeed if retried.")));
+	TippyNodeId failed = TIPPY_NO_NODE;
+
+	foreach_node_id (node, snapshot->asked)
+	{
+		StringInfoData reply;
+		TippySight sight;
+
+		tippy_call_finish(snapshot->exchanges[node], &reply);
+		if (reply.len == 0)
+			continue;
+		if (pq_getmsgbyte(&reply) == 0)
+			failed = node;
+		else
+		{
+			tippy_sight_get(&reply, &sight);
+			note_sight(snapshot, node, &sight);
+		}
+	}
+	return failed;
 }
 
-static TippyReport *
-read_report(StringInfo message, MemoryContext context)
+static bool
+amend_here(TippySnapshot *snapshot)
 {
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	TippyReport *report = tippy_report_read(message);
+	TippySight sight;
+	Snapshot model = tippy_cut_snapshot(snapshot->view->cut, &sight);
 
-	MemoryContextSwitchTo(caller);
-	pfree(message->data);
-	return report;
+	if (model == NULL)
+		return false;
+	tippy_view_amend(snapshot->view, model);
+	note_sight(snapshot, tippy_map()->self, &sight);
+	return true;
+}
+
+/* A reader that has read nothing yet may as well begin now. */
+static void
+restart(TippySnapshot *snapshot, TippyNodeId culprit)
+{
+	memset(snapshot->sights, 0, sizeof(snapshot->sights));
+	do
+	{
+		if (!snapshot->view->amendable || ++snapshot->restarts > MOST_RESTARTS)
+			report_no_match(culprit);
+		snapshot->view->cut->moment = tippy_moment_next();
+	} while (!amend_here(snapshot));
 }
 
 bool
-tippy_snapshot_confirm(TippySnapshot *snapshot, Snapshot local)
+tippy_snapshot_confirm(TippySnapshot *snapshot)
 {
-	bool lasting = IsolationUsesXactSnapshot();
+	TippyView *view = snapshot->view;
 	TippyNodeId self = tippy_map()->self;
-	TippyReport *own_reports[TIPPY_MAX_NODES];
-	TippyReport **reports = lasting ? confirmed_reports : own_reports;
-	StringInfoData message;
-	bool agree;
+	TippyNodeId failed;
 
-	foreach_node_id (node, snapshot->nodes)
-	{
-		tippy_call_finish(snapshot->exchanges[node], &message);
-		if (!(confirmed & TIPPY_NODE_BIT(node)))
-			reports[node] = read_report(&message, lasting ? TopTransactionContext : CurrentMemoryContext);
-	}
-	if ((snapshot->nodes & ~confirmed) == 0)
+	if (view == NULL)
+		return true;
+	failed = collect_replies(snapshot);
+	if (view->near != NULL)
 		return true;
 
-	tippy_commit_recover_ledger();
-	initStringInfo(&message);
-	tippy_report_write(&message, local, tippy_instant_now() - snapshot->start);
-	reports[self] = read_report(&message, CurrentMemoryContext);
-
-	agree = tippy_reports_agree(snapshot->nodes | confirmed | TIPPY_NODE_BIT(self), reports, snapshot->start);
-	if (lasting && !agree)
-		report_disagreement();
-	if (lasting)
-		confirmed |= snapshot->nodes;
-	return agree;
-}
-
-/* Nobody waits for the answers.  Nodes that are away coordinate nothing. */
-static void
-request_pause(TippyNodeSet nodes, int64 microseconds)
-{
-	StringInfoData request;
-
-	initStringInfo(&request);
-	pq_sendint64(&request, microseconds);
-	tippy_ledger_pause(microseconds);
-	foreach_node_id (node, nodes)
-		tippy_exchange_free(tippy_call_start(node, "pause", &request, NULL, 0));
-}
-
-Snapshot
-tippy_snapshot_retake(TippySnapshot *snapshot, Snapshot local)
-{
-	TippyInstant first_try = tippy_instant_now();
-	TippyNodeSet coordinators = snapshot->nodes;
-	int64 last_took = 0;
-
-	for (int tries = 0; tippy_instant_now() - first_try < RETAKE_LIMIT_US; tries++)
+	if (view->amendable != snapshot->amendable || view->settled != snapshot->settled)
 	{
-		Snapshot fresh;
-
-		/* Commits among these nodes may be coordinated by any other. */
-		if (tries == 3)
-			foreach_node_id (node, tippy_map()->primaries & ~TIPPY_NODE_BIT(tippy_map()->self))
-				if (!tippy_node_is_silent(MyDatabaseId, node))
-					coordinators |= TIPPY_NODE_BIT(node);
-		if (tries > 0)
-			request_pause(coordinators, 2 * last_took + 1000 * (int64) Min(tries, 100));
-
-		snapshot->start = tippy_instant_now();
-		PushCopiedSnapshot(GetTransactionSnapshot());
-		GetActiveSnapshot()->curcid = local->curcid;
-		fresh = RegisterSnapshot(GetActiveSnapshot());
-		PopActiveSnapshot();
-
-		send_requests(snapshot);
-		if (tippy_snapshot_confirm(snapshot, fresh))
-			return fresh;
-		UnregisterSnapshot(fresh);
-		last_took = tippy_instant_now() - snapshot->start;
+		memset(snapshot->sights, 0, sizeof(snapshot->sights));
+		return false;
 	}
-	report_disagreement();
-	return NULL;
+	if (failed == TIPPY_NO_NODE && view->amendable &&
+		(tippy_moment_of_start() - snapshot->clock_start > CLOCK_STEP_US ||
+		 (is_unsettled(snapshot, self) && !amend_here(snapshot))))
+		failed = self;
+	if (failed != TIPPY_NO_NODE)
+	{
+		restart(snapshot, failed);
+		return false;
+	}
+
+	foreach_node_id (node, snapshot->nodes)
+		if (is_unsettled(snapshot, node))
+			return false;
+	foreach_node_id (node, (snapshot->nodes | TIPPY_NODE_BIT(self)) & ~view->settled)
+		tippy_view_settle(view, node, snapshot->sights[node]);
+	view->amendable = false;
+	return true;
+}
+
+void
+tippy_snapshot_retake(TippySnapshot *snapshot)
+{
+	do
+		begin_round(snapshot, false);
+	while (!tippy_snapshot_confirm(snapshot));
 }
 
 bool
 tippy_snapshot_is_implied(TippyNodeId node)
 {
-	return !IsolationUsesXactSnapshot() || (confirmed & TIPPY_NODE_BIT(node)) != 0;
+	TippyView *view = tippy_view_current();
+
+	if (view == NULL || view->uncovered)
+		return false;
+	if (view->snapshot == NULL)
+		return IsolationIsSerializable() || (view->settled & TIPPY_NODE_BIT(node)) != 0;
+	return view->amendable && !tippy_snapshot_latest && (view->near == NULL || view->near->copies[node] == 0);
 }
 
 void
 tippy_viewpoint_put(StringInfo out, const TippyViewpoint *viewpoint)
 {
-	pq_sendint32(out, viewpoint->snapshot ? viewpoint->snapshot->id : 0);
+	TippyView *view = viewpoint->snapshot ? viewpoint->snapshot->view : NULL;
+
+	pq_sendint32(out, view != NULL && view->snapshot != NULL ? view->id : 0);
 	pq_sendint32(out, viewpoint->command);
 }
 
@@ -233,42 +328,27 @@ tippy_viewpoint_get(StringInfo in)
 	return viewpoint;
 }
 
-void
-tippy_snapshot_note_import(void)
+static NamedSnapshot *
+find_named(int32 id)
 {
-	imported = true;
-}
-
-void
-tippy_snapshot_check_isolation(TippyNodeId node)
-{
-	if (IsolationIsSerializable())
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("a SERIALIZABLE transaction cannot use the rows of node \"%s\"",
-							   NameStr(tippy_map()->nodes[node].name)),
-						errhint("Use REPEATABLE READ, or run the transaction on the node that holds its rows.")));
-	if (imported)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("an imported snapshot does not cover the rows of node \"%s\"",
-							   NameStr(tippy_map()->nodes[node].name)),
-						errhint("Use one session; run pg_dump without --jobs.")));
-}
-
-/* Keep the named snapshots whose ids are in the rest of the request. */
-static void
-release_snapshots(StringInfo keep)
-{
-	List *ids = NIL;
 	ListCell *cell;
 
-	while (keep && keep->cursor < keep->len)
-		ids = lappend_int(ids, (int) pq_getmsgint(keep, 4));
+	foreach (cell, named)
+		if (((NamedSnapshot *) lfirst(cell))->id == id)
+			return lfirst(cell);
+	return NULL;
+}
+
+static void
+release_snapshots(List *kept_ids)
+{
+	ListCell *cell;
 
 	foreach (cell, named)
 	{
 		NamedSnapshot *entry = lfirst(cell);
 
-		if (list_member_int(ids, entry->id))
+		if (list_member_int(kept_ids, entry->id))
 			continue;
 		UnregisterSnapshotFromOwner(entry->snapshot, TopTransactionResourceOwner);
 		named = foreach_delete_current(named, cell);
@@ -277,49 +357,62 @@ release_snapshots(StringInfo keep)
 }
 
 static void
-serve_snapshot(StringInfo request, StringInfo reply)
+name_snapshot(int32 id, Snapshot snapshot, TippyNodeSet copies)
 {
-	NamedSnapshot *entry = MemoryContextAlloc(TopTransactionContext, sizeof(NamedSnapshot));
-	MemoryContext caller;
-	int64 age;
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	NamedSnapshot *entry = palloc(sizeof(NamedSnapshot));
 
-	entry->id = (int32) pq_getmsgint(request, 4);
-	age = pq_getmsgint64(request);
-	release_snapshots(request);
-	tippy_cluster_wait_open();
-	tippy_commit_recover_ledger();
-
-	/* A copy, for the transaction's own moves on with its commands. */
-	PushCopiedSnapshot(GetTransactionSnapshot());
-	entry->snapshot = RegisterSnapshotOnOwner(GetActiveSnapshot(), TopTransactionResourceOwner);
-	PopActiveSnapshot();
-
-	caller = MemoryContextSwitchTo(TopTransactionContext);
+	*entry = (NamedSnapshot){id, RegisterSnapshotOnOwner(snapshot, TopTransactionResourceOwner), copies};
 	named = lappend(named, entry);
 	MemoryContextSwitchTo(caller);
-
-	tippy_report_write(reply, entry->snapshot, age);
 }
 
 static void
-serve_pause(StringInfo request, StringInfo reply)
+serve_cut(int32 id, bool lasting, StringInfo request, StringInfo reply)
 {
-	tippy_ledger_pause(pq_getmsgint64(request));
+	TippySight sight;
+	Snapshot snapshot;
+	TippyCut cut;
+
+	tippy_ledger_recover();
+	tippy_cut_get(request, &cut);
+	snapshot = tippy_cut_snapshot(&cut, &sight);
+	pq_sendint8(reply, snapshot != NULL);
+
+	/* The queries that follow the request must not fail; their rows will be dropped. */
+	name_snapshot(id, snapshot != NULL ? snapshot : GetLatestSnapshot(), 0);
+	if (snapshot == NULL)
+		return;
+	if (lasting)
+		tippy_snapshot_overwrite(GetTransactionSnapshot(), snapshot);
+	tippy_sight_put(reply, &sight);
 }
 
-static Snapshot
-snapshot_named(int32 id)
+static void
+serve_snapshot(StringInfo request, StringInfo reply)
 {
-	ListCell *cell;
+	List *kept_ids = NIL;
+	int32 id;
+	int flags;
 
-	if (id == 0)
-		return GetTransactionSnapshot();
-	foreach (cell, named)
-		if (((NamedSnapshot *) lfirst(cell))->id == id)
-			return ((NamedSnapshot *) lfirst(cell))->snapshot;
+	for (uint32 left = pq_getmsgint(request, 4); left > 0; left--)
+		kept_ids = lappend_int(kept_ids, (int) pq_getmsgint(request, 4));
+	id = (int32) pq_getmsgint(request, 4);
+	flags = pq_getmsgbyte(request);
+	release_snapshots(flags & REQUEST_ANEW ? list_delete_int(kept_ids, id) : kept_ids);
+	if (find_named(id) != NULL)
+		return;
 
-	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg("the statement has no snapshot on this node"),
-					errhint("The transaction might succeed if retried.")));
+	tippy_cluster_wait_open();
+	if (flags & REQUEST_CUT)
+		serve_cut(id, (flags & REQUEST_LASTING) != 0, request, reply);
+	else
+	{
+		TippyNodeSet copies = pq_getmsgint64(request);
+
+		name_snapshot(id, GetLatestSnapshot(), copies);
+		tippy_near_check(copies);
+	}
 }
 
 /*
@@ -329,16 +422,24 @@ snapshot_named(int32 id)
 void
 tippy_viewpoint_push(StringInfo viewpoint, bool writes)
 {
-	Snapshot snapshot = snapshot_named((int32) pq_getmsgint(viewpoint, 4));
+	int32 id = (int32) pq_getmsgint(viewpoint, 4);
 	CommandId command = pq_getmsgint(viewpoint, 4);
+	NamedSnapshot *entry = find_named(id);
 	int first_unseen = list_length(writes_made);
 
+	if (id != 0 && entry == NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg("the statement has no snapshot on this node"),
+				 errhint("The transaction might succeed if retried.")));
 	while (first_unseen > 0 && ((Write *) list_nth(writes_made, first_unseen - 1))->callers >= command)
 		first_unseen--;
 
-	PushCopiedSnapshot(snapshot);
+	tippy_serial_use(tippy_map()->self);
+	PushCopiedSnapshot(entry != NULL ? entry->snapshot : GetTransactionSnapshot());
+	tippy_view_show_next(GetActiveSnapshot(), entry != NULL ? entry->copies : 0);
+	GetActiveSnapshot()->curcid = GetCurrentCommandId(false);
 	if (first_unseen < list_length(writes_made))
-		GetActiveSnapshot()->curcid = Min(snapshot->curcid, ((Write *) list_nth(writes_made, first_unseen))->ours);
+		GetActiveSnapshot()->curcid = ((Write *) list_nth(writes_made, first_unseen))->ours;
 	else if (writes)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
@@ -350,24 +451,60 @@ tippy_viewpoint_push(StringInfo viewpoint, bool writes)
 	}
 }
 
+static bool
+is_too_new(Oid index)
+{
+	HeapTuple row = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
+	TransactionId xmin = HeapTupleHeaderGetXmin(row->t_data);
+	ListCell *cell;
+
+	ReleaseSysCache(row);
+	foreach (cell, named)
+		if (XidInMVCCSnapshot(xmin, ((NamedSnapshot *) lfirst(cell))->snapshot))
+			return !TransactionIdIsCurrentTransactionId(xmin);
+	return false;
+}
+
+/* A concurrent build leaves out old versions, and could not wait for a snapshot that was made afterwards. */
+static void
+avoid_new_indexes(PlannerInfo *root, Oid relid, bool inherited, RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	if (next_relation_info)
+		next_relation_info(root, relid, inherited, rel);
+	foreach (cell, rel->indexlist)
+		if (named != NIL && !lfirst_node(IndexOptInfo, cell)->hypothetical &&
+			is_too_new(lfirst_node(IndexOptInfo, cell)->indexoid))
+		{
+			rel->indexlist = foreach_delete_current(rel->indexlist, cell);
+			root->glob->transientPlan = true;
+		}
+}
+
 static void
 on_transaction_event(XactEvent event, void *arg)
 {
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
-		release_snapshots(NULL);
+		release_snapshots(NIL);
 	else
 	{
 		named = NIL;
 		writes_made = NIL;
-		confirmed = 0;
-		imported = false;
 	}
+}
+
+void
+tippy_snapshot_check_isolation(TippyNodeId node)
+{
+	tippy_serial_use(node);
 }
 
 void
 tippy_snapshot_init(void)
 {
 	tippy_call_register_internal("snapshot", serve_snapshot);
-	tippy_call_register_internal("pause", serve_pause);
 	RegisterXactCallback(on_transaction_event, NULL);
+	next_relation_info = get_relation_info_hook;
+	get_relation_info_hook = avoid_new_indexes;
 }

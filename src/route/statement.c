@@ -6,11 +6,12 @@
  * treats each row by itself goes to every node that may have some.  Any other
  * runs here, and its scans reach out.  All requests that can be are sent before
  * the executor starts, so that they share one round trip, and so that the local
- * snapshot can still be exchanged for one that agrees with the far ones.
+ * snapshot can still be changed to agree with the far ones.
  */
 #include "postgres.h"
 
 #include "executor/executor.h"
+#include "optimizer/optimizer.h"
 #include "port/pg_bitutils.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -73,7 +74,7 @@ locate_whole(TippyStatement *statement, TippyFetch *whole)
 {
 	ListCell *cell;
 
-	whole->far_nodes = 0;
+	whole->far_nodes = whole->primaries = 0;
 	whole->reaches_self = false;
 	whole->all_named = true;
 	foreach (cell, statement->fetches)
@@ -82,6 +83,7 @@ locate_whole(TippyStatement *statement, TippyFetch *whole)
 
 		whole->far_nodes |= fetch->far_nodes;
 		whole->reaches_self |= fetch->reaches_self;
+		whole->primaries |= fetch->primaries;
 		whole->all_named &= fetch->all_named;
 	}
 	if (whole->access->kind == TIPPY_ACCESS_DIVISIBLE)
@@ -114,14 +116,24 @@ choose_whole(TippyStatement *statement, const TippyAccess *access)
 	statement->whole = whole;
 }
 
+/* A parameter's function may run queries, which have to see what the statement does. */
+static bool
+reads_alone(TippyFetch *whole, ExprContext *econtext)
+{
+	if (contain_mutable_functions((Node *) whole->access->params) &&
+		!contain_volatile_functions((Node *) whole->access->params))
+		tippy_fetch_put_params(whole, econtext, makeStringInfo());
+	return tippy_snapshot_is_implied(pg_rightmost_one_pos64(whole->far_nodes));
+}
+
 static TippyNodeSet
-nodes_needing_snapshots(TippyStatement *statement)
+nodes_needing_snapshots(TippyStatement *statement, ExprContext *econtext)
 {
 	TippyFetch *whole = statement->whole;
 	TippyNodeSet nodes = whole && whole->access->kind != TIPPY_ACCESS_INSERT ? whole->far_nodes : 0;
 	ListCell *cell;
 
-	if (!statement->runs_here && pg_popcount64(nodes) == 1 && tippy_snapshot_is_implied(pg_rightmost_one_pos64(nodes)))
+	if (!statement->runs_here && pg_popcount64(nodes) == 1 && reads_alone(whole, econtext))
 		return 0;
 	foreach (cell, statement->fetches)
 		nodes |= ((TippyFetch *) lfirst(cell))->far_nodes;
@@ -148,7 +160,6 @@ send_scans(TippyStatement *statement, TippyNodeSet nodes, ExprContext *econtext)
 {
 	QueryDesc *query = statement->query;
 	TippySnapshot *snapshot;
-	Snapshot fresh;
 	ListCell *cell;
 
 	/* The executor will check too, but only after we have vouched for the scans. */
@@ -157,15 +168,12 @@ send_scans(TippyStatement *statement, TippyNodeSet nodes, ExprContext *econtext)
 	if (statement->whole && statement->whole->access->kind != TIPPY_ACCESS_INSERT)
 		statement->whole->viewpoint.snapshot = snapshot;
 	open_early_fetches(statement, snapshot, econtext);
-	if (tippy_snapshot_confirm(snapshot, query->snapshot))
+	if (tippy_snapshot_confirm(snapshot))
 		return;
 
 	foreach (cell, statement->fetches)
 		tippy_fetch_close(lfirst(cell));
-	fresh = tippy_snapshot_retake(snapshot, query->snapshot);
-	UnregisterSnapshot(query->snapshot);
-	query->snapshot = fresh;
-	statement->new_snapshot = true;
+	tippy_snapshot_retake(snapshot);
 	open_early_fetches(statement, snapshot, econtext);
 }
 
@@ -208,8 +216,8 @@ tippy_statement_begin(QueryDesc *query, int eflags)
 	if (tippy_top_whole(top) != NIL)
 		choose_whole(statement, tippy_access_unpack(tippy_top_whole(top)));
 
-	nodes = nodes_needing_snapshots(statement);
-	if (nodes != 0 && !(eflags & EXEC_FLAG_EXPLAIN_ONLY))
+	nodes = eflags & EXEC_FLAG_EXPLAIN_ONLY ? 0 : nodes_needing_snapshots(statement, econtext);
+	if (nodes != 0)
 		send_scans(statement, nodes, econtext);
 	FreeExprContext(econtext, true);
 	MemoryContextSwitchTo(caller);

@@ -21,7 +21,6 @@ typedef struct TippyStatement
 	List *fetches;		/* one for each of the plan's accesses */
 	TippyFetch *whole;	/* the statement or insertion, if it is sent away */
 	bool runs_here;		/* is the local plan needed? */
-	bool new_snapshot;	/* query->snapshot is not the caller's */
 	uint64 round_trips; /* the backend's count when it began */
 
 	/* What a statement that writes on other nodes returned. */
@@ -31,7 +30,7 @@ typedef struct TippyStatement
 /*
  * Call around the executor's start.  "begin" chooses the nodes, settles their
  * snapshots and sends the scans off; it returns NULL if the plan needs none of
- * that.  It may replace the query's snapshot.
+ * that.  It may change the query's snapshot in place.
  */
 extern TippyStatement *tippy_statement_begin(QueryDesc *query, int eflags);
 extern void tippy_statement_started(TippyStatement *statement, int eflags);

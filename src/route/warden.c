@@ -9,18 +9,20 @@
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "storage/latch.h"
+#include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/wait_event.h"
 
+#include "cluster/monotonic.h"
 #include "route/deadlock.h"
-#include "route/ledger.h"
 #include "route/resolve.h"
 #include "route/warden.h"
 
 #define ROUND_MS 250
+#define SHORTEST_ROUND_MS 10
 #define RESOLVE_INTERVAL_US USECS_PER_SEC
 
 PGDLLEXPORT void tippy_warden_main(Datum arg);
@@ -65,17 +67,17 @@ tippy_warden_run(void (*chore)(void *arg), void *arg)
 	MemoryContextSwitchTo(round);
 }
 
-static void
-tidy_ledger(void *arg)
+static long
+round_ms(void)
 {
-	tippy_ledger_tidy();
+	return Min(Max(DeadlockTimeout / 4, SHORTEST_ROUND_MS), ROUND_MS);
 }
 
 void
 tippy_warden_main(Datum arg)
 {
 	MemoryContext round = AllocSetContextCreate(TopMemoryContext, "tippy warden", ALLOCSET_DEFAULT_SIZES);
-	TippyInstant next_resolve = 0;
+	int64 next_resolve = 0;
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, die);
@@ -85,7 +87,7 @@ tippy_warden_main(Datum arg)
 
 	for (;;)
 	{
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, ROUND_MS, PG_WAIT_EXTENSION);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, round_ms(), PG_WAIT_EXTENSION);
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 		if (ConfigReloadPending)
@@ -100,12 +102,11 @@ tippy_warden_main(Datum arg)
 		MemoryContextSwitchTo(round);
 		if (tippy_deadlock_suspected())
 			tippy_warden_run(tippy_deadlock_break, NULL);
-		if (tippy_instant_now() >= next_resolve)
+		if (tippy_now_us() >= next_resolve)
 		{
-			tippy_warden_run(tidy_ledger, NULL);
 			tippy_resolve_prepared();
 			tippy_resolve_forget_decisions();
-			next_resolve = tippy_instant_now() + RESOLVE_INTERVAL_US;
+			next_resolve = tippy_now_us() + RESOLVE_INTERVAL_US;
 		}
 	}
 }

@@ -10,6 +10,7 @@ import pytest
 from harness import wait_until
 
 KEYED = "id tippy.key PRIMARY KEY DEFAULT tippy.next_key()"
+ADD = "UPDATE wallets SET coins = coins + %s WHERE id = %s"
 
 
 @contextlib.contextmanager
@@ -51,3 +52,12 @@ def primary_of(cluster, table, pattern):
     """The nodes that hold, as primary, a row whose text is like the pattern."""
     query = "SELECT count(*) FROM tippy.held_rows(%s) WHERE contents LIKE %s AND primary_node = %s"
     return [node.name for node in cluster if node.value(query, [table, pattern, node.name])]
+
+
+def make_wallets(cluster):
+    next(iter(cluster)).sql(f"DROP TABLE IF EXISTS wallets; CREATE TABLE wallets ({KEYED}, coins int) USING tippy")
+    return {node.name: node.value("INSERT INTO wallets (coins) VALUES (100) RETURNING id") for node in cluster}
+
+
+def coins(node):
+    return node.column("SELECT coins FROM wallets ORDER BY coins")

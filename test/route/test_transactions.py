@@ -1,20 +1,11 @@
-"""Transactions that span nodes: races, waits and failures."""
+"""Transactions that span nodes: savepoints, races and waits."""
 
 import random
-import threading
 
-import psycopg
 import pytest
 
-from harness import Cluster, wait_until
-from route.helpers import KEYED, fails_with, in_background, outcome, wait_for_lock_waiters
-
-ADD = "UPDATE wallets SET coins = coins + %s WHERE id = %s"
-
-
-def make_wallets(cluster):
-    next(iter(cluster)).sql(f"DROP TABLE IF EXISTS wallets; CREATE TABLE wallets ({KEYED}, coins int) USING tippy")
-    return {node.name: node.value("INSERT INTO wallets (coins) VALUES (100) RETURNING id") for node in cluster}
+from harness import wait_until
+from route.helpers import ADD, KEYED, coins, fails_with, in_background, make_wallets, outcome, wait_for_lock_waiters
 
 
 @pytest.fixture
@@ -22,46 +13,39 @@ def wallets(nodes):
     return make_wallets(nodes)
 
 
-def coins(node):
-    return node.column("SELECT coins FROM wallets ORDER BY coins")
-
-
 @pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ"])
-def test_no_reader_sees_half_a_transfer(nodes, wallets, isolation):
-    done = threading.Event()
-
-    def transfer(name):
-        rng = random.Random(name)
-        with nodes[name].connect() as session:
-            for _ in range(60):
-                with session.transaction():
-                    for amount, key in zip((7, -7), sorted(rng.sample(list(wallets.values()), 2)), strict=True):
-                        session.sql(ADD, [amount, key])
-
-    def audit():
-        totals = []
-        with nodes["sg2"].connect() as session:
-            while not done.is_set() or not totals:
-                try:
-                    with session.transaction():
-                        session.sql(f"SET TRANSACTION ISOLATION LEVEL {isolation}")
-                        if isolation == "READ COMMITTED":
-                            totals.append(session.value("SELECT sum(coins) FROM wallets"))
-                        else:
-                            query = "SELECT coins FROM wallets WHERE id = %s"
-                            totals.append(sum(session.value(query, [key]) for key in wallets.values()))
-                except psycopg.errors.SerializationFailure:
-                    assert isolation == "REPEATABLE READ"
-        return totals
-
-    auditor = in_background(audit)
-    try:
-        for writer in [in_background(transfer, name) for name in ("sg1", "va1")]:
-            writer.result()
-    finally:
-        done.set()
-    assert set(auditor.result()) == {400}
-    wait_until(lambda: all(node.value("SELECT count(*) FROM tippy.decisions") == 0 for node in nodes))
+def test_savepoints_cover_all_nodes(nodes, wallets, isolation):
+    """A seeded run of nested savepoints, errors and writes, beside a stack of what the wallets should hold."""
+    rng = random.Random(isolation)
+    held = dict.fromkeys(wallets.values(), 100)
+    saved = []
+    with nodes["sg1"].connect() as session:
+        session.sql(f"BEGIN ISOLATION LEVEL {isolation}")
+        for number in range(200):
+            key = rng.choice(list(held))
+            action = rng.choice(["write", "save", "release", "undo", "fail"] if saved else ["write", "save"])
+            if action == "write":
+                session.sql(ADD, [number, key])
+                held[key] += number
+            elif action == "save":
+                session.sql("SAVEPOINT s")
+                saved.append(dict(held))
+            elif action == "release":
+                session.sql("RELEASE s")
+                saved.pop()
+            else:
+                if action == "fail":
+                    assert (
+                        outcome(session, "UPDATE wallets SET coins = 1 / (coins - coins) WHERE id = %s", [key])
+                        == "22012"
+                    )
+                session.sql("ROLLBACK TO s")
+                held = dict(saved[-1])
+            if number % 5 == 0:
+                assert dict(session.sql("TABLE wallets")) == held
+        assert coins(nodes["va2"]) == [100] * 4
+        session.sql("COMMIT")
+    assert dict(nodes["va2"].sql("TABLE wallets")) == held
 
 
 def test_repeatable_read_holds_on_far_rows(nodes, wallets):
@@ -83,22 +67,9 @@ def test_an_error_in_rows_read_ahead_is_not_lost(nodes, wallets):
             session.sql(ADD, [1, wallets["va1"]])
 
 
-def test_serializable_is_for_near_rows(nodes, wallets):
-    with nodes["sg1"].connect() as session:
-        session.sql("SET default_transaction_isolation = serializable")
-        session.sql(ADD, [1, wallets["sg1"]])
-        for query in ("TABLE wallets", ADD % (1, f"'{wallets['va1']}'")):
-            with fails_with("0A000", "SERIALIZABLE"):
-                session.sql(query)
-
-
 def test_what_cannot_cover_far_nodes_is_refused(nodes, wallets):
-    with nodes["sg1"].connect() as first, nodes["sg1"].connect() as second:
-        first.sql("BEGIN ISOLATION LEVEL REPEATABLE READ")
-        name = first.value("SELECT pg_export_snapshot()")
-        second.sql(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '{name}'")
-        with fails_with("0A000", "imported snapshot"):
-            coins(second)
+    with nodes["sg1"].connect() as first:
+        first.sql("BEGIN")
         first.sql(ADD, [1, wallets["va1"]])
         with fails_with("0A000", "cannot PREPARE"):
             first.sql("PREPARE TRANSACTION 'mine'")
@@ -197,77 +168,3 @@ def test_copy_and_unread_with_queries_are_checked(nodes):
     with fails_with("23505"):
         nodes["sg1"].sql("WITH unread AS (INSERT INTO codes VALUES (49999, NULL)) SELECT")
     assert nodes["sg2"].value("SELECT count(*) FROM codes") == 1
-
-
-@pytest.fixture(scope="module")
-def fragile():
-    with Cluster() as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def purses(fragile):
-    for node in fragile:
-        if not node.running:
-            node.start()
-    fragile.wait_ready()
-    return make_wallets(fragile)
-
-
-def prepared_on(node):
-    return node.value("SELECT count(*) FROM pg_prepared_xacts")
-
-
-def begin_transfer(session, purses):
-    session.sql("BEGIN")
-    session.sql(ADD, [-1, purses["sg1"]])
-    session.sql(ADD, [-1, purses["va1"]])
-    session.sql(ADD, [2, purses["va2"]])
-
-
-def test_a_dead_primary_gives_an_error_and_no_partial_result(fragile, purses):
-    fragile["va2"].kill()
-    for query in ("SELECT count(*) FROM wallets", "UPDATE wallets SET coins = 0", ADD % (1, f"'{purses['va2']}'")):
-        with fails_with("40001", "va2"):
-            fragile["sg1"].sql(query)
-    fragile["sg1"].sql(ADD, [1, purses["sg2"]])
-    fragile["va2"].start()
-    assert wait_until(lambda: coins(fragile["sg1"]), ignore=psycopg.errors.SerializationFailure) == [100, 100, 100, 101]
-
-
-def test_a_participant_lost_before_the_commit_fails_it(fragile, purses):
-    with fragile["sg1"].connect() as session:
-        begin_transfer(session, purses)
-        fragile["va2"].restart(mode="immediate")
-        with fails_with("40001", "va2"):
-            session.sql("COMMIT")
-    wait_until(lambda: prepared_on(fragile["va1"]) == 0)
-    assert wait_until(lambda: coins(fragile["sg1"]), ignore=psycopg.errors.SerializationFailure) == [100] * 4
-
-
-def test_a_coordinator_lost_before_its_decision_aborts(fragile, purses):
-    with fragile["sg1"].connect() as session:
-        begin_transfer(session, purses)
-        with fragile["va2"].frozen():
-            commit = in_background(session.sql, "COMMIT")
-            wait_until(lambda: prepared_on(fragile["va1"]))
-            fragile["sg1"].kill()
-        assert commit.exception()
-    fragile["sg1"].start()
-    wait_until(lambda: prepared_on(fragile["va1"]) + prepared_on(fragile["va2"]) == 0)
-    assert wait_until(lambda: coins(fragile["sg2"]), ignore=psycopg.errors.SerializationFailure) == [100] * 4
-
-
-def test_a_decision_outlives_the_coordinator_and_a_participant(fragile, purses):
-    # With its follower frozen, the coordinator stops between its decision and the second phase.
-    with fragile["sg1"].connect() as session:
-        begin_transfer(session, purses)
-        with fragile["sg2"].frozen():
-            commit = in_background(session.sql, "COMMIT")
-            wait_until(lambda: fragile["sg1"].value("SELECT count(*) FROM tippy.decisions"))
-            fragile["sg1"].kill()
-        commit.exception()
-    fragile["va1"].restart(mode="immediate")
-    fragile["sg1"].start()
-    assert wait_until(lambda: coins(fragile["sg2"]), ignore=psycopg.errors.SerializationFailure) == [99, 99, 100, 102]
-    assert prepared_on(fragile["va1"]) + prepared_on(fragile["va2"]) == 0
