@@ -5,7 +5,7 @@ import random
 import psycopg
 import pytest
 
-from harness import wait_until
+from harness import wait_until, workspace
 from repl.helpers import Background, assert_copies_match, builds, counts, stream, worker_pid
 
 NOISE = "(SELECT string_agg(md5(g::text || %s), '') FROM generate_series(1, %s) g)"
@@ -107,8 +107,11 @@ def test_large_transaction_and_value(trio, rows):
     before = builds(trio)
     source.sql(f"INSERT INTO {table} SELECT g, repeat('x', 100) FROM generate_series(1, %s) g", [rows])
     source.sql("SELECT tippy.wait_for_replication('50min')")
-    for node, worker in [(source, "tippy sender"), (target, "tippy apply for sg1")]:
-        assert private_memory(node, worker_pid(node, worker)) < 16
+
+    # AddressSanitizer holds on to memory that was freed.
+    if not workspace().sanitizer_environment:
+        for node, worker in [(source, "tippy sender"), (target, "tippy apply for sg1")]:
+            assert private_memory(node, worker_pid(node, worker)) < 16
     assert counts(target, table) == {"sg1": rows}
 
     source.sql(f"TRUNCATE {table}")
