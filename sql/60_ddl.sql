@@ -73,10 +73,6 @@ CREATE FUNCTION tippy.obstacles(rel oid) RETURNS TABLE (feature text, cure text)
          'Put a CHECK constraint on the table instead.'),
         (c.reloftype <> 0, 'typed tables',
          'List the columns, or copy them with LIKE.'),
-        (EXISTS (SELECT FROM pg_attribute WHERE attrelid = rel AND attidentity <> '' AND NOT attisdropped)
-         OR c.relkind = 'S',
-         'sequences, serial and identity columns',
-         'Use a column of type tippy.key with DEFAULT tippy.next_key().'),
         (c.relkind <> 'v' AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = rel), 'rules',
          'Use a row-level trigger.'),
         (EXISTS (SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = rel AND deptype = 'e'),

@@ -19,6 +19,7 @@
 #include "peer/link.h"
 #include "repl/repl.h"
 #include "route/route.h"
+#include "sequence/sequence.h"
 #include "store/store.h"
 
 PG_MODULE_MAGIC;
@@ -54,6 +55,9 @@ _PG_init(void)
 
 	/* keys */
 	tippy_keys_init();
+
+	/* sequence, whose hooks must run inside those of the layers around it */
+	tippy_sequence_init();
 
 	/* route */
 	tippy_route_init();

@@ -350,6 +350,7 @@ tippy_change_everywhere(const TippyUtility *utility, const TippyDdl *ddl)
 
 	foreach (cell, effects.indexes)
 		tippy_check_new_index(lfirst_oid(cell), ddl->peers);
+	tippy_follow_keys(script, effects.touched, utility->statement->utilityStmt);
 }
 
 void

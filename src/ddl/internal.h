@@ -242,6 +242,7 @@ extern void tippy_defaults_restore(List *statements);
 /* share.c */
 
 extern void tippy_share_init(void);
+extern void tippy_follow_keys(List *script, List *wholes, Node *statement);
 extern void tippy_send_script(List *script, const TippyDdl *ddl);
 extern void tippy_share(List *wholes, const TippyDdl *ddl);
 extern void tippy_run_and_offer(const TippyUtility *utility);

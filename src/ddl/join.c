@@ -31,6 +31,7 @@
 #include "ddl/internal.h"
 #include "peer/link.h"
 #include "repl/repl.h"
+#include "sequence/sequence.h"
 
 /* Each attempt has the keeper describe the whole schema, so they grow rarer. */
 #define FIRST_RETRY_MS 250
@@ -48,7 +49,7 @@ all_shared_objects(void)
 	return list_concat(tippy_registered_objects(false), tippy_table_objects());
 }
 
-/* result := version:int64 script */
+/* result := version:int64 script sequences */
 Datum
 tippy_hold_schema(PG_FUNCTION_ARGS)
 {
@@ -58,6 +59,7 @@ tippy_hold_schema(PG_FUNCTION_ARGS)
 	pq_begintypsend(&result);
 	pq_sendint64(&result, tippy_repl_schema_version());
 	tippy_script_put(&result, tippy_script_for(all_shared_objects(), TIPPY_HAS_NOTHING));
+	tippy_sequences_put(&result);
 	PG_RETURN_BYTEA_P(pq_endtypsend(&result));
 }
 
@@ -169,6 +171,7 @@ found_cluster(void)
 		tippy_locate_rows(rel);
 		table_close(rel, NoLock);
 	}
+	tippy_follow_keys(NIL, all_shared_objects(), NULL);
 	commit_transaction();
 
 	/* Every row is here, so the keys that this node has issued do name its shards. */
@@ -187,6 +190,7 @@ join_cluster(TippyNodeId keeper)
 	begin_transaction();
 	start_over();
 	tippy_script_replay(tippy_script_get(schema), true);
+	tippy_sequences_get(schema);
 	tippy_repl_set_schema_version(version);
 	has_tables = tippy_table_objects() != NIL;
 	commit_transaction();

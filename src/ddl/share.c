@@ -17,6 +17,7 @@
 #include "ddl/internal.h"
 #include "repl/repl.h"
 #include "route/call.h"
+#include "sequence/sequence.h"
 
 /* request := header script */
 static void
@@ -27,6 +28,22 @@ serve_create(StringInfo request, StringInfo reply)
 	tippy_script_replay(tippy_script_get(request), false);
 	tippy_repl_mark_schema_change();
 	AtEOXact_GUC(true, level);
+}
+
+/* Have sequences and home columns follow what every node has done: a script, and a change of some wholes. */
+void
+tippy_follow_keys(List *script, List *wholes, Node *statement)
+{
+	List *relids = NIL;
+	ListCell *cell;
+
+	wholes = list_copy(wholes);
+	foreach (cell, script)
+		wholes = lappend(wholes, &((TippyRecipe *) lfirst(cell))->object);
+	foreach (cell, wholes)
+		if (((ObjectAddress *) lfirst(cell))->classId == RelationRelationId)
+			relids = lappend_oid(relids, ((ObjectAddress *) lfirst(cell))->objectId);
+	tippy_sequences_follow(relids, statement);
 }
 
 /* The caller holds the schema lock. */
@@ -40,6 +57,7 @@ tippy_send_script(List *script, const TippyDdl *ddl)
 	tippy_script_put(&request, script);
 	tippy_call(ddl->peers, "ddl.create", &request, NULL);
 	tippy_repl_mark_schema_change();
+	tippy_follow_keys(script, NIL, NULL);
 }
 
 /* Likewise. */

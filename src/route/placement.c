@@ -13,9 +13,9 @@
 #include "cluster/cluster.h"
 #include "keys/home.h"
 #include "repl/repl.h"
+#include "route/call.h"
 #include "route/placement.h"
 #include "route/unique.h"
-#include "store/shard.h"
 
 /* Get the value of the home column; false if there is none, or it is null. */
 static bool
@@ -37,8 +37,8 @@ tippy_row_destination(Relation rel, TupleTableSlot *row)
 
 	tippy_cluster_wait_open();
 	if (home_value(rel, row, &value) && tippy_home_key(rel, value, &key))
-		return tippy_row_primary(&key);
-	return tippy_write_node();
+		return tippy_key_destination(&key);
+	return tippy_serving_peer() ? tippy_map()->self : tippy_write_node();
 }
 
 TippyNodeId
@@ -73,14 +73,6 @@ before_write(Relation rel, const TippyRowId *id, TupleTableSlot *old, TupleTable
 		tippy_unique_note_row(rel, old, row, tippy_row_home(rel, row) != TIPPY_NO_NODE);
 }
 
-/* A node that does not know this origin yet would home the key's rows with itself. */
-static void
-before_key(void)
-{
-	if (tippy_in_cluster())
-		tippy_cluster_wait_open();
-}
-
 void
 tippy_placement_init(void)
 {
@@ -88,5 +80,4 @@ tippy_placement_init(void)
 											 before_write};
 
 	tippy_placement = &placement;
-	tippy_before_key_hook = before_key;
 }

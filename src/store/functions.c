@@ -18,7 +18,7 @@ PG_FUNCTION_INFO_V1(tippy_next_key);
 PG_FUNCTION_INFO_V1(tippy_flush);
 PG_FUNCTION_INFO_V1(tippy_store_stats);
 
-void (*tippy_before_key_hook)(void);
+bool (*tippy_key_hook)(TippyKey *key);
 
 Datum
 tippy_next_key(PG_FUNCTION_ARGS)
@@ -26,10 +26,11 @@ tippy_next_key(PG_FUNCTION_ARGS)
 	pg_uuid_t *uuid = palloc(sizeof(pg_uuid_t));
 	TippyKey key;
 
-	if (tippy_before_key_hook)
-		tippy_before_key_hook();
-	key = tippy_key_make(tippy_my_origin, tippy_clock_next());
-	tippy_clock_flush_at_commit();
+	if (tippy_key_hook == NULL || !tippy_key_hook(&key))
+	{
+		key = tippy_key_make(tippy_my_origin, tippy_clock_next());
+		tippy_clock_flush_at_commit();
+	}
 	memcpy(uuid->data, key.bytes, UUID_LEN);
 	PG_RETURN_UUID_P(uuid);
 }

@@ -18,8 +18,8 @@ typedef struct TippyLocalOrigin
 extern TippyLocalOrigin *tippy_local_origins(int *count);
 extern bool tippy_origin_is_local(TippyOrigin origin);
 
-/* Called before tippy.next_key() issues a key.  May wait or raise. */
-extern void (*tippy_before_key_hook)(void);
+/* Called before tippy.next_key() issues a key.  May wait or raise, or supply the key and return true. */
+extern bool (*tippy_key_hook)(TippyKey *key);
 
 /* Count a new row toward the open shard, and close that at tippy.shard_size. */
 extern void tippy_shard_count_bytes(uint64 bytes);

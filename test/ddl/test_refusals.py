@@ -15,11 +15,6 @@ SETUP = """
 """
 
 REFUSED = {
-    "CREATE TABLE x (id serial) USING tippy": "serial and identity",
-    "CREATE TABLE x (id int GENERATED ALWAYS AS IDENTITY) USING tippy": "serial and identity",
-    "CREATE TABLE x (id int DEFAULT nextval('s')) USING tippy": "serial and identity",
-    "ALTER TABLE t ALTER a SET DEFAULT nextval('s')": "serial and identity",
-    "ALTER SEQUENCE s OWNED BY t.a": "serial and identity",
     "CREATE TABLE x (id tippy.key REFERENCES t)": "foreign keys",
     "ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES own": "foreign keys",
     "CREATE UNLOGGED TABLE x (a int) USING tippy": "unlogged",
@@ -38,7 +33,6 @@ REFUSED = {
     "CREATE DOMAIN d int; CREATE TABLE x (v d[]) USING tippy; ALTER DOMAIN d ADD CHECK (VALUE > 0) NOT VALID": "VALID",
     "CREATE TABLE x OF c USING tippy": "typed tables",
     "CREATE RULE r AS ON INSERT TO t DO INSTEAD NOTHING": "rules",
-    "ALTER TABLE t ADD n serial": "serial and identity",
     "ALTER TABLE t SET ACCESS METHOD heap": "another access method",
     "INSERT INTO own VALUES (tippy.next_key()); ALTER TABLE own SET ACCESS METHOD tippy": "SET ACCESS METHOD",
     "ALTER TABLE t ALTER id TYPE tippy.key USING tippy.next_key()": "home column",
