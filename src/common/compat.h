@@ -199,6 +199,13 @@
 	ExecInsertIndexTuples(info, row, estate, false, false, NULL, NIL)
 #endif
 
+#if PG_VERSION_NUM >= 180000
+#define tippy_check_index_constraints(info, row, estate, rival, arbiters) \
+	ExecCheckIndexConstraints(info, row, estate, rival, &(ItemPointerData){0}, arbiters)
+#else
+#define tippy_check_index_constraints ExecCheckIndexConstraints
+#endif
+
 /* Index a row for ON CONFLICT, and map a parent's columns to a partition's. */
 #if PG_VERSION_NUM >= 160000
 #define tippy_insert_speculative_index_tuples(info, row, estate, conflict, arbiters) \

@@ -123,6 +123,15 @@ tippy_question_is_uncontested(const TippyQuestion *question)
 	return sum_counters(question) == question->count;
 }
 
+void
+tippy_question_contest(const TippyQuestion *question)
+{
+	ListCell *cell;
+
+	foreach (cell, question->counters)
+		pg_atomic_fetch_add_u32(lfirst(cell), 1);
+}
+
 static void
 read_verdict(TippyQuestion *question, TippyNodeId node, StringInfo reply)
 {

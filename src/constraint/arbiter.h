@@ -64,4 +64,7 @@ extern void tippy_questions_ask(List *questions, TippyManner manner, TippyNodeSe
 /* Has no writer on another node looked for these keys here since the question was asked? */
 extern bool tippy_question_is_uncontested(const TippyQuestion *question);
 
+/* Make that false for all questions with these keys. */
+extern void tippy_question_contest(const TippyQuestion *question);
+
 #endif /* TIPPY_ARBITER_H */

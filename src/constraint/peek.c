@@ -28,7 +28,7 @@
 
 #define PEEK_NAME "Tippy Conflicts"
 #define BATCH_ROWS 1000
-#define BATCH_BYTES (4 * 1024 * 1024)
+#define BATCH_BYTES (8 * 1024 * 1024)
 
 typedef struct PeekState
 {

@@ -60,6 +60,11 @@ static bool
 begin_here(ResultRelInfo *target, List *arbiters, EState *estate, TupleTableSlot *row, CommandId cid)
 {
 	bool conflict = false;
+	ItemPointerData rival;
+
+	/* The last look may be a round trip old, and a row that has a rival must break no other constraint. */
+	if (arbiters != NIL && !tippy_check_index_constraints(target, row, estate, &rival, arbiters))
+		return false;
 
 	lock_trial(true);
 	tippy_unique_ignores_rows = true;
@@ -104,7 +109,7 @@ serve_try(StringInfo request, StringInfo reply)
 							false);
 
 	InitResultRelInfo(target, rel, 0, NULL, 0);
-	ExecOpenIndices(target, false);
+	ExecOpenIndices(target, true);
 	inserted = begin_here(target, arbiters, estate, row, GetCurrentCommandId(true));
 	pq_sendint8(reply, inserted);
 	if (inserted)

@@ -176,6 +176,7 @@ recall_peek(TippyQuestion *question)
 
 	running->peeked = NULL;
 	if (peeked == NULL || peeked->verdict == TIPPY_PENDING || running->peeked_in != GetCurrentCommandId(false) ||
+		(peeked->verdict == TIPPY_CLEAR && !tippy_question_is_uncontested(peeked)) ||
 		peeked->message.len != question->message.len ||
 		memcmp(peeked->message.data, question->message.data, question->message.len) != 0)
 		return false;
@@ -218,6 +219,10 @@ decide(Relation rel, TupleTableSlot *row)
 	{
 		tippy_unique_note_upsert(rel, row, question->homed, node, question->arbiters->indexes);
 		tippy_parents_note_child(rel, row);
+
+		/* The statement's later rows will not find this one here. */
+		if (node != tippy_map()->self)
+			tippy_question_contest(question);
 	}
 	return question;
 }

@@ -109,13 +109,13 @@ tippy_key_of_row(TippyKeyForm *form, TupleTableSlot *row, StringInfo key)
 		return false;
 
 	compute_key(form, row, form->values, form->nulls);
-	initStringInfo(key);
 	for (int i = 0; i < form->info->ii_NumIndexKeyAttrs; i++)
-	{
 		if (form->nulls[i] && !form->info->ii_NullsNotDistinct)
 			return false;
+
+	initStringInfo(key);
+	for (int i = 0; i < form->info->ii_NumIndexKeyAttrs; i++)
 		tippy_wire_put_value(key, &form->types[i], form->values[i], form->nulls[i]);
-	}
 	return true;
 }
 
