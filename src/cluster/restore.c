@@ -24,6 +24,7 @@
 #include "cluster/mapfile.h"
 #include "cluster/membership.h"
 #include "cluster/monotonic.h"
+#include "cluster/restore.h"
 #include "cluster/settings.h"
 #include "common/identity.h"
 
@@ -63,9 +64,8 @@ is_as_new(const TippyRecords *these, const TippyRecords *those)
 		   these->changed >= those->changed;
 }
 
-/* What etcd holds now.  Without a charter, the rest may be half written. */
-static TippyRecords *
-read_etcd(const char *prefix)
+TippyRecords *
+tippy_restore_read(const char *prefix)
 {
 	int64 revision;
 	List *pairs = tippy_etcd_read(prefix, &revision);
@@ -91,7 +91,7 @@ describe_own_copy(void)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("node \"%s\" has no copy of the cluster's records", tippy_node),
 						errhint("Call tippy.restore_etcd() on another node, and name this one in \"gone\".")));
-	return psprintf("%c%s", is_as_new(read_etcd(prefix), stored) ? ETCD_HAS_THEM : ETCD_LACKS_THEM, text);
+	return psprintf("%c%s", is_as_new(tippy_restore_read(prefix), stored) ? ETCD_HAS_THEM : ETCD_LACKS_THEM, text);
 }
 
 Datum
@@ -251,8 +251,8 @@ begin_step(const char *prefix, const json_t *guard)
 }
 
 /* Nodes take no notice before the charter is there, so that comes last. */
-static void
-replace_records(const TippyRecords *present, const Copy *copy)
+void
+tippy_restore_replace(const TippyRecords *present, TippyRecords *stored, List *pairs)
 {
 	json_t *guard = tippy_json(json_string(tippy_new_token()));
 	TippyEtcdTxn *txn = tippy_records_begin(present);
@@ -263,7 +263,7 @@ replace_records(const TippyRecords *present, const Copy *copy)
 
 	txn = begin_step(present->prefix, NULL);
 	tippy_etcd_put(txn, GUARD_KEY, guard, 0);
-	foreach (cell, copy->pairs)
+	foreach (cell, pairs)
 	{
 		const TippyEtcdPair *pair = lfirst(cell);
 
@@ -276,7 +276,7 @@ replace_records(const TippyRecords *present, const Copy *copy)
 		}
 	}
 	tippy_etcd_delete(txn, GUARD_KEY);
-	tippy_records_next_era(txn, copy->records);
+	tippy_records_next_era(txn, stored);
 	commit_step(txn);
 }
 
@@ -294,8 +294,8 @@ names_in(ArrayType *array)
 }
 
 /* A refused agent tries again within a second. */
-static void
-await_agent(int64 changed_before)
+void
+tippy_restore_await(int64 changed_before)
 {
 	TippyDatabase *database = tippy_membership_entry();
 	int64 deadline = tippy_now_ms() + PEER_TIMEOUT_MS;
@@ -309,17 +309,23 @@ await_agent(int64 changed_before)
 	ConditionVariableCancelSleep();
 }
 
-Datum
-tippy_restore_etcd(PG_FUNCTION_ARGS)
+void
+tippy_restore_check_cluster(const TippyRecords *present, const TippyRecords *stored)
 {
-	Copy newest = find_newest(names_in(PG_GETARG_ARRAYTYPE_P(0)));
-	TippyRecords *present = read_etcd(newest.records->prefix);
-
-	if (present->charter[0] != '\0' && strcmp(present->cluster_id, newest.records->cluster_id) != 0)
+	if (present->charter[0] != '\0' && strcmp(present->cluster_id, stored->cluster_id) != 0)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("etcd holds another cluster's records under \"%s\"", present->prefix),
 						errdetail("Its members are %s.", tippy_node_names(&present->map, present->map.members)),
 						errhint("If a new node has founded that cluster by mistake, drop the extension there.")));
+}
+
+Datum
+tippy_restore_etcd(PG_FUNCTION_ARGS)
+{
+	Copy newest = find_newest(names_in(PG_GETARG_ARRAYTYPE_P(0)));
+	TippyRecords *present = tippy_restore_read(newest.records->prefix);
+
+	tippy_restore_check_cluster(present, newest.records);
 	if (is_as_new(present, newest.records))
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg("etcd has not lost the cluster's records")));
@@ -328,8 +334,8 @@ tippy_restore_etcd(PG_FUNCTION_ARGS)
 						errmsg("node \"%s\" reaches an etcd that still has the cluster's records", newest.node),
 						errhint("Give all nodes the same tippy.etcd.")));
 
-	replace_records(present, &newest);
+	tippy_restore_replace(present, newest.records, newest.pairs);
 	ereport(LOG, (errmsg("restored the records of \"%s\" in etcd from node \"%s\"", present->prefix, newest.node)));
-	await_agent(newest.records->changed);
+	tippy_restore_await(newest.records->changed);
 	PG_RETURN_TEXT_P(cstring_to_text(newest.node));
 }

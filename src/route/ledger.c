@@ -28,6 +28,7 @@
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
+#include "repl/hold.h"
 #include "route/commit.h"
 #include "route/ledger.h"
 
@@ -199,6 +200,7 @@ tippy_ledger_decide(void)
 	tippy_marks_merge(&past, part->past, part->width);
 	tippy_history_unlock();
 	await_causes(&past);
+	tippy_repl_obey_hold();
 
 	history = tippy_history_lock(LW_EXCLUSIVE);
 	part->bound = Max(part->begun, Max(heard.lanes[part->lane], history->marks.lanes[part->lane]) + 1);

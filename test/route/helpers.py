@@ -2,7 +2,9 @@
 
 import concurrent.futures
 import contextlib
+import random
 import re
+import threading
 
 import psycopg
 import pytest
@@ -61,3 +63,28 @@ def make_wallets(cluster):
 
 def coins(node):
     return node.column("SELECT coins FROM wallets ORDER BY coins")
+
+
+@contextlib.contextmanager
+def transfers(cluster, keys, coordinators):
+    """Move coins between random wallets from each coordinator.  Gives a list that grows with each commit."""
+    stop = threading.Event()
+    made = []
+
+    def run(number, name):
+        rng = random.Random(number)
+        with cluster[name].connect() as session:
+            while not stop.is_set():
+                amount = rng.randint(1, 99)
+                with session.transaction():
+                    for change, key in zip((amount, -amount), sorted(rng.sample(keys, 2)), strict=True):
+                        session.sql(ADD, [change, key])
+                made.append(name)
+
+    writers = [in_background(run, number, name) for number, name in enumerate(coordinators)]
+    try:
+        yield made
+    finally:
+        stop.set()
+        for writer in writers:
+            writer.result()

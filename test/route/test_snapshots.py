@@ -1,6 +1,5 @@
 """What a reader of several nodes sees: one state of the cluster, as on one server."""
 
-import contextlib
 import random
 import re
 import threading
@@ -8,7 +7,7 @@ import threading
 import pytest
 
 from harness import wait_until, workspace
-from route.helpers import ADD, KEYED, coins, fails_with, in_background, make_wallets, outcome
+from route.helpers import ADD, KEYED, coins, fails_with, in_background, make_wallets, outcome, transfers
 
 ONE = "SELECT coins FROM wallets WHERE id = %s"
 READ_ONLY = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
@@ -17,31 +16,6 @@ READ_ONLY = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
 @pytest.fixture
 def wallets(nodes):
     return make_wallets(nodes)
-
-
-@contextlib.contextmanager
-def transfers(cluster, keys, coordinators):
-    """Move coins between random wallets from each coordinator.  Gives a list that grows with each commit."""
-    stop = threading.Event()
-    made = []
-
-    def run(number, name):
-        rng = random.Random(number)
-        with cluster[name].connect() as session:
-            while not stop.is_set():
-                amount = rng.randint(1, 99)
-                with session.transaction():
-                    for change, key in zip((amount, -amount), sorted(rng.sample(keys, 2)), strict=True):
-                        session.sql(ADD, [change, key])
-                made.append(name)
-
-    writers = [in_background(run, number, name) for number, name in enumerate(coordinators)]
-    try:
-        yield made
-    finally:
-        stop.set()
-        for writer in writers:
-            writer.result()
 
 
 def test_no_reader_sees_half_a_transfer_or_is_asked_to_retry(nodes, wallets):
