@@ -61,8 +61,6 @@ CREATE FUNCTION tippy.obstacles(rel oid) RETURNS TABLE (feature text, cure text)
         (EXISTS (SELECT FROM tippy.key_partners(rel, '') AS other WHERE NOT tippy.relation_is_shared(other)),
          'foreign keys from or to a table that is on one node only',
          'Create that table USING tippy, or convert it with SET ACCESS METHOD tippy.'),
-        (EXISTS (SELECT FROM pg_inherits WHERE rel IN (inhrelid, inhparent)), 'partitioning and inheritance',
-         'Use one table, which tippy divides among the nodes, or create the tables USING heap.'),
         (EXISTS (SELECT FROM used JOIN pg_type t ON t.oid = used.type
                  WHERE t.typnamespace = 'pg_catalog'::regnamespace AND t.typname ~ '^(reg|aclitem$)'),
          'columns that name database objects, such as regclass',

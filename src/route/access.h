@@ -19,24 +19,30 @@ typedef enum TippyAccessKind
 typedef struct TippyAccess
 {
 	TippyAccessKind kind;
-	Oid table;	  /* for a statement: the one that it writes to, if any */
-	Oid check_as; /* the owner of the view through which the table is read */
-	Expr *home;	  /* the value, or array of values, of the home column; or NULL */
+	Oid table;		 /* for a statement: the one that it writes to, if any */
+	Oid check_as;	 /* the owner of the view through which the table is read */
+	Expr *home;		 /* the value, or array of values, of the home column; or NULL */
+	Oid key_index;	 /* a unique index whose whole key is given, if any */
+	List *key;		 /* its values */
+	List *key_types; /* and the types as which they are compared */
 	Query *query;
 	List *params; /* expressions for the query's parameters */
-	bool late;	  /* "home" or "params" need values from the running plan */
+	bool late;	  /* the expressions above need values from the running plan */
 	bool vouched; /* see claims.h */
 	int needs;	  /* of a statement's triggers; see triggers.h */
 } TippyAccess;
 
-/* Is this table, which the caller has locked, shared with other nodes? */
+/* Will its nodes be chosen by values that the running plan supplies? */
+#define tippy_access_is_keyed_late(access) ((access)->late && ((access)->home != NULL || (access)->key != NIL))
+
+/* Is this a table, partitioned or not, that is shared with other nodes? */
 extern bool tippy_is_shared_relid(Oid table);
 
 /* To and from a form that can be part of a plan. */
 extern List *tippy_access_pack(const TippyAccess *access);
 extern TippyAccess *tippy_access_unpack(List *packed);
 
-/* Its parameters, then its home value if it has one; and a copy with these replaced. */
+/* Its parameters, its key and its home value; and a copy with these replaced. */
 extern List *tippy_access_expressions(const TippyAccess *access);
 extern TippyAccess *tippy_access_with_expressions(const TippyAccess *access, List *expressions);
 

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/stratnum.h"
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "catalog/heap.h"
@@ -21,6 +22,7 @@
 #include "optimizer/restrictinfo.h"
 #include "optimizer/tlist.h"
 #include "parser/parsetree.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
@@ -45,7 +47,7 @@ List *
 tippy_finish_access(TippyAccess *access, const TippyShipping *shipping)
 {
 	access->params = shipping->params;
-	access->late = needs_running_plan((Node *) access->home, NULL) || needs_running_plan((Node *) access->params, NULL);
+	access->late = needs_running_plan((Node *) tippy_access_expressions(access), NULL);
 	return tippy_access_pack(access);
 }
 
@@ -107,6 +109,64 @@ home_value(Expr *clause, Index relid, AttrNumber home)
 	value = copyObject(value);
 	fix_opfuncids(value);
 	return (Expr *) value;
+}
+
+/* Add to the key the value to which a condition sets this column of the index, if one does. */
+static bool
+add_key_column(TippyTableScan *scan, IndexOptInfo *index, int column, List *conditions)
+{
+	ListCell *cell;
+
+	foreach (cell, conditions)
+	{
+		OpExpr *clause = (OpExpr *) lfirst_node(RestrictInfo, cell)->clause;
+		Oid types[2];
+
+		if (!is_opclause(clause) || list_length(clause->args) != 2 ||
+			get_op_opfamily_strategy(clause->opno, index->opfamily[column]) != BTEqualStrategyNumber ||
+			(OidIsValid(index->indexcollations[column]) && clause->inputcollid != index->indexcollations[column]))
+			continue;
+
+		op_input_types(clause->opno, &types[0], &types[1]);
+		for (int side = 0; side < 2; side++)
+		{
+			Node *value = copyObjectImpl(list_nth(clause->args, side));
+
+			if (!match_index_to_operand(list_nth(clause->args, 1 - side), column, index) ||
+				!is_value(value, scan->shipping.relid) || !tippy_ship_carries(exprType(value)) ||
+				!OidIsValid(get_opfamily_member(index->opfamily[column], index->opcintype[column], types[side],
+												BTEqualStrategyNumber)))
+				continue;
+			fix_opfuncids(value);
+			scan->access.key = lappend(scan->access.key, value);
+			scan->access.key_types = lappend_oid(scan->access.key_types, types[side]);
+			return true;
+		}
+	}
+	return false;
+}
+
+static void
+choose_key(RelOptInfo *rel, TippyTableScan *scan, List *conditions)
+{
+	ListCell *cell;
+
+	foreach (cell, rel->indexlist)
+	{
+		IndexOptInfo *index = lfirst(cell);
+		int column = 0;
+
+		if (!index->unique || !index->immediate || (index->indpred != NIL && !index->predOK))
+			continue;
+		while (column < index->nkeycolumns && add_key_column(scan, index, column, conditions))
+			column++;
+		if (column == index->nkeycolumns)
+		{
+			scan->access.key_index = index->indexoid;
+			return;
+		}
+		scan->access.key = scan->access.key_types = NIL;
+	}
 }
 
 static Expr *
@@ -253,22 +313,56 @@ choose_columns(TippyTableScan *scan, Relation table, const Bitmapset *attributes
 	scan->local->pathtarget = target;
 }
 
-static bool
-is_constant_or_absent(Node *node)
-{
-	return node == NULL || IsA(node, Const);
-}
-
 /* Does LIMIT count this table's rows, or those of all the partitions that it is one of? */
 static bool
 limit_applies(PlannerInfo *root, RelOptInfo *rel)
 {
 	Query *parse = root->parse;
 
-	return root->limit_tuples > 0 && is_constant_or_absent(parse->limitCount) &&
-		   is_constant_or_absent(parse->limitOffset) && parse->limitOption != LIMIT_OPTION_WITH_TIES &&
-		   parse->rowMarks == NIL &&
+	if (parse->groupClause || parse->groupingSets || parse->distinctClause || parse->hasAggs || parse->hasWindowFuncs ||
+		parse->hasTargetSRFs || root->hasHavingQual || parse->rowMarks != NIL)
+		return false;
+	return parse->limitCount != NULL && parse->limitOption != LIMIT_OPTION_WITH_TIES &&
+		   is_value((Node *) list_make2(parse->limitCount, parse->limitOffset), rel->relid) &&
 		   bms_equal(root->all_baserels, inherits(root, rel) ? rel->top_parent_relids : rel->relids);
+}
+
+/* GREATEST or LEAST, which also gives the bound in place of NULL. */
+static Node *
+bounded(Node *count, MinMaxOp op, int64 bound)
+{
+	MinMaxExpr *expression = makeNode(MinMaxExpr);
+
+	expression->minmaxtype = INT8OID;
+	expression->op = op;
+	expression->args =
+		list_make2(count, makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(bound), false, true));
+	expression->location = -1;
+	return (Node *) expression;
+}
+
+/* LIMIT plus OFFSET, without overflow. */
+static Node *
+rows_wanted(PlannerInfo *root)
+{
+	Query *parse = root->parse;
+	Node *count = copyObject(parse->limitCount);
+
+	if (parse->limitOffset == NULL)
+		return count;
+	return eval_const_expressions(
+		root, (Node *) makeFuncExpr(F_INT8PL, INT8OID,
+									list_make2(bounded(count, IS_LEAST, PG_INT64_MAX / 2),
+											   bounded(bounded(copyObject(parse->limitOffset), IS_GREATEST, 0),
+													   IS_LEAST, PG_INT64_MAX / 2)),
+									InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL));
+}
+
+/* The planner's guess for a LIMIT that it does not know is a tenth. */
+static double
+fraction_wanted(PlannerInfo *root, RelOptInfo *rel)
+{
+	return root->limit_tuples > 0 ? Min(root->limit_tuples / Max(rel->rows, 1), 1) : 0.1;
 }
 
 /*
@@ -299,10 +393,11 @@ push_limit(PlannerInfo *root, RelOptInfo *rel, TippyTableScan *scan, List **keys
 		*keys = lappend(*keys, entry);
 	}
 
+	query->limitCount = rows_wanted(root);
+	if (!IsA(query->limitCount, Const))
+		query->limitCount = (Node *) tippy_ship_parameter(&shipping, (Expr *) query->limitCount);
 	scan->shipping = shipping;
 	query->sortClause = copyObject(root->parse->sortClause);
-	query->limitCount = (Node *) makeConst(INT8OID, -1, InvalidOid, sizeof(int64),
-										   Int64GetDatum((int64) root->limit_tuples), false, true);
 	query->limitOption = LIMIT_OPTION_COUNT;
 	return true;
 }
@@ -311,7 +406,7 @@ push_limit(PlannerInfo *root, RelOptInfo *rel, TippyTableScan *scan, List **keys
 static Path *
 ordered_path(PlannerInfo *root, RelOptInfo *rel, Path *cheapest)
 {
-	double fraction = Min(root->limit_tuples / Max(rel->rows, 1), 1);
+	double fraction = fraction_wanted(root, rel);
 	Path *ordered = get_cheapest_fractional_path_for_pathkeys(rel->pathlist, root->sort_pathkeys, NULL, fraction);
 
 	if (ordered == NULL || IsA(ordered, MaterialPath) ||
@@ -325,7 +420,7 @@ choose_rows(PlannerInfo *root, RelOptInfo *rel, TippyTableScan *scan, Relation t
 {
 	Query *query = scan->access.query;
 	List *sort_keys = NIL;
-	bool limited = push_limit(root, rel, scan, &sort_keys);
+	bool limited = scan->local->param_info == NULL && push_limit(root, rel, scan, &sort_keys);
 	Path *ordered = limited ? ordered_path(root, rel, scan->local) : NULL;
 	ListCell *cell;
 
@@ -338,8 +433,8 @@ choose_rows(PlannerInfo *root, RelOptInfo *rel, TippyTableScan *scan, Relation t
 		lfirst_node(TargetEntry, cell)->resno = (AttrNumber) list_length(query->targetList);
 	}
 	if (ordered)
-		scan->local = (Path *) create_limit_path(root, rel, ordered, NULL, query->limitCount, LIMIT_OPTION_COUNT, 0,
-												 (int64) root->limit_tuples);
+		scan->local = (Path *) create_limit_path(root, rel, ordered, NULL, rows_wanted(root), LIMIT_OPTION_COUNT, 0,
+												 (int64) clamp_row_est(fraction_wanted(root, rel) * rel->rows));
 }
 
 TippyTableScan *
@@ -365,6 +460,7 @@ tippy_describe_scan(PlannerInfo *root, RelOptInfo *rel, Path *local, bool with_t
 	scan->access.vouched = with_tids || inherits(root, rel) || has_system_column(needed_attributes(rel, NIL)) ||
 						   !tippy_ship_policies(rte->relid, rel->userid);
 	divide_conditions(root, rel, scan, conditions, tippy_home_of(table));
+	choose_key(rel, scan, conditions);
 
 	attributes = needed_attributes(rel, scan->kept_quals);
 	if (with_tids)

@@ -7,16 +7,18 @@
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
+#include "port/pg_bitutils.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 
 #include "common/compat.h"
 #include "keys/home.h"
 #include "route/fetch.h"
+#include "route/lookup.h"
 #include "route/ship.h"
 
-static void
-set_nodes(TippyFetch *fetch, TippyNodeSet nodes)
+void
+tippy_fetch_set_nodes(TippyFetch *fetch, TippyNodeSet nodes)
 {
 	TippyNodeSet self = TIPPY_NODE_BIT(tippy_map()->self);
 
@@ -27,16 +29,24 @@ set_nodes(TippyFetch *fetch, TippyNodeSet nodes)
 }
 
 TippyFetch *
-tippy_fetch_create(const TippyAccess *access, const PlannedStmt *plan)
+tippy_fetch_create(const TippyAccess *access, const QueryDesc *query_desc)
 {
 	TippyFetch *fetch = palloc0(sizeof(TippyFetch));
 
 	fetch->context = CurrentMemoryContext;
 	fetch->access = access;
-	fetch->plan = plan;
+	fetch->query_desc = query_desc;
+	fetch->viewpoint.command = query_desc->snapshot->curcid;
 	fetch->near = tippy_view_current() ? tippy_view_current()->near : NULL;
-	set_nodes(fetch, tippy_map()->primaries);
+	tippy_fetch_set_nodes(fetch, tippy_map()->primaries);
 	return fetch;
+}
+
+bool
+tippy_fetch_wants_lookup(const TippyFetch *fetch)
+{
+	return fetch->access->key != NIL && fetch->near == NULL &&
+		   pg_popcount64(fetch->far_nodes) + fetch->reaches_self > 1;
 }
 
 static ExprState *
@@ -95,7 +105,7 @@ tippy_fetch_locate(TippyFetch *fetch, ExprContext *econtext)
 	}
 
 	/* With no value to look for, the local plan says what no rows amount to. */
-	set_nodes(fetch, nodes != 0 ? nodes : TIPPY_NODE_BIT(tippy_map()->self));
+	tippy_fetch_set_nodes(fetch, nodes != 0 ? nodes : TIPPY_NODE_BIT(tippy_map()->self));
 }
 
 void
@@ -108,7 +118,7 @@ tippy_fetch_put_params(TippyFetch *fetch, ExprContext *econtext, StringInfo out)
 	{
 		foreach (cell, fetch->access->params)
 			fetch->params = lappend(fetch->params, compile(fetch, lfirst(cell), econtext));
-		fetch->query = tippy_remote_query(fetch->access, fetch->plan);
+		fetch->query = tippy_remote_query(fetch->access, fetch->query_desc->plannedstmt);
 	}
 
 	MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
@@ -123,26 +133,37 @@ tippy_fetch_put_params(TippyFetch *fetch, ExprContext *econtext, StringInfo out)
 }
 
 void
-tippy_fetch_open(TippyFetch *fetch, ExprContext *econtext)
+tippy_fetch_prepare(TippyFetch *fetch, ExprContext *econtext)
 {
 	MemoryContext caller = MemoryContextSwitchTo(fetch->context);
-	StringInfoData params;
+	TippyNodeId self = tippy_map()->self;
 
 	if (fetch->access->late)
+	{
+		tippy_fetch_set_nodes(fetch, tippy_map()->primaries);
 		tippy_fetch_locate(fetch, econtext);
+		if (tippy_fetch_wants_lookup(fetch) && tippy_lookup_here(fetch, econtext) == self)
+			tippy_fetch_set_nodes(fetch, TIPPY_NODE_BIT(self));
+	}
 
 	if (fetch->reaches_self)
-		tippy_snapshot_check_isolation(tippy_map()->self);
+		tippy_snapshot_check_isolation(self);
 	if (fetch->far_nodes != 0)
 	{
-		initStringInfo(&params);
-		tippy_fetch_put_params(fetch, econtext, &params);
-		foreach_node_id (node, fetch->far_nodes)
-			fetch->cursors = lappend(fetch->cursors, tippy_cursor_open(node, fetch->query, &fetch->viewpoint, &params));
-		pfree(params.data);
+		initStringInfo(&fetch->values);
+		tippy_fetch_put_params(fetch, econtext, &fetch->values);
 	}
 	fetch->open = true;
+	fetch->read = false;
 	MemoryContextSwitchTo(caller);
+}
+
+void
+tippy_fetch_move(TippyFetch *fetch, TippyFetch *copy)
+{
+	*copy = *fetch;
+	fetch->values.data = NULL;
+	fetch->open = false;
 }
 
 static void
@@ -152,6 +173,19 @@ close_first_cursor(TippyFetch *fetch)
 
 	fetch->cursors = list_delete_first(fetch->cursors);
 	tippy_cursor_close(cursor);
+}
+
+void
+tippy_fetch_send(TippyFetch *fetch)
+{
+	MemoryContext caller = MemoryContextSwitchTo(fetch->context);
+
+	while (fetch->cursors != NIL)
+		close_first_cursor(fetch);
+	foreach_node_id (node, fetch->far_nodes)
+		fetch->cursors =
+			lappend(fetch->cursors, tippy_cursor_open(node, fetch->query, &fetch->viewpoint, &fetch->values));
+	MemoryContextSwitchTo(caller);
 }
 
 bool
@@ -174,6 +208,9 @@ tippy_fetch_close(TippyFetch *fetch)
 {
 	while (fetch->cursors != NIL)
 		close_first_cursor(fetch);
+	if (fetch->values.data)
+		pfree(fetch->values.data);
+	fetch->values.data = NULL;
 	fetch->open = false;
 }
 
@@ -183,9 +220,9 @@ tippy_fetch_explain(TippyFetch *fetch, ExplainState *es)
 	const TippyMap *map = tippy_map();
 	List *names = NIL;
 
-	if (fetch->access->home != NULL && (fetch->access->late || fetch->access->kind == TIPPY_ACCESS_INSERT))
+	if (fetch->access->kind == TIPPY_ACCESS_INSERT || tippy_access_is_keyed_late(fetch->access))
 		ExplainPropertyText("Nodes", "by key, as the plan runs", es);
-	else
+	else if (fetch->far_nodes != 0 || fetch->reaches_self)
 	{
 		foreach_node_id (node, fetch->far_nodes | (fetch->reaches_self ? TIPPY_NODE_BIT(map->self) : 0))
 			names = lappend(names, pstrdup(NameStr(map->nodes[node].name)));

@@ -6,7 +6,7 @@
 #define TIPPY_FETCH_H
 
 #include "commands/explain.h"
-#include "nodes/execnodes.h"
+#include "executor/execdesc.h"
 
 #include "common/compat.h"
 #include "route/cursor.h"
@@ -16,8 +16,8 @@ typedef struct TippyFetch
 {
 	MemoryContext context;
 	const TippyAccess *access;
-	const PlannedStmt *plan;
-	TippyViewpoint viewpoint; /* set by the statement */
+	const QueryDesc *query_desc;
+	TippyViewpoint viewpoint; /* its snapshot is set by the statement */
 
 	/* Where its rows may be; for a late access, everywhere until it is opened. */
 	TippyNodeSet far_nodes;
@@ -26,18 +26,29 @@ typedef struct TippyFetch
 	TippyNodeSet primaries; /* those that the nodes above stand in for */
 	bool all_named;			/* every home value names a shard */
 
+	bool claimed;			  /* by a scan node */
+	struct TippyFetch *ready; /* for that node's next pass; see prefetch.c */
+
+	/* Of one pass. */
 	bool open;
-	bool claimed;  /* by a scan node */
-	List *cursors; /* those not yet read to their ends */
+	bool read;
+	StringInfoData values; /* of the parameters, if any far node is to be asked */
+	List *cursors;		   /* those not yet read to their ends */
 
 	/* Made when first needed. */
 	TippyRemoteQuery *query;
 	ExprState *home;
+	List *key;
 	List *params;
 } TippyFetch;
 
 /* Starts out reaching every primary. */
-extern TippyFetch *tippy_fetch_create(const TippyAccess *access, const PlannedStmt *plan);
+extern TippyFetch *tippy_fetch_create(const TippyAccess *access, const QueryDesc *query_desc);
+
+extern void tippy_fetch_set_nodes(TippyFetch *fetch, TippyNodeSet primaries);
+
+/* Could a look-up of its unique key spare some node? */
+extern bool tippy_fetch_wants_lookup(const TippyFetch *fetch);
 
 /* Narrow the nodes down by the values of the home column. */
 extern void tippy_fetch_locate(TippyFetch *fetch, ExprContext *econtext);
@@ -45,8 +56,12 @@ extern void tippy_fetch_locate(TippyFetch *fetch, ExprContext *econtext);
 /* Append the parameters' values; the fetch's "query" is set afterwards. */
 extern void tippy_fetch_put_params(TippyFetch *fetch, ExprContext *econtext, StringInfo out);
 
-/* Ask all its far nodes without waiting; read their rows; let them go. */
-extern void tippy_fetch_open(TippyFetch *fetch, ExprContext *econtext);
+/* Settle the nodes and the parameters of a pass, which may then be handed to a copy of the fetch. */
+extern void tippy_fetch_prepare(TippyFetch *fetch, ExprContext *econtext);
+extern void tippy_fetch_move(TippyFetch *fetch, TippyFetch *copy);
+
+/* Ask all its far nodes, anew if need be, without waiting; read their rows; let them go. */
+extern void tippy_fetch_send(TippyFetch *fetch);
 extern bool tippy_fetch_next(TippyFetch *fetch, Datum *values, bool *nulls);
 extern void tippy_fetch_close(TippyFetch *fetch);
 

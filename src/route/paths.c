@@ -25,8 +25,13 @@
 #define ROUND_TRIP_COST 100.0
 #define FAR_ROW_COST 0.02
 
-/* A trip that shares its wait with no other: about as long as streaming 30,000 rows. */
-#define LONE_ROUND_TRIP_COST 1000.0
+/*
+ * For each outer row of a join: a far node plans and runs a query, or every node
+ * does.  For a partition, which prefetch.c cannot serve, there is a wait as well.
+ */
+#define KEYED_LOOP_COST 4.0
+#define LOOP_COST 12.0
+#define WAITING_LOOP_COST 1000.0
 
 static get_relation_info_hook_type next_relation_info;
 static set_rel_pathlist_hook_type next_pathlist;
@@ -37,7 +42,7 @@ forget_visibility(PlannerInfo *root, Oid relid, bool inherited, RelOptInfo *rel)
 {
 	if (next_relation_info)
 		next_relation_info(root, relid, inherited, rel);
-	if (tippy_is_shared_relid(relid))
+	if (!inherited && tippy_is_shared_relid(relid))
 		rel->allvisfrac = 0;
 }
 
@@ -79,7 +84,7 @@ tippy_scan_path(RelOptInfo *rel, PathTarget *target, Path *local, bool by_key, c
 	Cost far_cost = by_key ? 0 : ROUND_TRIP_COST;
 
 	if (!bms_is_subset(PATH_REQ_OUTER(local), rel->lateral_relids))
-		far_cost = LONE_ROUND_TRIP_COST;
+		far_cost = rel->reloptkind != RELOPT_BASEREL ? WAITING_LOOP_COST : by_key ? KEYED_LOOP_COST : LOOP_COST;
 
 	path->path.pathtype = T_CustomScan;
 	path->path.parent = rel;
@@ -105,7 +110,8 @@ table_scan_path(PlannerInfo *root, RelOptInfo *rel, Path *local)
 		return (Path *) create_material_path(rel, table_scan_path(root, rel, ((MaterialPath *) local)->subpath));
 
 	scan = tippy_describe_scan(root, rel, local, tippy_planner_wants_tids(root));
-	path = tippy_scan_path(rel, rel->reltarget, scan->local, scan->access.home != NULL, &table_scan_methods);
+	path = tippy_scan_path(rel, rel->reltarget, scan->local, scan->access.home != NULL || scan->access.key != NIL,
+						   &table_scan_methods);
 	path->custom_private = list_make1(scan);
 	return &path->path;
 }

@@ -28,6 +28,7 @@
 #include "route/unique.h"
 #include "route/insert.h"
 #include "route/planner.h"
+#include "route/prefetch.h"
 #include "route/ship.h"
 #include "route/top.h"
 
@@ -141,7 +142,8 @@ ship_insertion(Query *query)
 	AttrNumber home;
 	ListCell *cell;
 
-	if (!is_routed(target) || target->relkind != RELKIND_RELATION)
+	/* A foreign key would be checked there before a WITH query had written its rows. */
+	if (!is_routed(target) || target->relkind != RELKIND_RELATION || query->hasModifyingCTE)
 		return NULL;
 	rel = table_open(target->relid, NoLock);
 	home = tippy_home_of(rel);
@@ -171,7 +173,7 @@ ship_insertion(Query *query)
 			lfirst(cell) = tippy_ship_empty_entry();
 	query->jointree = makeFromExpr(NIL, NULL);
 	query->cteList = NIL;
-	query->hasRecursive = query->hasModifyingCTE = false;
+	query->hasRecursive = false;
 	query->targetList = NIL;
 	query->override = OVERRIDING_SYSTEM_VALUE;
 
@@ -258,8 +260,7 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo params
 	/* First, for the planner scribbles on the query. */
 	if (!planning.names_rows && !(for_cursor && query->rowMarks != NIL))
 		shipped = query->commandType == CMD_INSERT ? ship_insertion(query) : ship_statement(query);
-	looks_back = (query->commandType != CMD_SELECT || query->hasModifyingCTE || query->rowMarks != NIL) &&
-				 tippy_ship_may_look_back(query);
+	looks_back = tippy_ship_may_look_back(query);
 
 	innermost = &planning;
 	PG_TRY();
@@ -279,9 +280,12 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo params
 	else if (planning.accesses == NIL)
 		return plan;
 
-	/* A function that reads the table must find the earlier rows changed. */
+	/* A volatile function may rely on what was done for the rows before. */
 	if (!looks_back)
+	{
+		tippy_prefetch_add(plan);
 		tippy_ahead_add(plan, for_cursor);
+	}
 	plan->planTree = tippy_top_plan(plan->planTree, planning.accesses, shipped ? tippy_access_pack(shipped) : NIL);
 	if (options & CURSOR_OPT_SCROLL)
 		plan->planTree = materialize_finished_plan(plan->planTree);

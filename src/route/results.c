@@ -92,9 +92,8 @@ may_need_probes(const TippyAccess *access)
 	return needs;
 }
 
-/* Is the statement the whole transaction, with nothing to follow the far work? */
-static bool
-may_commit_along(TippyStatement *statement)
+bool
+tippy_results_may_commit(TippyStatement *statement)
 {
 	PlannedStmt *plan = statement->query->plannedstmt;
 
@@ -111,8 +110,8 @@ tippy_results_send(TippyResults *results, TippyNodeId node, const StringInfoData
 	TippyStatement *statement = results->statement;
 	TippyFetch *whole = statement->whole;
 	MemoryContext caller = MemoryContextSwitchTo(statement->context);
-	TippyCursor *cursor =
-		tippy_cursor_execute(node, whole->query, &whole->viewpoint, params, sets, last && may_commit_along(statement));
+	TippyCursor *cursor = tippy_cursor_execute(node, whole->query, &whole->viewpoint, params, sets,
+											   last && tippy_results_may_commit(statement));
 
 	results->running = lappend(results->running, cursor);
 	if (whole->query->ncolumns > 0)

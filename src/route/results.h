@@ -11,6 +11,9 @@ typedef struct TippyResults TippyResults;
 
 extern TippyResults *tippy_results_create(TippyStatement *statement);
 
+/* Is the statement the whole transaction, with nothing to follow the far work? */
+extern bool tippy_results_may_commit(TippyStatement *statement);
+
 /*
  * Send the statement to a node, without waiting.  If "last", it is all that the
  * statement does anywhere, and the commit goes along if it may.

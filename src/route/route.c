@@ -13,7 +13,9 @@
 #include "route/call.h"
 #include "route/divert.h"
 #include "route/known.h"
+#include "route/lookup.h"
 #include "route/owner.h"
+#include "route/prefetch.h"
 #include "route/writes.h"
 #include "route/commit.h"
 #include "route/copy.h"
@@ -46,24 +48,10 @@ typedef struct Stage
 	TippyWriteScope writes;
 } Stage;
 
-static bool
-has_on_conflict(Plan *plan)
-{
-	if (plan != NULL && IsA(plan, CustomScan))
-		plan = outerPlan(plan);
-	return plan != NULL && IsA(plan, ModifyTable) && ((ModifyTable *) plan)->onConflictAction != ONCONFLICT_NONE;
-}
-
 static void
 enter_stage(Stage *stage, QueryDesc *query)
 {
-	bool on_conflict = has_on_conflict(query->plannedstmt->planTree);
-	ListCell *cell;
-
-	foreach (cell, query->plannedstmt->subplans)
-		on_conflict |= has_on_conflict(lfirst(cell));
-
-	tippy_unique_enter(&stage->unique, on_conflict ? TIPPY_UNIQUE_ON_CONFLICT : TIPPY_UNIQUE_CHECK);
+	tippy_unique_enter(&stage->unique, TIPPY_UNIQUE_CHECK);
 	tippy_writes_enter(&stage->writes, query->plannedstmt, InvalidOid);
 }
 
@@ -210,6 +198,8 @@ tippy_route_init(void)
 	tippy_scan_init();
 	tippy_insert_init();
 	tippy_ahead_init();
+	tippy_prefetch_init();
+	tippy_lookup_init();
 	tippy_top_init();
 
 	tippy_repl_runs_elsewhere = runs_elsewhere;

@@ -25,7 +25,8 @@ typedef struct ScanNodeState
 	CustomScanState base;
 	int access;
 	List *columns;
-	TippyFetch *fetch; /* NULL until the first row is wanted */
+	TippyFetch *own;   /* NULL until the first row is wanted */
+	TippyFetch *fetch; /* that, or one that prefetch.c has opened */
 	bool started;
 	bool reading_local;
 	bool reading_far;
@@ -58,7 +59,7 @@ begin_scan(CustomScanState *node, EState *estate, int eflags)
 	ListCell *cell;
 
 	node->custom_ps = list_make1(ExecInitNode(linitial(plan->custom_plans), estate, eflags));
-	scan->access = intVal(linitial(plan->custom_private));
+	scan->access = tippy_scan_access(plan);
 	scan->columns = lsecond(plan->custom_private);
 	scan->values = palloc(list_length(scan->columns) * sizeof(Datum));
 	scan->nulls = palloc(list_length(scan->columns) * sizeof(bool));
@@ -102,9 +103,12 @@ static void
 start_fetch(ScanNodeState *scan)
 {
 	PlanState *node = &scan->base.ss.ps;
+	TippyStatement *statement = tippy_statement_of(node->state);
+	TippyFetch *ready = ((TippyFetch *) list_nth(statement->fetches, scan->access))->ready;
 
-	if (scan->fetch == NULL)
-		scan->fetch = tippy_statement_claim_fetch(node->state, scan->access, ((CustomScan *) node->plan)->custom_exprs);
+	if (scan->own == NULL)
+		scan->own = tippy_statement_claim_fetch(node->state, scan->access, ((CustomScan *) node->plan)->custom_exprs);
+	scan->fetch = ready && ready->open && !ready->read && node->state->es_epq_active == NULL ? ready : scan->own;
 	if (scan->rewinds && scan->kept == NULL && !scan->fetch->access->late)
 	{
 		scan->kept = tuplestore_begin_heap(false, false, work_mem);
@@ -112,7 +116,14 @@ start_fetch(ScanNodeState *scan)
 		scan->kept_slot = ExecInitExtraTupleSlot(node->state, ExecGetResultType(child_of(scan)), &TTSOpsMinimalTuple);
 	}
 	if (!scan->fetch->open)
-		tippy_fetch_open(scan->fetch, node->ps_ExprContext);
+	{
+		List *one = list_make1(scan->fetch);
+
+		tippy_fetch_prepare(scan->fetch, node->ps_ExprContext);
+		tippy_statement_send(statement, one);
+		list_free(one);
+	}
+	scan->fetch->read = true;
 	scan->reading_local = scan->fetch->reaches_self;
 	scan->reading_far = true;
 }
@@ -268,8 +279,8 @@ rescan(CustomScanState *node)
 
 	if (scan->kept)
 		tuplestore_rescan(scan->kept);
-	else if (scan->started && scan->fetch)
-		tippy_fetch_close(scan->fetch);
+	else if (scan->started && scan->own)
+		tippy_fetch_close(scan->own);
 
 	/* A second pass makes more likely. */
 	scan->rewinds |= scan->started;
@@ -281,8 +292,8 @@ end_scan(CustomScanState *node)
 {
 	ScanNodeState *scan = (ScanNodeState *) node;
 
-	if (scan->fetch)
-		tippy_fetch_close(scan->fetch);
+	if (scan->own)
+		tippy_fetch_close(scan->own);
 	if (scan->kept)
 	{
 		ExecClearTuple(scan->kept_slot);
@@ -333,6 +344,18 @@ tippy_scan_plan(List *tlist, List *children, int access, List *columns)
 	plan->custom_private = list_make2(makeInteger(access), columns);
 	plan->methods = &plan_methods;
 	return plan;
+}
+
+bool
+tippy_is_scan_plan(const Plan *plan)
+{
+	return IsA(plan, CustomScan) && ((const CustomScan *) plan)->methods == &plan_methods;
+}
+
+int
+tippy_scan_access(const CustomScan *plan)
+{
+	return intVal(linitial(plan->custom_private));
 }
 
 void

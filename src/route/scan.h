@@ -20,4 +20,7 @@ extern void tippy_scan_init(void);
  */
 extern CustomScan *tippy_scan_plan(List *tlist, List *children, int access, List *columns);
 
+extern bool tippy_is_scan_plan(const Plan *plan);
+extern int tippy_scan_access(const CustomScan *plan);
+
 #endif /* TIPPY_SCAN_H */

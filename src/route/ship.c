@@ -394,6 +394,17 @@ tippy_ship_policies(Oid table, Oid role)
 	return ship;
 }
 
+/* The statement has been rewritten, and would be again. */
+static bool
+has_rules(Oid table)
+{
+	Relation rel = table_open(table, NoLock);
+	bool rules = rel->rd_rules != NULL;
+
+	table_close(rel, NoLock);
+	return rules;
+}
+
 static bool
 table_stays_here(TippyShipping *shipping, Query *query, RangeTblEntry *rte)
 {
@@ -410,7 +421,7 @@ table_stays_here(TippyShipping *shipping, Query *query, RangeTblEntry *rte)
 	if (rte->rtekind != RTE_RELATION || rte->relkind == RELKIND_COMPOSITE_TYPE) /* the latter is EXCLUDED */
 		return false;
 	if (rte->tablesample || OidIsValid(tippy_rte_check_as(query, rte)) || !tippy_is_shared_relid(rte->relid) ||
-		!tippy_ship_policies(rte->relid, InvalidOid))
+		!tippy_ship_policies(rte->relid, InvalidOid) || (query->commandType != CMD_SELECT && has_rules(rte->relid)))
 		return true;
 
 	tippy_ship_learn_types(shipping, rte->relid);

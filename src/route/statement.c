@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "executor/executor.h"
 #include "optimizer/optimizer.h"
 #include "port/pg_bitutils.h"
@@ -18,7 +19,9 @@
 
 #include "common/compat.h"
 #include "route/far.h"
+#include "route/narrow.h"
 #include "route/participant.h"
+#include "route/results.h"
 #include "route/statement.h"
 #include "route/top.h"
 #include "route/triggers.h"
@@ -59,7 +62,7 @@ tippy_statement_claim_fetch(EState *estate, int access, List *expressions)
 	{
 		fetch = tippy_fetch_create(expressions != NIL ? tippy_access_with_expressions(first->access, expressions) :
 														first->access,
-								   first->plan);
+								   first->query_desc);
 		fetch->viewpoint = first->viewpoint;
 		fetch->far_nodes = first->far_nodes;
 		fetch->reaches_self = first->reaches_self;
@@ -95,7 +98,7 @@ locate_whole(TippyStatement *statement, TippyFetch *whole)
 static void
 choose_whole(TippyStatement *statement, const TippyAccess *access)
 {
-	TippyFetch *whole = tippy_fetch_create(access, statement->query->plannedstmt);
+	TippyFetch *whole = tippy_fetch_create(access, statement->query);
 	bool inserts = access->kind == TIPPY_ACCESS_INSERT;
 	ListCell *cell;
 
@@ -112,7 +115,6 @@ choose_whole(TippyStatement *statement, const TippyAccess *access)
 	foreach (cell, inserts ? NIL : statement->fetches)
 		((TippyFetch *) lfirst(cell))->far_nodes = 0;
 	statement->runs_here = inserts || whole->reaches_self;
-	whole->viewpoint.command = statement->query->snapshot->curcid;
 	statement->whole = whole;
 }
 
@@ -126,55 +128,94 @@ reads_alone(TippyFetch *whole, ExprContext *econtext)
 	return tippy_snapshot_is_implied(pg_rightmost_one_pos64(whole->far_nodes));
 }
 
-static TippyNodeSet
-nodes_needing_snapshots(TippyStatement *statement, ExprContext *econtext)
+/*
+ * A write by a unique key can take its commit along if it goes to one node.  Should
+ * it find nothing there, the others need no common snapshot: a row that they all
+ * miss was changed meanwhile, and one that they lock cannot turn up a second time.
+ */
+static void
+try_likely_node(TippyStatement *statement, TippyNodeId likely)
 {
 	TippyFetch *whole = statement->whole;
-	TippyNodeSet nodes = whole && whole->access->kind != TIPPY_ACCESS_INSERT ? whole->far_nodes : 0;
-	ListCell *cell;
 
-	if (!statement->runs_here && pg_popcount64(nodes) == 1 && reads_alone(whole, econtext))
-		return 0;
-	foreach (cell, statement->fetches)
-		nodes |= ((TippyFetch *) lfirst(cell))->far_nodes;
-	return nodes;
+	if (whole == NULL || whole->access->kind != TIPPY_ACCESS_DIVISIBLE || !OidIsValid(whole->access->table) ||
+		list_length(statement->fetches) != 1 || !(whole->far_nodes & TIPPY_NODE_BIT(likely)) ||
+		IsolationUsesXactSnapshot() || !tippy_snapshot_is_implied(likely) || !tippy_results_may_commit(statement))
+		return;
+	statement->fallback = whole->far_nodes & ~TIPPY_NODE_BIT(likely);
+	statement->runs_here = false;
+	tippy_fetch_set_nodes(whole, TIPPY_NODE_BIT(likely));
+	whole->all_named = true;
 }
 
 static void
-open_early_fetches(TippyStatement *statement, TippySnapshot *snapshot, ExprContext *econtext)
+send_fetches(TippyStatement *statement, List *fetches)
 {
 	ListCell *cell;
 
-	foreach (cell, statement->fetches)
+	foreach (cell, fetches)
 	{
-		TippyFetch *fetch = lfirst(cell);
-
-		fetch->viewpoint = (TippyViewpoint){snapshot, statement->query->snapshot->curcid};
-		if (!fetch->access->late)
-			tippy_fetch_open(fetch, econtext);
+		((TippyFetch *) lfirst(cell))->viewpoint.snapshot = statement->snapshot;
+		tippy_fetch_send(lfirst(cell));
 	}
 }
 
 static void
-send_scans(TippyStatement *statement, TippyNodeSet nodes, ExprContext *econtext)
+send_with_snapshots(TippyStatement *statement, List *fetches, TippyNodeSet nodes)
 {
-	QueryDesc *query = statement->query;
-	TippySnapshot *snapshot;
+	MemoryContext caller = MemoryContextSwitchTo(statement->context);
+
+	statement->snapshot = tippy_snapshot_request(nodes & ~statement->covered);
+	send_fetches(statement, fetches);
+	if (!tippy_snapshot_confirm(statement->snapshot))
+	{
+		tippy_snapshot_retake(statement->snapshot);
+		send_fetches(statement, fetches);
+	}
+	statement->covered |= nodes;
+	MemoryContextSwitchTo(caller);
+}
+
+void
+tippy_statement_send(TippyStatement *statement, List *fetches)
+{
+	TippyNodeSet nodes = 0;
 	ListCell *cell;
 
-	/* The executor will check too, but only after we have vouched for the scans. */
-	tippy_check_permissions(query->plannedstmt);
-	snapshot = tippy_snapshot_request(nodes);
-	if (statement->whole && statement->whole->access->kind != TIPPY_ACCESS_INSERT)
-		statement->whole->viewpoint.snapshot = snapshot;
-	open_early_fetches(statement, snapshot, econtext);
-	if (tippy_snapshot_confirm(snapshot))
+	foreach (cell, fetches)
+		nodes |= ((TippyFetch *) lfirst(cell))->far_nodes;
+	if ((nodes & ~statement->covered) != 0)
+		send_with_snapshots(statement, fetches, nodes);
+	else
+		send_fetches(statement, fetches);
+}
+
+static void
+send_early(TippyStatement *statement, ExprContext *econtext)
+{
+	TippyFetch *whole = statement->whole;
+	TippyNodeSet nodes = whole && whole->access->kind != TIPPY_ACCESS_INSERT ? whole->far_nodes : 0;
+	List *early = NIL;
+	ListCell *cell;
+
+	if (!statement->runs_here && pg_popcount64(nodes) == 1 && reads_alone(whole, econtext))
+		return;
+	foreach (cell, statement->fetches)
+		nodes |= tippy_first_nodes(lfirst(cell));
+	if (nodes == 0)
 		return;
 
+	/* The executor will check too, but only after we have vouched for the scans. */
+	tippy_check_permissions(statement->query->plannedstmt);
 	foreach (cell, statement->fetches)
-		tippy_fetch_close(lfirst(cell));
-	tippy_snapshot_retake(snapshot);
-	open_early_fetches(statement, snapshot, econtext);
+		if (!((TippyFetch *) lfirst(cell))->access->late)
+		{
+			tippy_fetch_prepare(lfirst(cell), econtext);
+			early = lappend(early, lfirst(cell));
+		}
+	send_with_snapshots(statement, early, nodes);
+	if (whole && whole->access->kind != TIPPY_ACCESS_INSERT)
+		whole->viewpoint.snapshot = statement->snapshot;
 }
 
 TippyStatement *
@@ -185,7 +226,7 @@ tippy_statement_begin(QueryDesc *query, int eflags)
 	MemoryContext caller;
 	TippyStatement *statement;
 	ExprContext *econtext;
-	TippyNodeSet nodes;
+	TippyNodeId likely;
 	ListCell *cell;
 
 	if (top == NULL)
@@ -207,18 +248,19 @@ tippy_statement_begin(QueryDesc *query, int eflags)
 	econtext->ecxt_param_list_info = query->params;
 	foreach (cell, tippy_top_accesses(top))
 	{
-		TippyFetch *fetch = tippy_fetch_create(tippy_access_unpack(lfirst(cell)), query->plannedstmt);
+		TippyFetch *fetch = tippy_fetch_create(tippy_access_unpack(lfirst(cell)), query);
 
 		if (!fetch->access->late && !(eflags & EXEC_FLAG_EXPLAIN_GENERIC))
 			tippy_fetch_locate(fetch, econtext);
 		statement->fetches = lappend(statement->fetches, fetch);
 	}
+	likely = (eflags & EXEC_FLAG_EXPLAIN_ONLY) ? TIPPY_NO_NODE : tippy_narrow_by_keys(statement, econtext);
 	if (tippy_top_whole(top) != NIL)
 		choose_whole(statement, tippy_access_unpack(tippy_top_whole(top)));
-
-	nodes = eflags & EXEC_FLAG_EXPLAIN_ONLY ? 0 : nodes_needing_snapshots(statement, econtext);
-	if (nodes != 0)
-		send_scans(statement, nodes, econtext);
+	if (likely != TIPPY_NO_NODE)
+		try_likely_node(statement, likely);
+	if (!(eflags & EXEC_FLAG_EXPLAIN_ONLY))
+		send_early(statement, econtext);
 	FreeExprContext(econtext, true);
 	MemoryContextSwitchTo(caller);
 	return statement;
@@ -235,5 +277,8 @@ tippy_statement_started(TippyStatement *statement, int eflags)
 
 	/* A cursor must not see what its transaction does before the first FETCH. */
 	if (whole && statement->query->operation == CMD_SELECT && !(eflags & EXEC_FLAG_EXPLAIN_ONLY))
-		tippy_fetch_open(whole, GetPerTupleExprContext(estate));
+	{
+		tippy_fetch_prepare(whole, GetPerTupleExprContext(estate));
+		tippy_fetch_send(whole);
+	}
 }

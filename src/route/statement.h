@@ -23,6 +23,12 @@ typedef struct TippyStatement
 	bool runs_here;		/* is the local plan needed? */
 	uint64 round_trips; /* the backend's count when it began */
 
+	TippySnapshot *snapshot; /* NULL until a far node has been asked for one */
+	TippyNodeSet covered;	 /* the nodes that have been */
+
+	/* If "whole" goes to its row's likely node, the others, in case it changes nothing there. */
+	TippyNodeSet fallback;
+
 	/* What a statement that writes on other nodes returned. */
 	struct TippyResults *results;
 } TippyStatement;
@@ -43,5 +49,8 @@ extern TippyStatement *tippy_statement_of(EState *estate);
  * "expressions" replace the access's own.
  */
 extern TippyFetch *tippy_statement_claim_fetch(EState *estate, int access, List *expressions);
+
+/* Send prepared fetches, getting the snapshots that they lack in the same round trip. */
+extern void tippy_statement_send(TippyStatement *statement, List *fetches);
 
 #endif /* TIPPY_STATEMENT_H */

@@ -86,13 +86,12 @@ run_everywhere(TopState *top)
 {
 	TippyStatement *statement = top->statement;
 	TippyFetch *whole = statement->whole;
+	StringInfoData params;
 	TupleTableSlot *row;
 
 	statement->results = tippy_results_create(statement);
 	if (whole->access->kind != TIPPY_ACCESS_INSERT)
 	{
-		StringInfoData params;
-
 		initStringInfo(&params);
 		tippy_fetch_put_params(whole, top->base.ss.ps.ps_ExprContext, &params);
 		foreach_node_id (node, whole->far_nodes)
@@ -102,6 +101,16 @@ run_everywhere(TopState *top)
 	while (statement->runs_here && (row = ExecProcNode(outerPlanState(top)), !TupIsNull(row)))
 		tippy_results_add_local(statement->results, row);
 	tippy_results_wait(statement->results);
+
+	/* The far transaction has committed nothing; begin afresh. */
+	if (statement->fallback != 0 && statement->estate->es_processed == 0)
+	{
+		tippy_participants_release();
+		whole->viewpoint.snapshot = NULL;
+		foreach_node_id (node, statement->fallback)
+			tippy_results_send(statement->results, node, &params, 1, false);
+		tippy_results_wait(statement->results);
+	}
 
 	/* A caller that stops early expects the count of the rows that it was given. */
 	if (statement->query->plannedstmt->hasReturning)

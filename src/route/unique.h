@@ -15,8 +15,7 @@
 typedef enum TippyUniqueMode
 {
 	TIPPY_UNIQUE_CHECK,
-	TIPPY_UNIQUE_ON_CONFLICT, /* the statement would rather have handled a conflict */
-	TIPPY_UNIQUE_COLLECT	  /* keep the keys of inner scopes too, for another node */
+	TIPPY_UNIQUE_COLLECT /* keep the keys of inner scopes too, for another node */
 } TippyUniqueMode;
 
 /* A stretch of a statement, after which all its rows are in their indexes. */

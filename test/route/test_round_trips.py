@@ -1,8 +1,11 @@
 """Which nodes a statement asks, and how often it waits for them."""
 
+import contextlib
+
 import pytest
 
 from route.helpers import KEYED, explain, primary_of
+from store.helpers import stopped_process
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +94,42 @@ def test_a_write_that_is_not_alone_does_not(nodes, keys, how):
 def test_only_a_unique_key_without_the_home_column_asks_other_nodes(nodes, keys):
     assert batches_sent(nodes["sg1"], lambda session: session.sql("INSERT INTO accounts DEFAULT VALUES")) == 0
     assert batches_sent(nodes["sg1"], lambda session: session.sql("INSERT INTO accounts (email) VALUES ('a')")) == 3
+
+
+def test_a_unique_key_stays_in_the_region_that_has_it(make_cluster):
+    cluster = make_cluster({"sg": ["sg1", "sg2"], "va": ["va1"]}, round_trip_ms=1)
+    here = cluster["sg1"]
+    here.sql(f"CREATE TABLE users ({KEYED}, email text, n int DEFAULT 0, friend uuid) USING tippy")
+    here.sql("CREATE UNIQUE INDEX ON users (lower(email))")
+    for node in cluster:
+        node.sql("INSERT INTO users (email) VALUES (%s)", [node.name.upper()])
+    here.sql("UPDATE users SET friend = (SELECT id FROM users WHERE email = 'SG2')")
+
+    cluster.wan.cut()
+    for name in ("sg1", "sg2"):
+        by_key = f"lower(email) = '{name}'"
+        assert here.column(f"UPDATE users SET n = n + 1 WHERE {by_key} RETURNING n") == [1]
+        assert here.column(f"SELECT n FROM users WHERE {by_key} FOR UPDATE") == [1]
+        join = f"SELECT f.email FROM (SELECT * FROM users WHERE {by_key}) u JOIN users f ON f.id = u.friend"
+        assert here.column(join) == ["SG2"]
+    assert explain(here, "SELECT n FROM users WHERE lower(email) = 'sg1'")["Round Trips"] == 0
+
+
+def test_a_lone_far_write_by_unique_key_takes_its_commit_along(nodes, keys):
+    nodes["sg1"].sql("CREATE TABLE handles (name text PRIMARY KEY, n int) USING tippy")
+    nodes["va1"].sql("INSERT INTO handles VALUES ('a', 0)")
+    nodes.wait_for_replication()
+    here = next(nodes[name] for name in ("sg1", "sg2") if nodes[name].sql("SELECT FROM tippy.held_rows('handles')"))
+    update = "UPDATE handles SET n = n + 1 WHERE name = 'a' RETURNING n"
+    assert batches_sent(here, lambda session: session.sql(update)) == 1
+
+    # With its copies held back, the node guesses wrong.
+    with contextlib.ExitStack() as stack:
+        for pid in here.column("SELECT pid FROM pg_stat_activity WHERE backend_type = 'tippy apply'"):
+            stack.enter_context(stopped_process(pid))
+        nodes["va2"].sql("DELETE FROM handles; INSERT INTO handles VALUES ('a', 10)")
+        assert here.column(update) == [11]
+        assert here.column("SELECT n FROM handles WHERE name = 'a'") == [11]
 
 
 def test_large_results_stream(nodes):
