@@ -143,13 +143,33 @@ read_verdict(TippyQuestion *question, TippyNodeId node, StringInfo reply)
 		return;
 	question->index = get_relname_relid(tippy_wire_get_string(reply), RelationGetNamespace(rel));
 	question->rival = tippy_image_get_tid(reply);
+	tippy_snapshot_check_isolation(node);
 	if (node != tippy_map()->self)
-	{
-		tippy_snapshot_check_isolation(node);
 		question->rival = tippy_far_tid(node, &question->rival);
-	}
 	if (pq_getmsgbyte(reply))
 		tippy_far_get_locked(reply, rel, node, question->arbiters->lock);
+}
+
+/* The executor will ask whether the transaction sees its rivals, perhaps on nodes that it has not read yet. */
+static void
+take_snapshots(List *questions)
+{
+	TippyNodeSet nodes = 0;
+	TippySnapshot *snapshot;
+	ListCell *cell;
+
+	foreach (cell, questions)
+	{
+		const TippyQuestion *question = lfirst(cell);
+
+		if (question->verdict == TIPPY_CONFLICT && tippy_is_far_tid(&question->rival))
+			nodes |= TIPPY_NODE_BIT(tippy_far_node(&question->rival));
+	}
+	if (nodes == 0)
+		return;
+	snapshot = tippy_snapshot_request(nodes);
+	if (!tippy_snapshot_confirm(snapshot))
+		tippy_snapshot_retake(snapshot);
 }
 
 void
@@ -175,6 +195,8 @@ tippy_questions_ask(List *questions, TippyManner manner, TippyNodeSet nodes, Tip
 	foreach_node_id (node, nodes)
 		foreach (cell, questions)
 			read_verdict(lfirst(cell), node, &replies[node]);
+	if (IsolationUsesXactSnapshot())
+		take_snapshots(questions);
 }
 
 static TippySearch *

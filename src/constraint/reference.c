@@ -34,6 +34,7 @@
 #include "repl/repl.h"
 #include "route/call.h"
 #include "route/probe.h"
+#include "route/snapshot.h"
 
 /* A request, as the node that answers has read it. */
 typedef struct Lookup
@@ -183,10 +184,15 @@ void
 tippy_reference_lock(TippyReference *reference, List *parents)
 {
 	TippyNodeSet self = TIPPY_NODE_BIT(tippy_map()->self);
+	ListCell *cell;
 
 	lock_on(self, reference, parents);
 	if (!IsolationIsSerializable())
 		lock_on(tippy_map()->primaries & ~self, reference, parents);
+	else
+		foreach (cell, parents)
+			if (((TippyParent *) lfirst(cell))->locked)
+				tippy_snapshot_check_isolation(tippy_map()->self);
 }
 
 static bool
