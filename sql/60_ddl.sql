@@ -23,6 +23,7 @@ CREATE FUNCTION tippy.find_object(classid oid, identity text) RETURNS oid LANGUA
         WHEN 'pg_class'::regclass THEN to_regclass(identity)::oid
         WHEN 'pg_type'::regclass THEN to_regtype(identity)::oid
         WHEN 'pg_proc'::regclass THEN to_regprocedure(identity)::oid
+        WHEN 'pg_collation'::regclass THEN to_regcollation(identity)::oid
         WHEN 'pg_namespace'::regclass THEN to_regnamespace(identity)::oid
         WHEN 'pg_extension'::regclass THEN (SELECT oid FROM pg_extension WHERE quote_ident(extname) = identity)
     END
@@ -73,6 +74,9 @@ CREATE FUNCTION tippy.obstacles(rel oid) RETURNS TABLE (feature text, cure text)
          'List the columns, or copy them with LIKE.'),
         (c.relkind <> 'v' AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = rel), 'rules',
          'Use a row-level trigger.'),
+        (EXISTS (SELECT FROM pg_trigger WHERE tgrelid = rel AND tgtype & 32 <> 0 AND tgenabled IN ('A', 'R')),
+         'TRUNCATE triggers that are enabled ALWAYS or on a REPLICA',
+         'Use ENABLE TRIGGER; otherwise every node would fire it.'),
         (EXISTS (SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = rel AND deptype = 'e'),
          'tables that belong to an extension',
          'Create the extension with default_table_access_method = heap.')

@@ -15,6 +15,11 @@ CREATE FUNCTION tippy.describe_column_type(type oid, typmod integer, collid oid)
 $$;
 COMMENT ON FUNCTION tippy.describe_column_type(oid, integer, oid) IS 'internal: a type and its collation as SQL';
 
+CREATE FUNCTION tippy.describe_name(function oid) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT format('%s.%I', pronamespace::regnamespace, proname) FROM pg_proc WHERE oid = function
+$$;
+COMMENT ON FUNCTION tippy.describe_name(oid) IS 'internal: a function''s name without its arguments, or null';
+
 CREATE FUNCTION tippy.describe_counting(sequence oid) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT format('START WITH %s INCREMENT BY %s MINVALUE %s MAXVALUE %s CACHE %s %s', seqstart, seqincrement, seqmin,
                   seqmax, seqcache, CASE WHEN seqcycle THEN 'CYCLE' ELSE 'NO CYCLE' END)
@@ -160,7 +165,8 @@ LANGUAGE sql STABLE AS $$
     JOIN pg_class owner ON owner.oid = attrelid
     WHERE s.relkind = 'S' AND (owner.relkind = 'p' OR tippy.relation_is_shared(attrelid))
     UNION ALL
-    SELECT phase, rank, format('ALTER TABLE ONLY %s ', rel::regclass) || action FROM alterations
+    SELECT phase, rank, concat('ALTER TABLE ', CASE WHEN phase <> 3 THEN 'ONLY ' END, rel::regclass, ' ') || action
+    FROM alterations
     UNION ALL
     SELECT phase, 3, pg_get_indexdef(indexrelid) FROM indexes WHERE conname IS NULL
     UNION ALL
@@ -231,6 +237,13 @@ LANGUAGE sql STABLE AS $$
             (SELECT string_agg(format('%I %s', attname, tippy.describe_column_type(atttypid, atttypmod, attcollation)),
                                ', ' ORDER BY attnum)
              FROM attributes))
+        WHEN 'r' THEN (
+            SELECT concat('CREATE TYPE ', type::regtype, ' AS RANGE (SUBTYPE = ', rngsubtype::regtype,
+                          format(', SUBTYPE_OPCLASS = %s.%I', opcnamespace::regnamespace, opcname),
+                          ', COLLATION = ' || nullif(rngcollation, 0)::regcollation,
+                          ', SUBTYPE_DIFF = ' || tippy.describe_name(rngsubdiff),
+                          ', MULTIRANGE_TYPE_NAME = ', rngmultitypid::regtype, ')')
+            FROM pg_range JOIN pg_opclass c ON c.oid = rngsubopc WHERE rngtypid = type)
         WHEN 'd' THEN concat('CREATE DOMAIN ', type::regtype, ' AS ',
             tippy.describe_column_type(typbasetype, typtypmod, typcollation),
             ' DEFAULT ' || pg_get_expr(typdefaultbin, 0),
@@ -255,12 +268,36 @@ LANGUAGE sql STABLE AS $$
           FROM checks) AS _ (subject, comment)
     WHERE comment IS NOT NULL
 $$;
-COMMENT ON FUNCTION tippy.describe_type(oid) IS 'internal: the statements that make an enum, composite type or domain';
+COMMENT ON FUNCTION tippy.describe_type(oid) IS
+    'internal: the statements that make an enum, composite type, range type or domain';
+
+CREATE FUNCTION tippy.describe_aggregate(function oid) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT format('CREATE AGGREGATE %s (%s) (%s)', tippy.describe_name(function),
+        coalesce(nullif(pg_get_function_arguments(function), ''), '*'), concat_ws(', ',
+        'SFUNC = ' || tippy.describe_name(aggtransfn), 'STYPE = ' || aggtranstype::regtype,
+        'SSPACE = ' || aggtransspace, 'INITCOND = ' || quote_literal(agginitval),
+        'FINALFUNC = ' || tippy.describe_name(aggfinalfn),
+        'FINALFUNC_EXTRA = ' || aggfinalextra, 'FINALFUNC_MODIFY = ' || (modes ->> aggfinalmodify::text),
+        'COMBINEFUNC = ' || tippy.describe_name(aggcombinefn), 'SERIALFUNC = ' || tippy.describe_name(aggserialfn),
+        'DESERIALFUNC = ' || tippy.describe_name(aggdeserialfn), 'MSFUNC = ' || tippy.describe_name(aggmtransfn),
+        'MINVFUNC = ' || tippy.describe_name(aggminvtransfn), 'MSTYPE = ' || nullif(aggmtranstype, 0)::regtype,
+        'MSSPACE = ' || nullif(aggmtransspace, 0), 'MINITCOND = ' || quote_literal(aggminitval),
+        'MFINALFUNC = ' || tippy.describe_name(aggmfinalfn), 'MFINALFUNC_EXTRA = ' || aggmfinalextra,
+        'MFINALFUNC_MODIFY = ' || (modes ->> aggmfinalmodify::text),
+        (SELECT format('SORTOP = OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
+         FROM pg_operator WHERE oid = aggsortop),
+        'PARALLEL = ' || CASE proparallel WHEN 's' THEN 'SAFE' WHEN 'r' THEN 'RESTRICTED' END,
+        CASE aggkind WHEN 'h' THEN 'HYPOTHETICAL' END))
+    FROM pg_aggregate JOIN pg_proc p ON p.oid = aggfnoid,
+         jsonb_build_object('r', 'READ_ONLY', 's', 'SHAREABLE', 'w', 'READ_WRITE') AS modes
+    WHERE aggfnoid = function
+$$;
+COMMENT ON FUNCTION tippy.describe_aggregate(oid) IS 'internal: the statement that makes an aggregate';
 
 CREATE FUNCTION tippy.describe_function(function oid) RETURNS TABLE (phase integer, rank integer, statement text)
 LANGUAGE sql STABLE AS $$
     SELECT step.* FROM pg_proc p, LATERAL (VALUES
-        (1, 1, pg_get_functiondef(p.oid)),
+        (1, 1, CASE prokind WHEN 'a' THEN tippy.describe_aggregate(p.oid) ELSE pg_get_functiondef(p.oid) END),
         (6, 1, format('SELECT tippy.set_privileges(%s, %L, %L, %L)', p.tableoid, p.oid::regprocedure, '',
                       coalesce(proacl, acldefault('f', proowner)))),
         (6, 2, format('COMMENT ON ROUTINE %s IS %L', p.oid::regprocedure, obj_description(p.oid, 'pg_proc')))
@@ -268,6 +305,42 @@ LANGUAGE sql STABLE AS $$
     WHERE p.oid = function
 $$;
 COMMENT ON FUNCTION tippy.describe_function(oid) IS 'internal: the statements that make a function';
+
+CREATE FUNCTION tippy.describe_collation(collid oid) RETURNS TABLE (phase integer, rank integer, statement text)
+LANGUAGE sql STABLE AS $$
+    -- The columns differ between versions.
+    SELECT step.* FROM pg_collation c, to_jsonb(c) AS field, LATERAL (VALUES
+        (1, 1, concat('CREATE COLLATION ', collid::regcollation, ' (PROVIDER = ',
+            CASE collprovider WHEN 'c' THEN 'libc' WHEN 'i' THEN 'icu' ELSE 'builtin' END,
+            ', DETERMINISTIC = ' || collisdeterministic,
+            coalesce(', LOCALE = ' || quote_literal(coalesce(field ->> 'colllocale', field ->> 'colliculocale')),
+                     format(', LC_COLLATE = %L, LC_CTYPE = %L', collcollate, collctype)),
+            ', RULES = ' || quote_literal(field ->> 'collicurules'), ')')),
+        (6, 1, format('COMMENT ON COLLATION %s IS %L', collid::regcollation, obj_description(collid, 'pg_collation')))
+    ) AS step
+    WHERE c.oid = collid
+$$;
+COMMENT ON FUNCTION tippy.describe_collation(oid) IS 'internal: the statements that make a collation';
+
+-- Those for all schemas replace the built-in ones; those for one schema add to them.
+CREATE FUNCTION tippy.describe_default_privileges(schema oid) RETURNS TABLE (rank integer, statement text)
+LANGUAGE sql STABLE AS $$
+    SELECT rank, format('ALTER DEFAULT PRIVILEGES FOR ROLE %s%s %s', defaclrole::regrole,
+                        ' IN SCHEMA ' || nullif(schema, 0)::regnamespace, action)
+    FROM pg_default_acl,
+         LATERAL (SELECT CASE defaclobjtype WHEN 'r' THEN 'TABLES' WHEN 'S' THEN 'SEQUENCES' WHEN 'f' THEN 'FUNCTIONS'
+                         WHEN 'T' THEN 'TYPES' WHEN 'n' THEN 'SCHEMAS' ELSE 'LARGE OBJECTS' END) AS _ (objects),
+         LATERAL (
+            SELECT 1, format('REVOKE ALL ON %s FROM PUBLIC, %s', objects, defaclrole::regrole)
+            UNION ALL
+            SELECT 2, format('GRANT %s ON %s TO %s%s', privilege_type, objects,
+                             CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+                             CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
+            FROM aclexplode(CASE WHEN cardinality(defaclacl) > 0 THEN defaclacl END)) AS step (rank, action)
+    WHERE defaclnamespace = schema
+$$;
+COMMENT ON FUNCTION tippy.describe_default_privileges(oid) IS
+    'internal: the statements that set the default privileges of a schema, or, given 0, of the database';
 
 CREATE FUNCTION tippy.describe_schema(schema oid) RETURNS TABLE (phase integer, rank integer, statement text)
 LANGUAGE sql STABLE AS $$
@@ -279,6 +352,8 @@ LANGUAGE sql STABLE AS $$
         (6, 3, format('COMMENT ON SCHEMA %I IS %L', nspname, obj_description(n.oid, 'pg_namespace')))
     ) AS step
     WHERE n.oid = schema
+    UNION ALL
+    SELECT 6, 3 + rank, statement FROM tippy.describe_default_privileges(schema)
 $$;
 COMMENT ON FUNCTION tippy.describe_schema(oid) IS 'internal: the statements that make a schema';
 
@@ -290,7 +365,8 @@ $$;
 COMMENT ON FUNCTION tippy.describe_extension(oid) IS 'internal: the statement that makes an extension';
 
 REVOKE ALL ON FUNCTION
-    tippy.describe_options, tippy.describe_column_type, tippy.describe_counting, tippy.set_inherited,
-    tippy.describe_relation, tippy.describe_type, tippy.describe_function, tippy.describe_schema,
+    tippy.describe_options, tippy.describe_column_type, tippy.describe_name, tippy.describe_counting,
+    tippy.set_inherited, tippy.describe_relation, tippy.describe_type, tippy.describe_aggregate,
+    tippy.describe_function, tippy.describe_collation, tippy.describe_default_privileges, tippy.describe_schema,
     tippy.describe_extension
 FROM PUBLIC;

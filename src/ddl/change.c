@@ -13,7 +13,9 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
+#include "commands/trigger.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "utils/guc.h"
@@ -219,12 +221,10 @@ perform(const TippyUtility *utility, const TippyDdl *ddl, TippyEffects *effects)
 static void
 put_request(StringInfo request, const TippyUtility *utility, const TippyDdl *ddl, const char *targets, List *script)
 {
-	int start = Max(utility->statement->stmt_location, 0);
-	int length = utility->statement->stmt_len;
 	ListCell *cell;
 
 	tippy_ddl_start_request(request, ddl);
-	tippy_wire_put_string(request, length > 0 ? pnstrdup(utility->text + start, length) : utility->text + start);
+	tippy_wire_put_string(request, tippy_statement_text(utility));
 	pq_sendint32(request, list_length(ddl->positions));
 	foreach (cell, ddl->positions)
 		pq_sendint32(request, lfirst_int(cell));
@@ -309,6 +309,37 @@ check_reply(TippyNodeId node, StringInfo reply, const char *ours, const StringIn
 						errhint("Add the column without a default, and fill it with UPDATE.")));
 }
 
+/*
+ * TRUNCATE's triggers fire on this node.  Those before it must find all rows,
+ * and those after it none, so for the latter the peers go first.
+ */
+static bool
+peers_go_first(const Node *statement, const TippyDdl *ddl)
+{
+	bool before = false;
+	bool after = false;
+	ListCell *cell;
+
+	if (!IsA(statement, TruncateStmt) || SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA)
+		return false;
+	foreach (cell, ddl->locks)
+	{
+		Relation rel = table_open(((const TippyTableLock *) lfirst(cell))->relid, NoLock);
+
+		for (int i = 0; rel->trigdesc != NULL && i < rel->trigdesc->numtriggers; i++)
+		{
+			const Trigger *trigger = &rel->trigdesc->triggers[i];
+
+			if (TRIGGER_FOR_TRUNCATE(trigger->tgtype) && trigger->tgenabled != TRIGGER_DISABLED)
+				*(TRIGGER_FOR_BEFORE(trigger->tgtype) ? &before : &after) = true;
+		}
+		table_close(rel, NoLock);
+	}
+	if (before && after)
+		tippy_refuse("TRUNCATE with triggers both before and after it", "Disable one of the triggers, or use DELETE.");
+	return after;
+}
+
 void
 tippy_change_everywhere(const TippyUtility *utility, const TippyDdl *ddl)
 {
@@ -320,8 +351,14 @@ tippy_change_everywhere(const TippyUtility *utility, const TippyDdl *ddl)
 	StringInfoData request;
 	List *script;
 	char *outcome;
+	bool peers_first = peers_go_first(utility->statement->utilityStmt, ddl);
 	ListCell *cell;
 
+	if (peers_first)
+	{
+		put_request(&request, utility, ddl, targets, NIL);
+		tippy_call(ddl->peers, "ddl.change", &request, replies);
+	}
 	perform(utility, ddl, &effects);
 	script = tippy_script_for(effects.touched, TIPPY_HAS_ALL_SHARED);
 	tippy_script_register(script);
@@ -342,9 +379,12 @@ tippy_change_everywhere(const TippyUtility *utility, const TippyDdl *ddl)
 	compare_tables(befores, &effects, &defaults);
 	outcome = describe_effects(&effects, utility->statement->utilityStmt);
 
-	put_request(&request, utility, ddl, targets, script);
-	appendBinaryStringInfo(&request, defaults.data, defaults.len);
-	tippy_call(ddl->peers, "ddl.change", &request, replies);
+	if (!peers_first)
+	{
+		put_request(&request, utility, ddl, targets, script);
+		appendBinaryStringInfo(&request, defaults.data, defaults.len);
+		tippy_call(ddl->peers, "ddl.change", &request, replies);
+	}
 	foreach_node_id (node, ddl->peers)
 		check_reply(node, &replies[node], outcome, &defaults);
 

@@ -15,6 +15,7 @@
 #include "catalog/index.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
@@ -72,6 +73,9 @@ shared_object(ObjectType type, Node *name)
 			if (IsA(name, List))
 				name = (Node *) makeTypeNameFromNameList((List *) name);
 			return tippy_shared_whole(TypeRelationId, LookupTypeNameOid(NULL, castNode(TypeName, name), true));
+		case OBJECT_COLLATION:
+			return tippy_shared_whole(CollationRelationId, get_collation_oid(castNode(List, name), true));
+		case OBJECT_AGGREGATE:
 		case OBJECT_FUNCTION:
 		case OBJECT_PROCEDURE:
 		case OBJECT_ROUTINE:
@@ -237,10 +241,20 @@ classify_table_list(TippyDdl *ddl, List *names, LOCKMODE mode, AclMode privilege
 static void
 classify_lock(TippyDdl *ddl, LockStmt *statement)
 {
+	ListCell *cell;
+
 	if (statement->mode < ShareLock)
 		return;
 	classify_table_list(ddl, statement->relations, statement->mode, ACL_UPDATE | ACL_DELETE | ACL_TRUNCATE);
-	if (ddl->targets == NIL)
+	foreach (cell, statement->relations)
+	{
+		Oid relid = RangeVarGetRelid(lfirst(cell), NoLock, true);
+
+		if (get_rel_relkind(relid) == RELKIND_VIEW &&
+			pg_class_aclcheck(relid, GetUserId(), ACL_UPDATE | ACL_DELETE | ACL_TRUNCATE) == ACLCHECK_OK)
+			tippy_lock_under_view(ddl, relid, statement->mode);
+	}
+	if (ddl->targets == NIL && ddl->locks == NIL)
 		return;
 
 	/* Its users count on a snapshot that is taken after the lock, and calling a peer takes one. */
@@ -282,9 +296,9 @@ tippy_shared_in_schema(ObjectType type, const char *name)
 	Oid classid = type == OBJECT_TABLE || type == OBJECT_SEQUENCE ? RelationRelationId : ProcedureRelationId;
 	const char *kinds = type == OBJECT_TABLE	 ? "rpv" :
 						type == OBJECT_SEQUENCE	 ? "S" :
-						type == OBJECT_FUNCTION	 ? "fw" :
+						type == OBJECT_FUNCTION	 ? "afw" :
 						type == OBJECT_PROCEDURE ? "p" :
-												   "fwp";
+												   "afwp";
 	List *found = NIL;
 	ListCell *cell;
 
@@ -329,6 +343,36 @@ classify_grant(TippyDdl *ddl, GrantStmt *statement)
 			ddl->positions = list_append_unique_int(ddl->positions, foreach_current_index(cell));
 		}
 	}
+}
+
+/* They apply wherever a table is created, so every node has them, and the schemas that they name. */
+static void
+classify_default_privileges(TippyDdl *ddl, AlterDefaultPrivilegesStmt *statement)
+{
+	ListCell *option_cell;
+
+	foreach (option_cell, statement->options)
+	{
+		DefElem *option = lfirst(option_cell);
+		ListCell *cell;
+
+		foreach (cell, castNode(List, option->arg))
+		{
+			ObjectAddress *schema;
+
+			if (strcmp(option->defname, "roles") == 0)
+			{
+				if (!has_privs_of_role(GetUserId(), get_rolespec_oid(lfirst(cell), false)))
+					ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+									errmsg("permission denied to change default privileges")));
+				continue;
+			}
+			schema = tippy_object(NamespaceRelationId, get_namespace_oid(strVal(lfirst(cell)), false));
+			if (tippy_can_share(schema))
+				ddl->adopted = tippy_objects_add(ddl->adopted, schema);
+		}
+	}
+	ddl->kind = TIPPY_DDL_CHANGE;
 }
 
 static void
@@ -489,7 +533,20 @@ classify(Node *node, TippyDdl *ddl)
 		case T_CreateEnumStmt:
 		case T_CompositeTypeStmt:
 		case T_CreateDomainStmt:
+		case T_CreateRangeStmt:
+		case T_DefineStmt:
 			ddl->kind = TIPPY_DDL_OFFER;
+			break;
+		case T_CreateExtensionStmt:
+		case T_AlterExtensionStmt:
+			ddl->kind = TIPPY_DDL_EXTENSION;
+			break;
+		case T_AlterCollationStmt:
+			/* Each node has a library of its own, and so a version. */
+			ddl->kind = TIPPY_DDL_MAINTENANCE;
+			break;
+		case T_AlterDefaultPrivilegesStmt:
+			classify_default_privileges(ddl, (AlterDefaultPrivilegesStmt *) node);
 			break;
 		case T_ViewStmt:
 			classify_view(ddl, (ViewStmt *) node);

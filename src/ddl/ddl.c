@@ -67,6 +67,9 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree, Pro
 		case TIPPY_DDL_OFFER:
 			tippy_run_and_offer(&utility);
 			break;
+		case TIPPY_DDL_EXTENSION:
+			tippy_run_extension_script(&utility);
+			break;
 		case TIPPY_DDL_CONCURRENT:
 			tippy_run_concurrently(&utility);
 			break;
@@ -85,6 +88,7 @@ tippy_ddl_init(void)
 	tippy_guard_init(process_utility);
 	tippy_fence_init();
 	tippy_share_init();
+	tippy_extension_init();
 	tippy_concurrent_init();
 	tippy_leftover_init();
 	tippy_change_init();

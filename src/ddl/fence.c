@@ -9,7 +9,8 @@
  *
  * A transaction that holds a table's lock on one node may be about to ask for it
  * on another, and no node sees that deadlock.  So an attempt waits only briefly,
- * in a subtransaction, and on failure lets go of everything and tries again.
+ * in a subtransaction, and on failure lets go of everything and tries again.  The
+ * longest attempts leave time for the deadlock detector to end such transactions.
  */
 #include "postgres.h"
 
@@ -33,10 +34,11 @@
 #include "ddl/internal.h"
 #include "repl/repl.h"
 #include "route/call.h"
+#include "route/deadlock.h"
 
-/* An attempt's wait for a table doubles from the least to the most, and then starts over. */
+/* An attempt's wait for a table doubles from the least to the most, and then starts over.  The most outlasts a search for deadlocks. */
 #define LEAST_PATIENCE_MS 100
-#define MOST_PATIENCE_MS 3200
+#define MOST_PATIENCE_MS Max(3200, 3 * (int64) DeadlockTimeout)
 
 /* The sub-object under which a table's lock records that all nodes have fenced it. */
 #define FENCED_MARK 1
@@ -145,6 +147,25 @@ serve_keeper(StringInfo request, StringInfo reply)
 	AtEOXact_GUC(true, level);
 }
 
+/* In a deadlock, the other statement yields: a stream of them could otherwise keep the change out for ever. */
+static Oid
+lock_insistently(StringInfo request, LOCKMODE mode)
+{
+	volatile Oid relid = InvalidOid;
+
+	tippy_deadlock_insist(true);
+	PG_TRY();
+	{
+		relid = tippy_wire_get_relation(request, mode);
+	}
+	PG_FINALLY();
+	{
+		tippy_deadlock_insist(false);
+	}
+	PG_END_TRY();
+	return relid;
+}
+
 /* request := header patience:int32 (mode:int8 relation)... */
 static void
 lock_tables(StringInfo request, void (*before)(Oid relid), void (*after)(Oid relid))
@@ -163,7 +184,7 @@ lock_tables(StringInfo request, void (*before)(Oid relid), void (*after)(Oid rel
 			before(tippy_wire_get_relation(request, NoLock));
 			request->cursor = start;
 		}
-		relid = tippy_wire_get_relation(request, mode);
+		relid = lock_insistently(request, mode);
 		if (after != NULL)
 			after(relid);
 	}
@@ -340,7 +361,7 @@ tippy_ddl_lock(Node *statement, TippyDdl *ddl)
 						 (long) pg_prng_uint64_range(&pg_global_prng_state, 1, waits.table), PG_WAIT_EXTENSION);
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
-		patience = patience < MOST_PATIENCE_MS ? patience * 2 : LEAST_PATIENCE_MS;
+		patience = patience < Min(MOST_PATIENCE_MS, INT_MAX / 2) ? patience * 2 : LEAST_PATIENCE_MS;
 	}
 }
 

@@ -19,6 +19,7 @@
 #include "catalog/dependency.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_attrdef.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_inherits.h"
@@ -225,9 +226,9 @@ can_be_registered(const ObjectAddress *whole)
 {
 	char kind = whole->classId == RelationRelationId ? get_rel_relkind(whole->objectId) : '\0';
 
-	return whole->classId == TypeRelationId || whole->classId == ProcedureRelationId ||
-		   whole->classId == NamespaceRelationId || kind == RELKIND_VIEW || kind == RELKIND_SEQUENCE ||
-		   kind == RELKIND_PARTITIONED_TABLE;
+	return whole->classId == TypeRelationId || whole->classId == CollationRelationId ||
+		   whole->classId == ProcedureRelationId || whole->classId == NamespaceRelationId || kind == RELKIND_VIEW ||
+		   kind == RELKIND_SEQUENCE || kind == RELKIND_PARTITIONED_TABLE;
 }
 
 static void
@@ -294,6 +295,16 @@ on_transaction_event(XactEvent event, void *argument)
 	if ((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) && mode != TIPPY_WATCH_IGNORE)
 		judge_notes(0, false, NULL);
 	notes = NIL;
+}
+
+/* "text" may hold several statements. */
+const char *
+tippy_statement_text(const TippyUtility *utility)
+{
+	int start = Max(utility->statement->stmt_location, 0);
+	int length = utility->statement->stmt_len;
+
+	return length > 0 ? pnstrdup(utility->text + start, length) : utility->text + start;
 }
 
 /* Hand a statement to the next hook, or to PostgreSQL. */

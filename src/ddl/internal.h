@@ -54,6 +54,7 @@ typedef struct TippySqlScope
 
 extern void tippy_set_local(const char *name, const char *value);
 extern void tippy_sql_begin(TippySqlScope *scope, Oid role);
+extern void tippy_become_owner(TippySqlScope *scope, Relation table);
 extern void tippy_sql_end(const TippySqlScope *scope);
 extern List *tippy_sql_rows(const char *query, Oid oid, const char *string);
 extern List *tippy_sql_oids(const char *query, Oid oid, const char *string);
@@ -67,6 +68,7 @@ typedef enum TippyDdlKind
 	TIPPY_DDL_LOCAL,	   /* names nothing that is shared */
 	TIPPY_DDL_MAINTENANCE, /* touches shared objects, but is meant for this node alone */
 	TIPPY_DDL_OFFER,	   /* makes an object of this node's, which may then be shared */
+	TIPPY_DDL_EXTENSION,   /* creates or updates an extension */
 	TIPPY_DDL_CONCURRENT,  /* creates or drops an index of a shared table beside its writers */
 	TIPPY_DDL_CREATE,	   /* creates a shared table, or turns one of this node's into one */
 	TIPPY_DDL_CHANGE,	   /* changes or drops shared objects */
@@ -110,6 +112,7 @@ extern List *tippy_shared_in_schema(ObjectType type, const char *name);
 extern void tippy_classify_create_table(TippyDdl *ddl, CreateStmt *statement);
 extern void tippy_classify_alter_table(TippyDdl *ddl, AlterTableStmt *statement);
 extern void tippy_add_table_lock(TippyDdl *ddl, Oid relid, LOCKMODE mode);
+extern void tippy_lock_under_view(TippyDdl *ddl, Oid view, LOCKMODE mode);
 extern void tippy_plan_locks(TippyDdl *ddl, Node *statement);
 
 /* narrow.c */
@@ -160,6 +163,7 @@ typedef struct TippyUtility
 } TippyUtility;
 
 extern void tippy_guard_init(ProcessUtility_hook_type hook);
+extern const char *tippy_statement_text(const TippyUtility *utility);
 extern void tippy_run_utility(const TippyUtility *utility);
 extern void tippy_run_watched(const TippyUtility *utility, TippyWatchMode mode, TippyEffects *effects);
 extern void tippy_drop_unwatched(List *objects);
@@ -246,6 +250,15 @@ extern void tippy_follow_keys(List *script, List *wholes, Node *statement);
 extern void tippy_send_script(List *script, const TippyDdl *ddl);
 extern void tippy_share(List *wholes, const TippyDdl *ddl);
 extern void tippy_run_and_offer(const TippyUtility *utility);
+
+/* discard.c */
+
+extern void tippy_discard_schema(List *shared);
+
+/* extension.c */
+
+extern void tippy_extension_init(void);
+extern void tippy_run_extension_script(const TippyUtility *utility);
 
 /* concurrent.c */
 

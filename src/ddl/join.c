@@ -28,6 +28,8 @@
 #include "utils/snapmgr.h"
 
 #include "am/am.h"
+#include "common/wire.h"
+#include "ddl/ddl.h"
 #include "ddl/internal.h"
 #include "peer/link.h"
 #include "repl/repl.h"
@@ -49,17 +51,21 @@ all_shared_objects(void)
 	return list_concat(tippy_registered_objects(false), tippy_table_objects());
 }
 
-/* result := version:int64 script sequences */
+/* result := version:int64 script sequences default_privileges:sql... */
 Datum
 tippy_hold_schema(PG_FUNCTION_ARGS)
 {
 	StringInfoData result;
+	ListCell *cell;
 
 	tippy_lock_schema(ShareLock);
 	pq_begintypsend(&result);
 	pq_sendint64(&result, tippy_repl_schema_version());
 	tippy_script_put(&result, tippy_script_for(all_shared_objects(), TIPPY_HAS_NOTHING));
 	tippy_sequences_put(&result);
+	foreach (cell, tippy_sql_rows("SELECT statement FROM tippy.describe_default_privileges(0) ORDER BY rank",
+								  InvalidOid, NULL))
+		tippy_wire_put_string(&result, linitial((List *) lfirst(cell)));
 	PG_RETURN_BYTEA_P(pq_endtypsend(&result));
 }
 
@@ -180,18 +186,53 @@ found_cluster(void)
 }
 
 static void
+run_statements(StringInfo in)
+{
+	TippySqlScope scope;
+
+	tippy_sql_begin(&scope, GetUserId());
+	tippy_set_local("session_replication_role", "replica");
+	while (in->cursor < in->len)
+		tippy_sql_run(tippy_wire_get_string(in));
+	tippy_sql_end(&scope);
+}
+
+/* Make what the rest of hold_schema()'s result describes. */
+static void
+copy_schema(StringInfo schema, int64 version)
+{
+	tippy_script_replay(tippy_script_get(schema), true);
+	tippy_sequences_get(schema);
+	run_statements(schema);
+	tippy_repl_set_schema_version(version);
+}
+
+static bool
+lock_is_good(TippyNodeId keeper, TippyNodeSet primaries)
+{
+	TippyReply reply;
+
+	return tippy_lock_keeper(primaries) == keeper && !tippy_link_poll(keeper_link, &reply);
+}
+
+static void
+release_keeper(void)
+{
+	if (keeper_link != NULL)
+		tippy_link_release(keeper_link);
+	keeper_link = NULL;
+}
+
+static void
 join_cluster(TippyNodeId keeper)
 {
 	StringInfo schema = hold_schema(keeper);
 	int64 version = pq_getmsgint64(schema);
 	bool has_tables;
-	TippyReply reply;
 
 	begin_transaction();
 	start_over();
-	tippy_script_replay(tippy_script_get(schema), true);
-	tippy_sequences_get(schema);
-	tippy_repl_set_schema_version(version);
+	copy_schema(schema, version);
 	has_tables = tippy_table_objects() != NIL;
 	commit_transaction();
 
@@ -200,11 +241,55 @@ join_cluster(TippyNodeId keeper)
 	{
 		TippyNodeSet primaries = tippy_map()->primaries;
 
-		if (tippy_lock_keeper(primaries) != keeper || tippy_link_poll(keeper_link, &reply) ||
-			tippy_cluster_admit(primaries, has_tables))
+		if (!lock_is_good(keeper, primaries) || tippy_cluster_admit(primaries, has_tables))
 			return;
 		tippy_map_sync();
 	}
+}
+
+static void
+rejoin(bool distrust, void (*before_rebuild)(void), void (*admit)(void))
+{
+	TippyNodeId keeper = tippy_lock_keeper(tippy_map()->primaries);
+	StringInfo schema = hold_schema(keeper);
+	int64 version = pq_getmsgint64(schema);
+	bool outdated;
+
+	begin_transaction();
+	outdated = distrust || tippy_repl_schema_version() != version || all_shared_objects() == NIL;
+	commit_transaction();
+
+	if (outdated)
+	{
+		before_rebuild();
+		begin_transaction();
+		tippy_discard_schema(all_shared_objects());
+		copy_schema(schema, version);
+		commit_transaction();
+	}
+
+	tippy_map_sync();
+	if (!lock_is_good(keeper, tippy_map()->primaries))
+		ereport(ERROR,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg("lost the cluster's schema lock while rejoining")));
+	admit();
+}
+
+void
+tippy_ddl_rejoin(bool distrust, void (*before_rebuild)(void), void (*admit)(void))
+{
+	if (tippy_map()->primaries == 0)
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg("no node is there to describe the schema")));
+
+	PG_TRY();
+	{
+		rejoin(distrust, before_rebuild, admit);
+	}
+	PG_FINALLY();
+	{
+		release_keeper();
+	}
+	PG_END_TRY();
 }
 
 static void
@@ -261,9 +346,7 @@ attempt(MemoryContext context)
 	}
 	PG_END_TRY();
 
-	if (keeper_link != NULL)
-		tippy_link_release(keeper_link);
-	keeper_link = NULL;
+	release_keeper();
 	MemoryContextSwitchTo(TopMemoryContext);
 	MemoryContextReset(context);
 	return succeeded;

@@ -11,6 +11,7 @@
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
@@ -21,6 +22,7 @@
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/typcache.h"
 
 #include "ddl/internal.h"
 
@@ -133,11 +135,16 @@ can_be_sent(const ObjectAddress *whole)
 				   tippy_table_is_shared(whole->objectId);
 		}
 		case TypeRelationId:
+			if (type_is_range(whole->objectId))
+				return !OidIsValid(
+					lookup_type_cache(whole->objectId, TYPECACHE_RANGE_INFO)->rng_canonical_finfo.fn_oid);
 			return strchr("ecd", get_typtype(whole->objectId)) != NULL;
+		case CollationRelationId:
+		case NamespaceRelationId:
 		case ProcedureRelationId:
-			return get_func_prokind(whole->objectId) != PROKIND_AGGREGATE;
+			return true;
 		default:
-			return whole->classId == NamespaceRelationId;
+			return false;
 	}
 }
 

@@ -9,6 +9,7 @@
 #include "access/table.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_attrdef.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_namespace.h"
@@ -71,7 +72,7 @@ tippy_object_set_add(HTAB *set, const ObjectAddress *object)
 	return !found;
 }
 
-/* For relations, types, functions and schemas. */
+/* For the kinds of whole that can be shared. */
 bool
 tippy_object_exists(const ObjectAddress *object)
 {
@@ -293,6 +294,7 @@ tippy_object_is_shared(const ObjectAddress *whole)
 	{
 		case RelationRelationId:
 			return tippy_relation_is_shared(whole->objectId);
+		case CollationRelationId:
 		case NamespaceRelationId:
 		case ProcedureRelationId:
 		case TypeRelationId:

@@ -98,7 +98,7 @@ tippy_set_privileges(PG_FUNCTION_ARGS)
 
 	if (*column != '\0' && classid == RelationRelationId)
 		object->objectSubId = get_attnum(object->objectId, column);
-	if (!OidIsValid(object->objectId) || classid == ExtensionRelationId ||
+	if (!OidIsValid(object->objectId) || get_object_attnum_acl(classid) == InvalidAttrNumber ||
 		(*column != '\0' && object->objectSubId == 0))
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("cannot set the privileges of %s", identity)));
 

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
@@ -36,6 +37,8 @@ steps_query(Oid classid)
 			return STEPS_OF("describe_type");
 		case ProcedureRelationId:
 			return STEPS_OF("describe_function");
+		case CollationRelationId:
+			return STEPS_OF("describe_collation");
 		case NamespaceRelationId:
 			return STEPS_OF("describe_schema");
 		default:

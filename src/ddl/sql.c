@@ -12,6 +12,7 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "ddl/internal.h"
@@ -60,6 +61,15 @@ tippy_sql_begin(TippySqlScope *scope, Oid role)
 	scope->settings = NewGUCNestLevel();
 	for (size_t i = 0; i < lengthof(fixed_settings); i++)
 		tippy_set_local(fixed_settings[i][0], fixed_settings[i][1]);
+}
+
+/* Begin a scope for the code of a table's owner, such as its indexes' expressions.  The settings stay. */
+void
+tippy_become_owner(TippySqlScope *scope, Relation table)
+{
+	GetUserIdAndSecContext(&scope->user, &scope->security);
+	SetUserIdAndSecContext(table->rd_rel->relowner, scope->security | SECURITY_RESTRICTED_OPERATION);
+	scope->settings = NewGUCNestLevel();
 }
 
 void

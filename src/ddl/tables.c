@@ -55,6 +55,30 @@ lock_tree(TippyDdl *ddl, Oid relid, LOCKMODE mode)
 			tippy_add_table_lock(ddl, lfirst_oid(cell), mode);
 }
 
+/* LOCK TABLE reaches through views to those of their tables that each view's owner may lock. */
+void
+tippy_lock_under_view(TippyDdl *ddl, Oid view, LOCKMODE mode)
+{
+	Oid owner = tippy_object_owner(tippy_object(RelationRelationId, view));
+	ListCell *cell;
+
+	check_stack_depth();
+	foreach (cell, tippy_sql_oids("SELECT DISTINCT refobjid FROM pg_rewrite r JOIN pg_depend ON (classid, objid) = "
+								  "(r.tableoid, r.oid) WHERE ev_class = $1 AND rulename = '_RETURN' AND "
+								  "refclassid = 'pg_class'::regclass AND refobjid <> $1",
+								  view, NULL))
+	{
+		Oid relid = lfirst_oid(cell);
+
+		if (pg_class_aclcheck(relid, owner, ACL_UPDATE | ACL_DELETE | ACL_TRUNCATE) != ACLCHECK_OK)
+			continue;
+		if (get_rel_relkind(relid) == RELKIND_VIEW)
+			tippy_lock_under_view(ddl, relid, mode);
+		else
+			lock_tree(ddl, relid, mode);
+	}
+}
+
 /* Lock both ends of a table's foreign keys.  A name limits them to those that involve such a constraint or column. */
 static void
 lock_key_partners(TippyDdl *ddl, Oid relid, const char *name, LOCKMODE mode)

@@ -52,9 +52,7 @@ begin_keys(Keys *keys, Oid index)
 
 	keys->index = index_open(index, AccessShareLock);
 	keys->table = table_open(keys->index->rd_index->indrelid, AccessShareLock);
-	GetUserIdAndSecContext(&keys->scope.user, &keys->scope.security);
-	SetUserIdAndSecContext(keys->table->rd_rel->relowner, keys->scope.security | SECURITY_RESTRICTED_OPERATION);
-	keys->scope.settings = NewGUCNestLevel();
+	tippy_become_owner(&keys->scope, keys->table);
 
 	keys->info = BuildIndexInfo(keys->index);
 	for (int i = 0; i < keys->info->ii_NumIndexKeyAttrs; i++)

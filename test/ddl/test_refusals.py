@@ -11,7 +11,7 @@ SETUP = """
     CREATE TABLE parted (id tippy.key NOT NULL, a int, r int4range) PARTITION BY LIST (a);
     CREATE SEQUENCE s;
     CREATE TYPE c AS (a int);
-    CREATE TYPE span AS RANGE (subtype = float8);
+    CREATE OPERATOR === (FUNCTION = int4eq, LEFTARG = int, RIGHTARG = int);
 """
 
 REFUSED = {
@@ -31,13 +31,13 @@ REFUSED = {
     "CREATE TABLE x OF c USING tippy": "typed tables",
     "CREATE RULE r AS ON INSERT TO t DO INSTEAD NOTHING": "rules",
     "ALTER TABLE t SET ACCESS METHOD heap": "another access method",
-    "INSERT INTO own VALUES (tippy.next_key()); ALTER TABLE own SET ACCESS METHOD tippy": "SET ACCESS METHOD",
+    "CREATE UNLOGGED TABLE x (a int); ALTER TABLE x SET ACCESS METHOD tippy": "unlogged",
     "ALTER TABLE t ALTER id TYPE tippy.key USING tippy.next_key()": "home column",
     "ALTER TABLE t DROP id": "home column",
     "ALTER TABLE t ALTER id TYPE uuid": "home column",
     "CREATE TABLE x (o own) USING tippy": "depends on table own",
     "CREATE POLICY p ON t USING (a IN (SELECT a FROM own))": "depends on table own",
-    "CREATE TABLE x (s span) USING tippy": "depends on type span",
+    "ALTER TABLE t ADD CHECK (a === 1)": "depends on operator",
     "CREATE TYPE pg_temp.e AS ENUM (); CREATE TABLE x (e pg_temp.e) USING tippy": "not temporary",
     "CREATE SCHEMA x CREATE TABLE x (a int) USING tippy": "on one node",
     "EXPLAIN ANALYZE CREATE TABLE x USING tippy AS SELECT 1 WHERE false": "on one node",

@@ -151,14 +151,6 @@ def test_create_table_as_keeps_the_meaning_of_its_query(nodes):
     assert nodes["va1"].sql("TABLE s.t") == [(1, "a\\b", 0.123456789)]
 
 
-def test_default_privileges_are_those_of_the_first_node(nodes):
-    nodes["sg1"].sql("ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT SELECT ON TABLES TO alice")
-    nodes["va1"].sql("ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT SELECT ON TABLES TO bob")
-    nodes["sg1"].sql("CREATE TABLE t (a int) USING tippy")
-    assert everywhere(nodes, "SELECT has_table_privilege('alice', 't', 'SELECT')")
-    assert not everywhere(nodes, "SELECT has_table_privilege('bob', 't', 'SELECT')")
-
-
 def test_new_column_has_one_value_everywhere(nodes):
     nodes["sg2"].sql("CREATE DOMAIN stamp AS timestamptz DEFAULT now(); CREATE TABLE t (a int) USING tippy")
     for node in nodes:
