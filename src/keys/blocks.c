@@ -33,8 +33,8 @@
 /* Leasing never skips beyond this. */
 #define SMALL_IDS (INT64CONST(1) << 52)
 
-/* Keeps a lent block that has no origin from passing for a free one.  Nodes' holders are odd. */
-#define BORROWER 2
+/* Keeps a block that has no origin, and that no node may issue from, from passing for free.  Nodes' holders are odd. */
+#define NOBODY 2
 
 TippyHolder
 tippy_holder(TippyNodeId node)
@@ -42,6 +42,8 @@ tippy_holder(TippyNodeId node)
 	const TippyMember *member = &tippy_records()->members[node];
 	uint64 life = (uint64) member->timeline << 32 | member->backup;
 
+	/* A founder leases before it has a log.  A node that was failed over may come back with an older mark. */
+	life = hash_combine64(life, Max(1, tippy_map()->nodes[node].epoch));
 	return hash_bytes_extended((const unsigned char *) member->token, (int) strlen(member->token), life) | 1;
 }
 
@@ -236,7 +238,7 @@ carve(TippyBlocks *blocks, int index, TippyBlock *block)
 	TippyBlock whole = blocks->blocks[index];
 
 	if (block->holder == TIPPY_NO_HOLDER)
-		block->holder = BORROWER;
+		block->holder = NOBODY;
 	block->origin = TIPPY_NO_ORIGIN;
 	block->counter = 0;
 	blocks->blocks[index] = *block;
@@ -291,30 +293,37 @@ reserve_of(const TippyBlocks *blocks, TippyHolder holder, int64 position)
 	return reserve;
 }
 
+/* The size of the block that a holder is using up, or 0.  Only use makes blocks grow, lest setval() inflate ids. */
+static uint64
+size_in_use(const TippyBlocks *blocks, TippyHolder holder, int64 position)
+{
+	const TippyBlock *block = NULL;
+
+	if (position > tippy_blocks_start(blocks, holder))
+		block = tippy_blocks_find(blocks, position - tippy_step(blocks->increment));
+	return block != NULL && block->holder == holder ? size_of(blocks, block) : 0;
+}
+
+bool
+tippy_blocks_run_low(const TippyBlocks *blocks, TippyHolder holder, int64 position)
+{
+	uint64 size = share(blocks, position, Max(FIRST_SIZE, size_in_use(blocks, holder, position)));
+
+	return reserve_of(blocks, holder, position) < Max(1, size / 2);
+}
+
 bool
 tippy_blocks_replenish(TippyBlocks *blocks, TippyNodeId node, int64 position, bool needed)
 {
 	TippyHolder holder = tippy_holder(node);
-	const TippyBlock *current = NULL;
-	uint64 size = FIRST_SIZE;
-	uint64 enough = FIRST_SIZE / 2;
-	uint64 reserve;
+	uint64 size = grown(size_in_use(blocks, holder, position));
 	bool changed = false;
 
-	/* Only use makes blocks grow, or repeated setval() would make ids explode. */
-	if (position > tippy_blocks_start(blocks, holder))
-		current = tippy_blocks_find(blocks, position - tippy_step(blocks->increment));
-	if (current != NULL && current->holder == holder)
-	{
-		size = grown(size_of(blocks, current));
-		enough = Max(enough, size_of(blocks, current) / 2);
-	}
-
-	while ((reserve = reserve_of(blocks, holder, position)) < Max(1, share(blocks, position, 2 * enough) / 2))
+	while (tippy_blocks_run_low(blocks, holder, position))
 	{
 		TippyBlock block = block_for(node, holder);
 
-		if (!lease(blocks, position, size, needed && reserve == 0, &block))
+		if (!lease(blocks, position, size, needed && reserve_of(blocks, holder, position) == 0, &block))
 			break;
 		changed = true;
 	}
@@ -400,4 +409,51 @@ tippy_blocks_claim(TippyBlocks *blocks, TippyNodeId node, int64 ordinal)
 		block.last = Min(block.last, blocks->blocks[index].first - 1);
 	insert_block(blocks, index, block);
 	return true;
+}
+
+/* Could the one have come of the other, where they overlap? */
+static bool
+descends_from(const TippyBlock *newer, const TippyBlock *older)
+{
+	if (newer->origin == TIPPY_NO_ORIGIN &&
+		(newer->holder == NOBODY || (older->origin == TIPPY_NO_ORIGIN && older->holder == TIPPY_NO_HOLDER)))
+		return true;
+	return newer->holder == older->holder && newer->origin == older->origin && newer->counter == older->counter;
+}
+
+bool
+tippy_blocks_absorb(TippyBlocks *blocks, const TippyBlocks *older)
+{
+	bool changed = false;
+
+	for (int i = 0; i < older->count; i++)
+	{
+		TippyBlock rest = older->blocks[i];
+
+		for (int index = search(blocks, rest.first);; index++)
+		{
+			TippyBlock *block;
+
+			if (index == blocks->count || blocks->blocks[index].first > rest.first)
+			{
+				TippyBlock missing = rest;
+
+				if (index < blocks->count)
+					missing.last = Min(missing.last, blocks->blocks[index].first - 1);
+				insert_block(blocks, index, missing);
+				changed = true;
+			}
+
+			block = &blocks->blocks[index];
+			if (!descends_from(block, &rest))
+			{
+				*block = (TippyBlock){block->first, block->last, NOBODY};
+				changed = true;
+			}
+			if (block->last >= rest.last)
+				break;
+			rest.first = block->last + 1;
+		}
+	}
+	return changed;
 }

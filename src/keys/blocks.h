@@ -22,8 +22,8 @@ typedef uint64 TippyHolder;
 #define TIPPY_NO_ORIGIN 0
 
 /*
- * What a block says about where its values lead never changes, so an old copy
- * of the blocks knows less, but is never wrong.
+ * While etcd keeps its data, what a block says about where its values lead never
+ * changes.  So an old copy of the blocks knows less, but is not wrong.
  *
  *		holder	origin
  *		yes		yes		the holder issues the values; they name a shard
@@ -90,6 +90,9 @@ extern int64 tippy_blocks_start(const TippyBlocks *blocks, TippyHolder holder);
 /* Advance *ordinal to the first that the holder may issue, and return its block; NULL if it has none left. */
 extern const TippyBlock *tippy_blocks_next(const TippyBlocks *blocks, TippyHolder holder, int64 *ordinal);
 
+/* Should a holder that has come to this ordinal lease more? */
+extern bool tippy_blocks_run_low(const TippyBlocks *blocks, TippyHolder holder, int64 position);
+
 /*
  * The edits.  Each returns false if it changed nothing.
  *
@@ -107,7 +110,13 @@ extern bool tippy_blocks_lend(TippyBlocks *blocks, TippyNodeId node, int64 posit
 /* Put an explicit value in a block, if possible one whose rows live on the given node. */
 extern bool tippy_blocks_claim(TippyBlocks *blocks, TippyNodeId node, int64 ordinal);
 
-/* A node that is restored or rebuilt gets a new one, and so never issues from its old blocks. */
+/*
+ * Take in an older version, which has something to add only if etcd was set back
+ * and then leased on.  Values that the two disagree about come to name no shard.
+ */
+extern bool tippy_blocks_absorb(TippyBlocks *blocks, const TippyBlocks *older);
+
+/* A node that is restored, rebuilt or failed over gets a new one, and so never issues from its old blocks. */
 extern TippyHolder tippy_holder(TippyNodeId node);
 
 /* lease.c */

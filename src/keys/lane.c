@@ -188,7 +188,8 @@ open_stretch(TippyToken token, Lane *lane)
 		lane->last = (int64) ((uint64) lane->next + (Min((uint64) lane->size, left) - 1) * step);
 		tippy_shelf_raise_mark(blocks, tippy_blocks_after(blocks, lane->last));
 		open_lane(lane);
-		tippy_shelf_ask(false);
+		if (tippy_blocks_run_low(blocks, block->holder, tippy_blocks_after(blocks, lane->last)))
+			tippy_shelf_ask(false);
 	}
 	tippy_shelf_unlock(token);
 	return open || block != NULL;

@@ -151,6 +151,16 @@ reconcile(Record *record)
 		commit();
 		record->blocks = NULL;
 	}
+	else if (own != NULL && theirs != NULL && tippy_blocks_absorb(newest, newest == own ? theirs : own))
+	{
+		newest->version++;
+		newest->doubt = tippy_map()->primaries;
+		if (tippy_lease_write(newest, record->revision))
+			ereport(WARNING, (errmsg("values of a shared sequence may have been issued twice"),
+							  errdetail("etcd was set back, and leased them before this node could correct it."),
+							  errhint("Check the columns that draw from sequences for duplicates.")));
+		next_read = 0;
+	}
 	else if (newest == own || (doubt & self) != 0)
 	{
 		newest->doubt = (doubt != 0 ? doubt : tippy_map()->primaries) & ~self;

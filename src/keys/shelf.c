@@ -255,8 +255,28 @@ tippy_shelf_change(TippyToken token, TippyBlocksEdit edit, void *arg)
 {
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "tippy lease", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	int64 version = tippy_lease_change(token, edit, arg)->version;
+	volatile int64 version = 0;
 
+	PG_TRY();
+	{
+		version = tippy_lease_change(token, edit, arg)->version;
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		MemoryContextSwitchTo(caller);
+		error = CopyErrorData();
+
+		/* A client would take this class of errors for the loss of its own connection. */
+		if (error->sqlerrcode != ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION)
+			PG_RE_THROW();
+		FlushErrorState();
+		error->sqlerrcode = ERRCODE_T_R_SERIALIZATION_FAILURE;
+		error->message = pstrdup("could not reach etcd for more values of a shared sequence");
+		ReThrowError(error);
+	}
+	PG_END_TRY();
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(scratch);
 	return tippy_shelf_await(token, version);

@@ -5,13 +5,18 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "commands/tablecmds.h"
 #include "miscadmin.h"
+#include "storage/lock.h"
 #include "tcop/utility.h"
+#include "utils/lsyscache.h"
 
+#include "common/compat.h"
 #include "keys/lane.h"
 #include "keys/shelf.h"
+#include "repl/shared.h"
 #include "sequence/internal.h"
 #include "sequence/sequence.h"
 
@@ -62,6 +67,30 @@ before_alter_sequence(const AlterSeqStmt *command)
 	highest = tippy_lane_highest(source->token);
 	unseal(source, Max(highest, set));
 	return sequence;
+}
+
+/* TRUNCATE of a table that only this node has would restart its sequence here alone. */
+static void
+check_restarts(void)
+{
+	ListCell *cell;
+
+	foreach (cell, tippy_sources())
+	{
+		const TippySource *source = lfirst(cell);
+		LOCKTAG tag;
+		Oid table;
+		int32 column;
+
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, source->relid);
+		if (source->column == InvalidAttrNumber && tippy_lock_held_by_me(&tag, AccessExclusiveLock) &&
+			sequenceIsOwned(source->relid, DEPENDENCY_AUTO, &table, &column) && !tippy_relation_is_shared(table) &&
+			!tippy_native_get(source->relid).called)
+			ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+							errmsg("cannot restart shared sequence \"%s\" with a table that is on one node only",
+								   get_rel_name(source->relid)),
+							errhint("Leave out RESTART IDENTITY, and use ALTER SEQUENCE ... RESTART.")));
+	}
 }
 
 static bool
@@ -172,6 +201,8 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree, Proces
 	else if (IsA(statement, DiscardStmt) && (((DiscardStmt *) statement)->target == DISCARD_ALL ||
 											 ((DiscardStmt *) statement)->target == DISCARD_SEQUENCES))
 		tippy_values_discard();
+	else if (IsA(statement, TruncateStmt) && ((TruncateStmt *) statement)->restart_seqs)
+		check_restarts();
 	else if (OidIsValid(unsealed))
 	{
 		/* One that was restarted is left for tippy_sequences_follow() to find. */

@@ -1,6 +1,7 @@
 """Ids through crashes, joins, restores and the loss of etcd."""
 
 import json
+import shutil
 
 import psycopg
 import pytest
@@ -36,9 +37,9 @@ def test_etcd_is_needed_neither_for_ids_nor_after_a_crash(make_cluster):
     assert max(drawn) < 35_000
 
     # What does need etcd fails cleanly.
-    with fails_with("08001"):
+    with fails_with("40001", "etcd"):
         nodes["va1"].sql("INSERT INTO t (id) VALUES (1000000)")
-    with fails_with("08001"):
+    with fails_with("40001", "etcd"):
         draw(nodes["va1"], 20_000)
     nodes.etcd.start()
     assert set(draw(nodes["va1"], 20_000)).isdisjoint(drawn)
@@ -70,6 +71,41 @@ def test_a_record_that_etcd_lost_is_mended_before_it_is_used(make_cluster, loss)
     nodes["va1"].start()
     assert set(draw(nodes["sg1"], 40_000)).isdisjoint(drawn)
     assert json.loads(nodes.etcd.ctl("get", key, "--print-value-only"))["doubt"] == 0
+
+
+def test_blocks_that_were_leased_twice_come_to_name_no_shard(make_cluster):
+    nodes = make_cluster(TWO_NODES)
+    nodes["sg1"].sql(f"{TABLE}; SELECT tippy.set_policy('tolerate', '0')")
+    key, old = nodes.etcd.ctl("get", "--prefix", PREFIX).split()
+    nodes["sg1"].stop()
+    nodes["va1"].sql("INSERT INTO t (id) VALUES (500001), (700001)")
+    nodes["va1"].stop()
+    nodes.etcd.ctl("put", key, old)
+    nodes["sg1"].start().sql("INSERT INTO t (id) VALUES (500002), (900001)")
+
+    nodes["va1"].start()
+    ids = [500001, 500002, 700001, 900001]
+    query = "SELECT id FROM t WHERE id = %s"
+    for node in nodes:
+        wait_until(lambda node=node: record_of(node, "t_id_seq")["version"] > 3, "the records to be merged")
+        assert [node.value(query, [value]) for value in ids] == ids
+        for value in ids:
+            with fails_with("23505"):
+                node.sql("INSERT INTO t (id) VALUES (%s)", [value])
+    assert any("issued twice" in node.log() for node in nodes)
+
+
+def test_ids_go_on_after_etcd_is_restored(make_cluster):
+    nodes = make_cluster(TWO_NODES)
+    nodes["sg1"].sql(TABLE)
+    drawn = draw(nodes["va1"], 30_000)
+    nodes.etcd.kill()
+    shutil.rmtree(nodes.etcd.directory / "member")
+    nodes.etcd.start()
+    wait_until(lambda: nodes["sg1"].sql("SELECT tippy.restore_etcd()"), "the loss to be noticed", ignore=psycopg.Error)
+    wait_until(lambda: nodes.wait_ready() is None, "the nodes to serve", ignore=psycopg.Error)
+    drawn += draw(nodes["sg1"], 30_000) + draw(nodes["va1"], 30_000)
+    assert len(set(drawn)) == 90_000
 
 
 def test_a_single_server_grows_into_a_cluster(make_cluster):

@@ -87,6 +87,15 @@ def test_one_node_behaves_as_one_server(nodes, db):
             assert outcome(session, statement) == outcome(oracle, statement), statement
 
 
+def test_a_far_row_draws_where_the_statement_runs(nodes):
+    nodes["sg1"].sql("CREATE TABLE t (id serial PRIMARY KEY, n int GENERATED ALWAYS AS IDENTITY, m serial) USING tippy")
+    far = nodes["va1"].value("INSERT INTO t DEFAULT VALUES RETURNING id")
+    with nodes["sg1"].connect() as session:
+        assert session.sql(f"UPDATE t SET n = DEFAULT, m = DEFAULT WHERE id = {far} RETURNING n, m") == [(1, 1)]
+        assert session.sql(f"INSERT INTO t (id) VALUES ({far + 1}) RETURNING n, m, lastval()") == [(2, 2, 2)]
+        assert session.value(f"SELECT currval('t_n_seq') FROM t WHERE id = {far}") == 2
+
+
 def test_copy_keeps_its_checks(nodes):
     nodes["sg1"].sql(
         """
@@ -140,6 +149,10 @@ def test_what_cannot_be_shared_is_refused(nodes):
         node.sql("ALTER SEQUENCE t_id_seq CYCLE")
     with fails_with("0A000", "has rows"):
         node.sql("ALTER TABLE t ADD n int DEFAULT nextval('s')")
+
+    node.sql("CREATE TABLE mine (id serial) USING heap; CREATE TABLE ours (LIKE mine INCLUDING DEFAULTS) USING tippy")
+    with fails_with("0A000", "one node only"):
+        node.sql("TRUNCATE mine RESTART IDENTITY")
 
     # A call that tippy cannot redirect must not issue a value.
     node.sql("CREATE TABLE own (n int CHECK (n < nextval('t_id_seq'))) USING heap")

@@ -1,9 +1,11 @@
 """Serial and identity keys: where their rows live, and what they cost."""
 
+import random
+
 import pytest
 
 from keys.helpers import copy_in, insert_on_each, primaries, record_of, remote_calls, trips
-from route.helpers import fails_with, in_background
+from route.helpers import fails_with, in_background, outcome
 
 KEYS = [
     "serial",
@@ -148,3 +150,37 @@ def test_a_wider_type_keeps_the_homes(nodes, key):
     assert all(value > 5_000_000_000 for [value] in insert_on_each(nodes, "t").values())
     with fails_with("22023"):
         nodes["sg2"].sql("ALTER SEQUENCE t_id_seq AS int")
+
+
+@pytest.mark.parametrize(("key", "reach"), [("smallserial", 32_767), ("serial", 3_000_000)])
+def test_random_use_agrees_with_a_set(nodes, cleanup, key, reach):
+    rng = random.Random(reach)
+    create(nodes["sg1"], key)
+    sessions = [cleanup.enter_context(node.connect()) for node in nodes]
+    stored = set()
+    for step in range(250):
+        session = rng.choice(sessions)
+        value = rng.choice([rng.randint(-5, reach), rng.choice([*sorted(stored), 1]) + rng.randint(-1, 0)])
+        action = rng.choices(["draw", "insert", "find", "delete", "change"], [6, 8, 8, 2, 1])[0]
+        if action in ("draw", "insert"):
+            result = outcome(session, f"INSERT INTO t VALUES ({'DEFAULT' if action == 'draw' else value}) RETURNING id")
+            if result == "23505":
+                value = session.value("SELECT lastval()") if action == "draw" else value
+                assert value in stored, step
+            else:
+                [(value,)] = result[1]
+                assert value not in stored, step
+                stored.add(value)
+        elif action == "change":
+            value = rng.randint(1, reach // 2)
+            changes = [
+                f"SELECT setval('t_id_seq', {value})",
+                f"ALTER SEQUENCE t_id_seq RESTART {value}",
+                "ALTER TABLE t DROP CONSTRAINT t_pkey; ALTER TABLE t ADD PRIMARY KEY (id)",
+            ]
+            session.sql(rng.choice(changes))
+        else:
+            query = "SELECT id FROM t WHERE id = {}" if action == "find" else "DELETE FROM t WHERE id = {} RETURNING id"
+            assert session.column(query.format(value)) == sorted({value} & stored), step
+            stored -= {value} if action == "delete" else set()
+    assert sessions[0].column("SELECT id FROM t ORDER BY id") == sorted(stored)
