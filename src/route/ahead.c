@@ -15,6 +15,7 @@
 #include "common/compat.h"
 #include "route/ahead.h"
 #include "route/far.h"
+#include "route/known.h"
 #include "route/top.h"
 
 #define AHEAD_NAME "Tippy Lock"
@@ -173,6 +174,7 @@ end_ahead(CustomScanState *node)
 	{
 		ExecClearTuple(ahead->slot);
 		tuplestore_end(ahead->rows);
+		tippy_known_begin_batch();
 	}
 	ExecEndNode(outerPlanState(node));
 }

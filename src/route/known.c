@@ -74,7 +74,7 @@ tippy_known_add(Relation rel, const ItemPointerData *tid, HeapTuple row)
 		heap_freetuple(known->tuple);
 	if (found && tippy_known_is_current(known))
 	{
-		fresh.lock = known->lock;
+		fresh.lock = tippy_known_lock(known);
 		fresh.superseded_by = known->superseded_by;
 		fresh.batch = known->batch;
 	}
@@ -195,6 +195,12 @@ void
 tippy_known_keep(TippyKnownRow *known)
 {
 	known->batch = batch;
+}
+
+int
+tippy_known_lock(const TippyKnownRow *known)
+{
+	return known->lock > LockTupleKeyShare || known->batch == batch ? known->lock : TIPPY_NOT_LOCKED;
 }
 
 /* Deferred triggers have fired by the first event.  An abort closes the file itself. */

@@ -57,6 +57,12 @@ extern bool tippy_known_is_current(const TippyKnownRow *known);
 extern void tippy_known_begin_batch(void);
 extern void tippy_known_keep(TippyKnownRow *known);
 
+/*
+ * The lock that we are sure to hold, or TIPPY_NOT_LOCKED.  Under KEY SHARE others
+ * may update the row, so once its batch is over the TID may have passed to another.
+ */
+extern int tippy_known_lock(const TippyKnownRow *known);
+
 /* Get back within work_mem. */
 extern void tippy_known_trim(void);
 

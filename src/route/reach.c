@@ -224,7 +224,8 @@ knows_outcome(TippyKnownRow *known, LockTupleMode mode, CommandId cid)
 {
 	if (known == NULL)
 		return false;
-	return known->superseded_by != InvalidCommandId ? known->superseded_by >= cid : known->lock >= (int) mode;
+	return known->superseded_by != InvalidCommandId ? known->superseded_by >= cid :
+													  tippy_known_lock(known) >= (int) mode;
 }
 
 TM_Result
