@@ -38,6 +38,9 @@ typedef struct TippyPlacement
 	/* Does this value of it, not null, decide?  Then get the row's shard key.  May wait or raise. */
 	bool (*names_shard)(Relation rel, Datum value, TippyKey *key);
 
+	/* The identity of a new row that no value places, given a fresh reading of the clock.  May raise. */
+	TippyRowId (*free_identity)(uint64 clock);
+
 	/* Called for each row of a scan: cheap, and it neither waits nor raises. */
 	bool (*is_primary)(const TippyKey *key);
 

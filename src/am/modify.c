@@ -66,7 +66,7 @@ new_identity(Relation rel, bool shared, HeapTuple row, uint64 clock)
 
 	if (home_names_shard(rel, shared, row, &key))
 		return (TippyRowId){key, clock};
-	return (TippyRowId){tippy_key_make(tippy_my_origin, clock), 0};
+	return shared ? tippy_placement->free_identity(clock) : (TippyRowId){tippy_key_make(tippy_my_origin, clock), 0};
 }
 
 static bool

@@ -20,6 +20,7 @@
 #include "cluster/monotonic.h"
 #include "cluster/spans.h"
 #include "common/compat.h"
+#include "common/identity.h"
 #include "common/shared.h"
 
 #define POLL_MS 5
@@ -39,6 +40,7 @@ typedef struct User
 static User *users;
 static bool registered;
 static bool distrust_age;
+static bool trust_caller;
 
 static Size
 area_size(void)
@@ -87,6 +89,15 @@ tippy_spans_distrust_age(void)
 	distrust_age = true;
 }
 
+/* It stands in for a transaction that may have asked under any earlier phase. */
+void
+tippy_spans_trust_caller(void)
+{
+	tippy_spans_use();
+	pg_atomic_exchange_u64(&me()->roster, 0);
+	trust_caller = true;
+}
+
 static void
 transaction_event(XactEvent event, void *argument)
 {
@@ -94,7 +105,7 @@ transaction_event(XactEvent event, void *argument)
 		return;
 	if (registered)
 		pg_atomic_fetch_add_u32(&me()->ticket, 1);
-	registered = distrust_age = false;
+	registered = distrust_age = trust_caller = false;
 }
 
 int
@@ -179,6 +190,12 @@ host_of(TippyNodeId holder)
 	return tippy_map()->nodes[holder].host;
 }
 
+static TippyNodeId
+receiver(const TippySpan *span)
+{
+	return span->phase == TIPPY_SPAN_ANNOUNCED ? span->giver : span->holder;
+}
+
 bool
 tippy_key_names_shard(const TippyKey *key)
 {
@@ -202,15 +219,13 @@ tippy_key_primary(const TippyKey *key)
 {
 	TippySpan span = span_of(key);
 
-	if (!names_shard(key, &span) || span.phase != TIPPY_SPAN_SETTLED || predates(&span))
+	if (!names_shard(key, &span))
 		return TIPPY_NO_NODE;
-	return host_of(span.holder);
-}
 
-static TippyNodeId
-receiver(const TippySpan *span)
-{
-	return span->phase == TIPPY_SPAN_ANNOUNCED ? span->giver : span->holder;
+	/* The caller has not heard of the move yet, or has heard of its end. */
+	if (trust_caller && host_of(receiver(&span)) == tippy_map()->self)
+		return tippy_map()->self;
+	return span.phase == TIPPY_SPAN_SETTLED && !predates(&span) ? host_of(span.holder) : TIPPY_NO_NODE;
 }
 
 TippyNodeId
@@ -240,6 +255,33 @@ tippy_key_place(TippyKey *key)
 	return host_of(holder) == self;
 }
 
+static bool
+try_place(TippyKey *key, TippyOrigin origin, uint64 counter)
+{
+	*key = tippy_key_make(origin, counter);
+	return tippy_key_place(key);
+}
+
+bool
+tippy_key_place_free(TippyKey *key, uint64 counter, TippyNodeId writer)
+{
+	const TippyRecords *records;
+	TippySpan latest = {0};
+
+	tippy_spans_use();
+	records = tippy_records();
+	if ((records->nspans > 0 && writer != records->map.self &&
+		 try_place(key, tippy_member_origin(&records->map, writer), counter)) ||
+		try_place(key, tippy_my_origin, counter))
+		return true;
+
+	/* The row joins the newest shard that is here. */
+	for (TippySpan span = {0}; tippy_span_next(tippy_records(), &span);)
+		if (Min(span.end, counter) > Min(latest.end, counter) && try_place(key, span.origin, span.first))
+			latest = span;
+	return latest.end != 0 && try_place(key, latest.origin, Max(latest.first, Min(latest.end - 1, counter)));
+}
+
 bool
 tippy_rows_are_moving(void)
 {
@@ -248,7 +290,7 @@ tippy_rows_are_moving(void)
 	for (int i = 0; i < records->nspans; i++)
 		if (records->spans[i].phase != TIPPY_SPAN_SETTLED)
 			return true;
-	return (records->duties[TIPPY_DUTY_DRAIN] & ~records->duties[TIPPY_DUTY_EMPTY]) != 0;
+	return false;
 }
 
 void

@@ -38,8 +38,8 @@ first_holder(const TippyRecords *records, TippyOrigin origin, uint64 counter)
 	return run != NULL ? run->primary : TIPPY_NO_NODE;
 }
 
-static TippyOrigin
-node_origin(const TippyMap *map, TippyNodeId node)
+TippyOrigin
+tippy_member_origin(const TippyMap *map, TippyNodeId node)
 {
 	return tippy_origin_from_names(NameStr(map->nodes[node].region), NameStr(map->nodes[node].name));
 }
@@ -49,7 +49,7 @@ tippy_span_issuer(const TippyRecords *records, const TippySpan *span)
 {
 	TippyNodeId owner = first_holder(records, span->origin, 0);
 
-	return owner != TIPPY_NO_NODE && node_origin(&records->map, owner) == span->origin ? owner : TIPPY_NO_NODE;
+	return owner != TIPPY_NO_NODE && tippy_member_origin(&records->map, owner) == span->origin ? owner : TIPPY_NO_NODE;
 }
 
 TippyOrigin

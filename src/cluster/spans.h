@@ -33,6 +33,9 @@ tippy_span_owner(const TippySpan *span)
 	return span->phase == TIPPY_SPAN_SETTLED ? span->holder : span->giver;
 }
 
+/* The origin of the keys that a member issues. */
+extern TippyOrigin tippy_member_origin(const TippyMap *map, TippyNodeId node);
+
 /* The member that is issuing the keys of a span's origin, if one is. */
 extern TippyNodeId tippy_span_issuer(const TippyRecords *records, const TippySpan *span);
 
@@ -65,6 +68,16 @@ extern int tippy_spans_await_users(int64 roster, int64 deadline);
 
 /* The current transaction reads with a snapshot that may be older than itself. */
 extern void tippy_spans_distrust_age(void);
+
+/* The current transaction runs a statement whose caller has found that all its keys name this node. */
+extern void tippy_spans_trust_caller(void);
+
+/*
+ * Make a shard key for a row that no value places and that is to be stored here:
+ * the writer's with the given counter if that will do, else one that other rows
+ * may have too.  Returns false if this node has no span that takes new rows.
+ */
+extern bool tippy_key_place_free(TippyKey *key, uint64 counter, TippyNodeId writer);
 
 /* For the agent, before it replaces the records that the server sees. */
 extern void tippy_spans_before_change(const TippyRecords *old, const TippyRecords *records);

@@ -107,6 +107,14 @@ tippy_home_node(Oid table, Datum value, Oid type)
 	return key_of(table, value, type, false, &key) ? tippy_key_primary(&key) : TIPPY_NO_NODE;
 }
 
+TippyNodeSet
+tippy_home_nodes(Oid table, Datum value, Oid type)
+{
+	TippyKey key;
+
+	return key_of(table, value, type, false, &key) ? tippy_key_nodes(&key) : tippy_map()->primaries;
+}
+
 bool
 tippy_home_key(Relation rel, Datum value, TippyKey *key)
 {

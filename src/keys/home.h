@@ -27,6 +27,9 @@ extern bool tippy_home_equality(Oid function);
  */
 extern TippyNodeId tippy_home_node(Oid table, Datum value, Oid type);
 
+/* All that can hold such rows: one node, two while their shard moves, or every primary. */
+extern TippyNodeSet tippy_home_nodes(Oid table, Datum value, Oid type);
+
 /*
  * The shard key for a row that is about to be written with this value in its
  * home column; false if the value names no shard.  An integer that no sequence

@@ -8,6 +8,7 @@
 #include "access/xact.h"
 #include "utils/guc.h"
 
+#include "cluster/spans.h"
 #include "common/identity.h"
 #include "keys/home.h"
 #include "keys/region.h"
@@ -59,9 +60,7 @@ tippy_write_node(void)
 TippyOrigin
 tippy_node_origin(TippyNodeId node)
 {
-	const TippyNode *member = &tippy_map()->nodes[node];
-
-	return tippy_origin_from_names(NameStr(member->region), NameStr(member->name));
+	return tippy_member_origin(tippy_map(), node);
 }
 
 /* Only SET is checked here: a role's or the server's value is read before there is a map. */

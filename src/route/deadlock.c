@@ -77,6 +77,12 @@ tippy_session_id(void)
 	return own_session(MyProcPid);
 }
 
+TippyNodeId
+tippy_session_node(void)
+{
+	return (TippyNodeId) (session_of(MyProc, MyProcPid) % TIPPY_MAX_NODES);
+}
+
 void
 tippy_session_work_for(TippySessionId session)
 {

@@ -5,6 +5,8 @@
 #ifndef TIPPY_DEADLOCK_H
 #define TIPPY_DEADLOCK_H
 
+#include "cluster/cluster.h"
+
 /* A client's session, cluster-wide: its process and its node. */
 typedef uint64 TippySessionId;
 
@@ -14,6 +16,9 @@ extern TippySessionId tippy_session_id(void);
 
 /* Count this backend's locks as another session's, or with 0 as its own again. */
 extern void tippy_session_work_for(TippySessionId session);
+
+/* The node of the session that this backend works for, which may be its own. */
+extern TippyNodeId tippy_session_node(void);
 
 /* Offer this backend as the first victim, should its next wait be in a cycle. */
 extern void tippy_deadlock_volunteer(bool volunteer);

@@ -23,6 +23,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "cluster/spans.h"
 #include "common/compat.h"
 #include "route/call.h"
 #include "route/claims.h"
@@ -436,6 +437,8 @@ serve_execute(StringInfo in, StringInfo reply)
 	writer.streams = true;
 
 	tippy_viewpoint_push(&viewpoint, true);
+	if (commits)
+		tippy_spans_trust_caller();
 	tippy_unique_enter(&scope, TIPPY_UNIQUE_COLLECT);
 	PG_TRY();
 	{

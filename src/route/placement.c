@@ -10,12 +10,16 @@
 #include "utils/rel.h"
 
 #include "am/am.h"
-#include "cluster/cluster.h"
+#include "cluster/database.h"
+#include "cluster/spans.h"
+#include "common/identity.h"
 #include "keys/home.h"
 #include "repl/repl.h"
 #include "route/call.h"
+#include "route/deadlock.h"
 #include "route/placement.h"
 #include "route/unique.h"
+#include "store/store.h"
 
 /* Get the value of the home column; false if there is none, or it is null. */
 static bool
@@ -29,6 +33,19 @@ home_value(Relation rel, TupleTableSlot *row, Datum *value)
 	return !isnull;
 }
 
+/* A node's new rows may have been redirected. */
+static TippyNodeId
+receiver_for(TippyNodeId writer)
+{
+	TippyKey next;
+
+	tippy_spans_use();
+	if (tippy_records()->nspans == 0)
+		return writer;
+	next = tippy_key_make(tippy_member_origin(tippy_map(), writer), tippy_clock_next());
+	return tippy_key_destination(&next);
+}
+
 TippyNodeId
 tippy_row_destination(Relation rel, TupleTableSlot *row)
 {
@@ -38,7 +55,7 @@ tippy_row_destination(Relation rel, TupleTableSlot *row)
 	tippy_cluster_wait_open();
 	if (home_value(rel, row, &value) && tippy_home_key(rel, value, &key))
 		return tippy_key_destination(&key);
-	return tippy_serving_peer() ? tippy_map()->self : tippy_write_node();
+	return tippy_serving_peer() ? tippy_map()->self : receiver_for(tippy_write_node());
 }
 
 TippyNodeId
@@ -50,6 +67,42 @@ tippy_row_home(Relation rel, TupleTableSlot *row)
 		return TIPPY_NO_NODE;
 	return tippy_home_node(RelationGetRelid(rel), value,
 						   TupleDescAttr(RelationGetDescr(rel), tippy_home_of(rel) - 1)->atttypid);
+}
+
+TippyNodeSet
+tippy_row_nodes(Relation rel, TupleTableSlot *row)
+{
+	Datum value;
+
+	if (!home_value(rel, row, &value))
+		return tippy_map()->primaries;
+	return tippy_home_nodes(RelationGetRelid(rel), value,
+							TupleDescAttr(RelationGetDescr(rel), tippy_home_of(rel) - 1)->atttypid);
+}
+
+/* before_write() refuses a key that is not this node's. */
+static bool
+names_shard(Relation rel, Datum value, TippyKey *key)
+{
+	if (!tippy_home_key(rel, value, key))
+		return false;
+	(void) tippy_key_place(key);
+	return true;
+}
+
+static TippyRowId
+free_identity(uint64 clock)
+{
+	TippyKey issued = tippy_key_make(tippy_my_origin, clock);
+	TippyRowId id;
+
+	tippy_cluster_wait_open();
+	if (!tippy_key_place_free(&id.key, clock, tippy_session_node()))
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg("node \"%s\" takes no new rows", tippy_node),
+						errdetail("Its shards have been moved to other nodes."),
+						errhint("Try again, or run the statement on another node.")));
+	id.serial = memcmp(&id.key, &issued, sizeof(issued)) == 0 ? 0 : clock;
+	return id;
 }
 
 static bool
@@ -76,8 +129,8 @@ before_write(Relation rel, const TippyRowId *id, TupleTableSlot *old, TupleTable
 void
 tippy_placement_init(void)
 {
-	static const TippyPlacement placement = {tippy_is_shared_table, tippy_home_of, tippy_home_key, is_primary,
-											 before_write};
+	static const TippyPlacement placement = {tippy_is_shared_table, tippy_home_of, names_shard,
+											 free_identity,			is_primary,	   before_write};
 
 	tippy_placement = &placement;
 }

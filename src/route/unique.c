@@ -23,6 +23,7 @@
 #include "common/compat.h"
 #include "keys/home.h"
 #include "route/deferred.h"
+#include "route/placement.h"
 #include "route/probe.h"
 #include "route/rival.h"
 #include "route/spool.h"
@@ -173,9 +174,9 @@ list_indexes(TippyNewKeys *keys, Relation rel)
 }
 
 static void
-note_key(IndexKeys *index, TupleTableSlot *old, TupleTableSlot *row, bool homed, TippyNodeId node)
+note_key(IndexKeys *index, TupleTableSlot *old, TupleTableSlot *row, TippyNodeSet homes, TippyNodeId node)
 {
-	TippyNodeSet nodes = homed && index->form->has_home ? TIPPY_NODE_BIT(node) : tippy_map()->primaries;
+	TippyNodeSet nodes = index->form->has_home ? homes | TIPPY_NODE_BIT(node) : tippy_map()->primaries;
 	StringInfoData key;
 	StringInfoData old_key;
 
@@ -216,7 +217,7 @@ note_row(Relation rel, TupleTableSlot *old, TupleTableSlot *row, bool homed, Tip
 		IndexKeys *index = lfirst(cell);
 
 		if (index->table == RelationGetRelid(rel) && !list_member_oid(except, index->index))
-			note_key(index, old, row, homed, node);
+			note_key(index, old, row, homed ? 0 : tippy_row_nodes(rel, row), node);
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -254,7 +255,7 @@ tippy_unique_note_table(Relation rel, Relation index)
 		MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(keys->estate));
 
 		CHECK_FOR_INTERRUPTS();
-		note_key(entry, NULL, row, false, tippy_map()->self);
+		note_key(entry, NULL, row, tippy_map()->primaries, tippy_map()->self);
 		MemoryContextSwitchTo(caller);
 		ResetPerTupleExprContext(keys->estate);
 	}

@@ -24,6 +24,8 @@ typedef struct Shards
 	TippyLocalOrigin origins[TIPPY_MAX_ORIGINS];
 } Shards;
 
+void (*tippy_shard_closed_hook)(void);
+
 static const TippySpace boundary_space = {InvalidOid, 1};
 static Shards *shared;
 
@@ -153,39 +155,59 @@ boundary_key(TippyOrigin origin, uint64 counter)
 	return (TippyValueKey){.space = boundary_space, .row.key = tippy_key_make(origin, counter)};
 }
 
-/* Costs no more than a row.  Of two backends that fill the shard at once, the later opens the next. */
-void
-tippy_shard_count_bytes(uint64 bytes)
+uint64
+tippy_shard_bytes(void)
 {
-	uint64 total = pg_atomic_add_fetch_u64(&shared->open_bytes, (int64) bytes);
+	return (uint64) tippy_shard_size * 1024;
+}
+
+void
+tippy_shard_cut(TippyOrigin origin, uint64 counter)
+{
 	StringInfoData entry;
 
-	if (total < (uint64) tippy_shard_size * 1024 || !pg_atomic_compare_exchange_u64(&shared->open_bytes, &total, 0))
-		return;
-
 	initStringInfo(&entry);
-	tippy_append_value(&entry, &(TippyValue){.key = boundary_key(tippy_my_origin, tippy_clock_next())});
+	tippy_append_value(&entry, &(TippyValue){.key = boundary_key(origin, counter)});
 	tippy_queue_push(entry.data, entry.len);
 	tippy_wal_insert(TIPPY_RECORD_ENTRIES, entry.data, entry.len);
 	pfree(entry.data);
 }
 
-static void
-append_shards(StringInfo shards, TippyOrigin origin)
+/* Costs no more than a row.  Of two backends that fill the shard at once, the later opens the next. */
+void
+tippy_shard_count_bytes(uint64 bytes)
 {
-	TippyValueKey first = boundary_key(origin, 0);
-	TippyValueKey last = boundary_key(origin, TIPPY_COUNTER_MAX);
-	TippyStoreScan *scan = tippy_store_scan_begin(&first, &last, false);
-	TippyShard shard = {.origin = origin, .number = 1};
+	uint64 total = pg_atomic_add_fetch_u64(&shared->open_bytes, (int64) bytes);
+
+	if (total < tippy_shard_bytes() || !pg_atomic_compare_exchange_u64(&shared->open_bytes, &total, 0))
+		return;
+	tippy_shard_cut(tippy_my_origin, tippy_clock_next());
+	if (tippy_shard_closed_hook != NULL)
+		tippy_shard_closed_hook();
+}
+
+void
+tippy_shards_append(StringInfo shards, TippyOrigin origin, TippyOrigin stored_as, uint64 first, uint64 last)
+{
+	TippyValueKey from = boundary_key(origin, first);
+	TippyValueKey to = boundary_key(origin, last);
+	TippyStoreScan *scan = tippy_store_scan_begin(&from, &to, false);
+	TippyShard shard = {.origin = origin, .stored_as = stored_as, .number = 1, .first = first};
 	const TippyValue *boundary;
 
-	appendBinaryStringInfo(shards, (const char *) &shard, sizeof(shard));
 	while ((boundary = tippy_store_scan_next(scan)) != NULL)
 	{
-		shard.number++;
-		shard.first = tippy_key_counter(&boundary->key.row.key);
+		uint64 next = tippy_key_counter(&boundary->key.row.key);
+
+		if (next == shard.first)
+			continue;
+		shard.last = next - 1;
 		appendBinaryStringInfo(shards, (const char *) &shard, sizeof(shard));
+		shard.number++;
+		shard.first = next;
 	}
+	shard.last = last;
+	appendBinaryStringInfo(shards, (const char *) &shard, sizeof(shard));
 	tippy_store_scan_end(scan);
 }
 
@@ -199,13 +221,11 @@ measure_kind(TippyShard *shards, int count, TippySpace space, uint8 kind)
 
 	for (int i = 0; i < count; i++, bound += 2)
 	{
-		bool is_last = i == count - 1 || shards[i + 1].origin != shards[i].origin;
-
 		bound[0] = tippy_first_key(space);
 		bound[1] = tippy_last_key(space);
 		bound[0].kind = bound[1].kind = kind;
-		bound[0].row.key = tippy_key_make(shards[i].origin, shards[i].first);
-		bound[1].row.key = tippy_key_make(shards[i].origin, is_last ? TIPPY_COUNTER_MAX : shards[i + 1].first - 1);
+		bound[0].row.key = tippy_key_make(shards[i].stored_as, shards[i].first);
+		bound[1].row.key = tippy_key_make(shards[i].stored_as, shards[i].last);
 	}
 	tippy_store_measure(bounds, count, bytes);
 	for (int i = 0; i < count; i++)
@@ -214,29 +234,35 @@ measure_kind(TippyShard *shards, int count, TippySpace space, uint8 kind)
 	pfree(bounds);
 }
 
-TippyShard *
-tippy_local_shards(Oid database, int *count)
+void
+tippy_shards_measure(Oid database, TippyShard *shards, int count)
 {
 	TippyValueKey next = tippy_first_key((TippySpace){database, 0});
 	TippyValueKey last = tippy_last_key((TippySpace){database, PG_UINT64_MAX});
 	TippyValueKey found;
+
+	while (OidIsValid(database) && tippy_store_seek(&next, &last, &found))
+	{
+		measure_kind(shards, count, found.space, found.kind);
+		next = tippy_first_key(found.space);
+		next.kind = found.kind + 1;
+		if (next.kind == 0 && ++next.space.storage == 0)
+			break;
+	}
+}
+
+TippyShard *
+tippy_local_shards(Oid database, int *count)
+{
 	int norigins;
 	TippyLocalOrigin *origins = tippy_local_origins(&norigins);
 	StringInfoData shards;
 
 	initStringInfo(&shards);
 	for (int i = 0; i < norigins; i++)
-		append_shards(&shards, origins[i].origin);
+		tippy_shards_append(&shards, origins[i].origin, origins[i].origin, 0, TIPPY_COUNTER_MAX);
 	*count = shards.len / (int) sizeof(TippyShard);
 	pfree(origins);
-
-	while (OidIsValid(database) && tippy_store_seek(&next, &last, &found))
-	{
-		measure_kind((TippyShard *) shards.data, *count, found.space, found.kind);
-		next = tippy_first_key(found.space);
-		next.kind = found.kind + 1;
-		if (next.kind == 0 && ++next.space.storage == 0)
-			break;
-	}
+	tippy_shards_measure(database, (TippyShard *) shards.data, *count);
 	return (TippyShard *) shards.data;
 }

@@ -20,6 +20,7 @@
 #include "utils/uuid.h"
 
 #include "am/internal.h"
+#include "common/identity.h"
 
 PG_MODULE_MAGIC;
 
@@ -57,6 +58,12 @@ names_shard(Relation rel, Datum value, TippyKey *key)
 	return true;
 }
 
+static TippyRowId
+free_identity(uint64 clock)
+{
+	return (TippyRowId){tippy_key_make(tippy_my_origin, clock), 0};
+}
+
 static void
 before_write(Relation rel, const TippyRowId *id, TupleTableSlot *old, TupleTableSlot *row)
 {
@@ -70,6 +77,7 @@ probe_share_tables(PG_FUNCTION_ARGS)
 	static const TippyPlacement placement = {.is_shared = is_shared,
 											 .home_column = tippy_home_column,
 											 .names_shard = names_shard,
+											 .free_identity = free_identity,
 											 .is_primary = is_primary,
 											 .before_write = before_write};
 
