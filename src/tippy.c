@@ -15,6 +15,7 @@
 #include "common/shared.h"
 #include "constraint/constraint.h"
 #include "ddl/ddl.h"
+#include "failover/failover.h"
 #include "keys/home.h"
 #include "peer/link.h"
 #include "repl/repl.h"
@@ -64,6 +65,9 @@ _PG_init(void)
 
 	/* ddl */
 	tippy_ddl_init();
+
+	/* failover */
+	tippy_failover_init();
 
 	/* constraint */
 	tippy_constraint_init();

@@ -24,6 +24,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
+#include "utils/wait_event.h"
 
 #include "cluster/join.h"
 #include "cluster/mapfile.h"
@@ -39,6 +40,7 @@
 #define MAX_ORIGINS_OF_NODE 32
 
 #define PEER_TIMEOUT_MS 10000
+#define FAILOVER_RECHECK_MS 250
 #define MAX_ATTEMPTS 100
 
 #ifdef WORDS_BIGENDIAN
@@ -176,6 +178,15 @@ is_leftover(const TippyRecords *records, TippyNodeId id)
 	return here || member->lease == 0;
 }
 
+/* May an empty database take a member's place, as after the loss of its disk?  Its shards must be elsewhere. */
+static bool
+is_replaceable(const TippyRecords *records, TippyNodeId id)
+{
+	return id != TIPPY_NO_NODE && records->map.nodes[id].phase == TIPPY_LOG_DEPOSED &&
+		   records->members[id].lease == 0 && strcmp(NameStr(records->map.nodes[id].region), tippy_region) == 0 &&
+		   !may_have_rows();
+}
+
 static void
 check_origins(const TippyRecords *records, TippyNodeId leftover)
 {
@@ -213,19 +224,20 @@ check_origins(const TippyRecords *records, TippyNodeId leftover)
 	}
 }
 
-/* Raises if we cannot register.  Returns a node that must be forgotten first, if any. */
+/* Raises if we cannot register.  Returns a node that must be forgotten first, or is to be replaced, if any. */
 static TippyNodeId
 check_records(const TippyRecords *records)
 {
 	TippyNodeId namesake = tippy_records_find_node(records, tippy_node);
 
-	if (namesake != TIPPY_NO_NODE && !is_leftover(records, namesake))
+	if (namesake != TIPPY_NO_NODE && !is_leftover(records, namesake) && !is_replaceable(records, namesake))
 		ereport(ERROR,
 				(errcode(ERRCODE_DUPLICATE_OBJECT),
 				 errmsg("node name \"%s\" is already taken in the cluster", tippy_node),
 				 errdetail("It belongs to a database that joined at %s, and this one does not have its data.",
 						   records->map.nodes[namesake].address),
-				 errhint("Choose another tippy.node and restart the server.  If the whole cluster is gone, delete the "
+				 errhint("Choose another tippy.node and restart the server.  An empty database can replace a member "
+						 "once that has been failed over.  If the whole cluster is gone, delete the "
 						 "keys under \"%s\" in etcd.",
 						 records->prefix)));
 	if (namesake != TIPPY_NO_NODE && tippy_records_others(records, namesake) == 0)
@@ -250,10 +262,30 @@ check_records(const TippyRecords *records)
 	return namesake;
 }
 
+/* The member that has our name may have been lost only a moment ago, so give its failover time. */
 void
 tippy_join_check(void)
 {
-	check_records(tippy_records_read(tippy_records_prefix(tippy_cluster, get_database_name(MyDatabaseId))));
+	char *prefix = tippy_records_prefix(tippy_cluster, get_database_name(MyDatabaseId));
+	int64 deadline = tippy_now_ms() + tippy_failure_timeout + PEER_TIMEOUT_MS;
+
+	for (;;)
+	{
+		TippyRecords *records = tippy_records_read(prefix);
+		TippyNodeId id = tippy_records_find_node(records, tippy_node);
+
+		if (id == TIPPY_NO_NODE || !tippy_failover || is_replaceable(records, id) || tippy_now_ms() >= deadline ||
+			(records->map.nodes[id].trusted == 0 && records->map.nodes[id].phase < TIPPY_LOG_SEALED))
+		{
+			check_records(records);
+			return;
+		}
+		pfree(records);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, FAILOVER_RECHECK_MS,
+						 PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
 }
 
 static bool
@@ -303,13 +335,14 @@ tippy_join_register(int64 lease, TippyMembership *membership)
 	const char *dbname = get_database_name(MyDatabaseId);
 	TippyRecords *records = tippy_records_read(tippy_records_prefix(tippy_cluster, dbname));
 	TippyNodeId id = check_records(records);
+	bool replaces = is_replaceable(records, id);
 	TippyOriginRecord *origins;
 	TippyEtcdTxn *txn;
 	TippyMember *member;
 	TippyNode *node;
 	int norigins;
 
-	if (id != TIPPY_NO_NODE)
+	if (id != TIPPY_NO_NODE && !replaces)
 	{
 		remove_node(records, id);
 		return false;
@@ -321,17 +354,25 @@ tippy_join_register(int64 lease, TippyMembership *membership)
 	else
 		tippy_records_next_roster(txn, records);
 
-	/* A node that was away during a removal may still have files under the removed node's id. */
-	id = pg_rightmost_one_pos64(~(records->map.members | records->retired) != 0 ?
-									~(records->map.members | records->retired) :
-									~records->map.members);
+	/*
+	 * A replacement is admitted already, and comes back as the deposed member would
+	 * have.  A node that was away during a removal may still have files under the
+	 * removed node's id.
+	 */
+	if (replaces)
+		tippy_records_put_log(txn, records, id);
+	else
+		id = pg_rightmost_one_pos64(~(records->map.members | records->retired) != 0 ?
+										~(records->map.members | records->retired) :
+										~records->map.members);
 	node = &records->map.nodes[id];
 	namestrcpy(&node->name, tippy_node);
 	namestrcpy(&node->region, tippy_region);
 	strlcpy(node->address, tippy_advertise, TIPPY_ADDRESS_LEN);
-	node->state = TIPPY_NODE_JOINING;
+	node->state = replaces ? TIPPY_NODE_DOWN : TIPPY_NODE_JOINING;
 	member = &records->members[id];
 	strlcpy(member->token, tippy_new_token(), TIPPY_TOKEN_LEN);
+	member->dropped = false;
 	member->server = tippy_server_id();
 	member->backup = tippy_backup_id();
 	member->timeline = GetWALInsertionTimeLine();
@@ -355,7 +396,7 @@ tippy_join_register(int64 lease, TippyMembership *membership)
 	namestrcpy(&membership->cluster_id, records->cluster_id);
 	namestrcpy(&membership->token, member->token);
 	membership->database_oid = MyDatabaseId;
-	membership->bound = false;
+	membership->bound = replaces;
 	return tippy_etcd_commit(txn);
 }
 

@@ -33,6 +33,7 @@
 
 #include "common/compat.h"
 #include "repl/copies.h"
+#include "repl/reader.h"
 #include "repl/repl.h"
 #include "repl/state.h"
 
@@ -60,23 +61,26 @@ static TippySource *source;
 static uint64 generation;
 static bool removing;
 
-static TippyLogReader reader;
-static TippyFrame frame;
-static uint32 frame_offset;
+static TippyEntryReader input;
 
 static MemoryContext entry_context;
 static MemoryContext row_context;
 static List *entry_tables;
 static bool in_snapshot;
 static int64 snapshot_version;
+static uint64 entry_tenure;
+static bool repairing; /* see tippy_source_expect_repair() */
 
 /* The current transaction. */
 static bool holds_locks;
 static uint64 batch_rows;
 static XLogRecPtr batch_position;
+static XLogRecPtr batch_settled;
 static TimestampTz batch_commit_time;
 
 static XLogRecPtr applied;
+static XLogRecPtr settled;
+static FullTransactionId committed_by;
 
 /* Set when the transaction was given up for want of this table's lock. */
 static Oid contested_table;
@@ -132,7 +136,24 @@ publish_applied(void)
 {
 	SpinLockAcquire(&state->mutex);
 	if (source->generation == generation)
+	{
 		source->applied = applied;
+		source->settled = settled;
+		source->committed_at = Max(source->committed_at, XactLastCommitEnd);
+		source->committed_by = Max(source->committed_by, U64FromFullTransactionId(committed_by));
+	}
+	SpinLockRelease(&state->mutex);
+}
+
+/* Say whether the current transaction may hold rows; see wait_for_old_batches(). */
+static void
+set_holds_locks(bool holds)
+{
+	uint64 tenure = holds ? tippy_map()->nodes[source_id].tenure + 1 : 0;
+
+	holds_locks = holds;
+	SpinLockAcquire(&state->mutex);
+	source->batch_tenure = tenure;
 	SpinLockRelease(&state->mutex);
 }
 
@@ -150,17 +171,18 @@ commit_batch(void)
 
 	/* The origin advances only with a commit record. */
 	if (batch_position > applied)
-		(void) GetTopTransactionId();
+		committed_by = GetTopFullTransactionId();
 	replorigin_session_origin_lsn = batch_position;
 	replorigin_session_origin_timestamp = batch_commit_time;
 	CommitTransactionCommand();
 	applied = batch_position;
+	settled = batch_settled;
 
 	/* An abort's record would advance the origin too. */
 	replorigin_session_origin_lsn = InvalidXLogRecPtr;
 	MemoryContextSwitchTo(row_context);
 
-	holds_locks = false;
+	set_holds_locks(false);
 	batch_rows = 0;
 	pgstat_report_stat(false);
 }
@@ -193,7 +215,8 @@ lock_table(Oid relid)
 		}
 		nap(pause);
 	}
-	holds_locks = true;
+	if (!holds_locks)
+		set_holds_locks(true);
 }
 
 static void
@@ -213,10 +236,21 @@ find_table(const char *schema, const char *name)
 	return relid;
 }
 
+/* Which rows are the source's is told by the map, which must so be that of the entry. */
+static void
+check_tenure(void)
+{
+	if (tippy_map()->nodes[source_id].tenure != entry_tenure)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("shards changed hands before this copy had caught up")));
+}
+
 /* A snapshot's rows fit one version of the schema, and nothing drains them. */
 static void
 check_snapshot_version(void)
 {
+	if (in_snapshot)
+		check_tenure();
 	if (in_snapshot && tippy_repl_schema_version() != snapshot_version)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("the schema changed while a new copy was being built")));
@@ -249,13 +283,39 @@ open_table(StringInfo description)
 	return table;
 }
 
+/* Another worker may be adding rows that have become our source's since it checked them. */
+static void
+wait_for_old_batches(void)
+{
+	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
+		for (;;)
+		{
+			uint64 tenure = tippy_map()->nodes[id].tenure;
+			TippySource *other = &state->sources[id];
+			bool is_old;
+
+			SpinLockAcquire(&state->mutex);
+			is_old = other->apply_latch != NULL && other->batch_tenure != 0 && other->batch_tenure <= tenure;
+			SpinLockRelease(&state->mutex);
+			if (!is_old)
+				break;
+			nap(MAX_POLL_MS);
+		}
+}
+
 static void
 clear_all_tables(void)
 {
+	TippyNodeSet hosted = tippy_hosted_by(tippy_map(), source_id);
 	List *tables;
 	ListCell *cell;
 
+	if (hosted == 0)
+		return;
+	commit_batch();
+	wait_for_old_batches();
 	begin_batch();
+	tippy_decisions_remove(NIL, hosted);
 	MemoryContextSwitchTo(entry_context);
 	tables = tippy_shared_tables();
 
@@ -277,68 +337,6 @@ clear_all_tables(void)
 		}
 	}
 	restart_batch();
-}
-
-static void
-damaged(const char *why)
-{
-	ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED), errmsg("could not read the stored log: %s", why)));
-}
-
-static void
-next_frame(void)
-{
-	if (!tippy_log_read(&reader, &frame))
-		damaged(reader.problem);
-	frame_offset = 0;
-}
-
-/* Take the entry's next bytes; with "out" NULL, skip them. */
-static void
-read_bytes(char *out, uint32 length)
-{
-	while (length > 0)
-	{
-		uint32 piece = Min(length, frame.length - frame_offset);
-
-		if (piece == 0 && (frame.flags & TIPPY_FRAME_LAST))
-			damaged("an entry ends within an operation");
-		if (piece == 0)
-			next_frame();
-		else if (out != NULL)
-			out = (char *) memcpy(out, TippyFramePayload(&frame) + frame_offset, piece) + piece;
-		frame_offset += piece;
-		length -= piece;
-	}
-}
-
-static bool
-entry_has_more(void)
-{
-	return frame_offset < frame.length || !(frame.flags & TIPPY_FRAME_LAST);
-}
-
-/* The body is allocated in the current context.  A value's is skipped unless "with_value". */
-static TippyOperation
-read_operation(StringInfo body, bool with_value)
-{
-	char bytes[TIPPY_OP_HEADER];
-	StringInfoData header = {.data = bytes, .len = TIPPY_OP_HEADER};
-	TippyOperation kind;
-	uint32 length;
-
-	read_bytes(bytes, TIPPY_OP_HEADER);
-	kind = pq_getmsgbyte(&header);
-	length = pq_getmsgint(&header, 4);
-
-	*body = (StringInfoData){0};
-	if (with_value || kind != TIPPY_OP_VALUE)
-	{
-		body->data = palloc(length);
-		body->len = body->maxlen = (int) length;
-	}
-	read_bytes(body->data, length);
-	return kind;
 }
 
 static EntryTable *
@@ -374,7 +372,7 @@ target_table(StringInfo body)
 	if (table->superseded)
 		return NULL;
 	if (table->description.data == NULL)
-		damaged("a table is used before it is described");
+		tippy_entry_damaged("a table is used before it is described");
 	if (table->open == NULL)
 		table->open = open_table(&table->description);
 	tippy_copies_use(table->open);
@@ -391,14 +389,14 @@ read_row(TippyCopies *table, bool is_update)
 	{
 		int offset = table->columns.offsets[i];
 		StringInfoData body;
-		TippyOperation kind = read_operation(&body, true);
+		TippyOperation kind = tippy_entry_read(&input, &body, true);
 
 		if (kind == TIPPY_OP_VALUE)
 			row->tts_values[offset] = tippy_wire_get_value(&body, &table->columns.types[i], &row->tts_isnull[offset]);
 		else if (kind == TIPPY_OP_UNCHANGED && is_update)
 			row->tts_values[offset] = slot_getattr(table->old, offset + 1, &row->tts_isnull[offset]);
 		else
-			damaged("a row lacks a column");
+			tippy_entry_damaged("a row lacks a column");
 		pfree(body.data);
 	}
 	ExecStoreVirtualTuple(row);
@@ -408,7 +406,8 @@ static void
 apply_row(TippyOperation kind, StringInfo body)
 {
 	TippyCopies *table = target_table(body);
-	TippyRowId id;
+	TippyRowId id = {0};
+	bool found = true;
 	uint64 clock;
 
 	if (table == NULL)
@@ -418,13 +417,23 @@ apply_row(TippyOperation kind, StringInfo body)
 	if (kind != TIPPY_OP_INSERT)
 	{
 		id = tippy_get_row_id(body);
-		tippy_copies_find(table, &id);
+		found = tippy_copies_find(table, &id, repairing || kind == TIPPY_OP_ERASE);
 	}
-	if (kind == TIPPY_OP_DELETE)
-		tippy_copies_delete(table);
+	if (kind == TIPPY_OP_DELETE || kind == TIPPY_OP_ERASE)
+	{
+		if (found)
+			tippy_copies_delete(table);
+	}
 	else
 	{
+		TippyRowId old_id = id;
+
+		/* The repair of a row would not reach it under a new identity. */
 		id = tippy_get_row_id(body);
+		if (repairing && kind == TIPPY_OP_UPDATE && memcmp(&id, &old_id, sizeof(id)) != 0)
+			tippy_entry_damaged("a row that may await repair is moved");
+		if (!found)
+			return;
 		clock = pq_getmsgint64(body);
 		read_row(table, kind == TIPPY_OP_UPDATE);
 		if (kind == TIPPY_OP_UPDATE)
@@ -464,10 +473,10 @@ pass_marker(StringInfo body, bool between_entries)
 static void
 look_ahead(void)
 {
-	while (entry_has_more())
+	while (tippy_entry_has_more(&input))
 	{
 		StringInfoData body;
-		TippyOperation kind = read_operation(&body, false);
+		TippyOperation kind = tippy_entry_read(&input, &body, false);
 
 		if (kind == TIPPY_OP_SUPERSEDE)
 			entry_table(&body)->superseded = true;
@@ -481,8 +490,9 @@ static void
 apply_operation(void)
 {
 	StringInfoData body;
-	TippyOperation kind = read_operation(&body, false);
+	TippyOperation kind = tippy_entry_read(&input, &body, false);
 	TippyCopies *table;
+	TippyDecision decision;
 
 	switch (kind)
 	{
@@ -494,11 +504,22 @@ apply_operation(void)
 		case TIPPY_OP_INSERT:
 		case TIPPY_OP_UPDATE:
 		case TIPPY_OP_DELETE:
+		case TIPPY_OP_ERASE:
 			apply_row(kind, &body);
 			break;
 		case TIPPY_OP_CLEAR:
 			if ((table = target_table(&body)) != NULL)
 				(void) tippy_copies_clear(table, PG_UINT64_MAX);
+			check_tenure();
+			break;
+		case TIPPY_OP_TENURE:
+			entry_tenure = pq_getmsgint64(&body);
+			check_tenure();
+			break;
+		case TIPPY_OP_DECISION:
+			decision.id = pq_getmsgint64(&body);
+			decision.writers = pq_getmsgint64(&body);
+			tippy_decision_store(&decision);
 			break;
 		case TIPPY_OP_MARKER:
 			pass_marker(&body, in_snapshot);
@@ -507,14 +528,17 @@ apply_operation(void)
 			break;
 		case TIPPY_OP_SUPERSEDE:
 			if (!entry_table(&body)->superseded)
-				damaged("a table is superseded without notice");
+				tippy_entry_damaged("a table is superseded without notice");
 			break;
 		case TIPPY_OP_VALUE:
 		case TIPPY_OP_UNCHANGED:
 			/* They belong to an ignored row. */
+		case TIPPY_OP_PART:
+		case TIPPY_OP_FINISH:
+		case TIPPY_OP_NOTHING:
 			break;
 		default:
-			damaged("an operation is of an unknown kind");
+			tippy_entry_damaged("an operation is of an unknown kind");
 	}
 }
 
@@ -543,32 +567,35 @@ set_copy_state(TippyCopyState copy_state)
 
 /* Returns false, having done nothing, if the next entry lies past the limit. */
 static bool
-apply_entry(XLogRecPtr limit)
+apply_entry(const TippySource *now)
 {
 	TippyLogReader start;
 
-	next_frame();
-	start = reader;
-	start.offset -= TippyFrameSize(&frame);
+	tippy_entry_next(&input);
+	start = input.log;
+	start.offset -= TippyFrameSize(&input.frame);
 	start.position = batch_position;
 	start.next_part = 0;
-	if (frame.position > limit)
+	if (input.frame.position > now->acknowledged)
 	{
-		tippy_log_rewind(&reader, &start);
+		tippy_log_rewind(&input.log, &start);
 		return false;
 	}
 
 	begin_batch();
-	in_snapshot = frame.flags & TIPPY_FRAME_WHOLE;
-	if (frame.flags & TIPPY_FRAME_SCHEMA)
+	in_snapshot = input.frame.flags & TIPPY_FRAME_WHOLE;
+	repairing = input.frame.position <= now->repaired;
+	if (input.frame.flags & TIPPY_FRAME_PART)
+		tippy_entry_skip(&input);
+	else if (input.frame.flags & TIPPY_FRAME_SCHEMA)
 	{
 		restart_batch();
 		look_ahead();
-		tippy_log_rewind(&reader, &start);
-		next_frame();
+		tippy_log_rewind(&input.log, &start);
+		tippy_entry_next(&input);
 	}
 
-	while (entry_has_more())
+	while (tippy_entry_has_more(&input))
 	{
 		CHECK_FOR_INTERRUPTS();
 		apply_operation();
@@ -578,8 +605,9 @@ apply_entry(XLogRecPtr limit)
 	}
 	check_snapshot_version();
 
-	batch_position = frame.position;
-	batch_commit_time = frame.commit_time;
+	batch_position = input.frame.position;
+	batch_settled = in_snapshot ? batch_position : Max(batch_settled, input.frame.settled);
+	batch_commit_time = input.frame.commit_time;
 	entry_tables = NIL;
 	MemoryContextReset(entry_context);
 
@@ -593,7 +621,7 @@ apply_entry(XLogRecPtr limit)
 	return true;
 }
 
-/* A segment goes only once the commits that applied it are durable. */
+/* A segment goes only once the commits that applied it are durable, and its parts are finished. */
 static void
 trim_log(void)
 {
@@ -601,23 +629,24 @@ trim_log(void)
 	static XLogRecPtr trimmed_to;
 	TippySource now = read_source();
 
-	if (trimmed_to == applied || !TimestampDifferenceExceeds(trimmed_at, GetCurrentTimestamp(), TRIM_INTERVAL_MS))
+	if (trimmed_to == settled || !TimestampDifferenceExceeds(trimmed_at, GetCurrentTimestamp(), TRIM_INTERVAL_MS))
 		return;
 
 	XLogFlush(XactLastCommitEnd);
 	tippy_source_lock(source_id);
 	if (read_source().generation == generation)
-		tippy_log_trim(source_id, now.needed, applied);
+		tippy_log_trim(source_id, now.needed, settled);
 	tippy_source_unlock(source_id);
 	trimmed_at = GetCurrentTimestamp();
-	trimmed_to = Min(applied, now.needed);
+	trimmed_to = Min(settled, now.needed);
 }
 
 static void
 apply_for_ever(void)
 {
 	MemoryContextSwitchTo(TopMemoryContext);
-	tippy_log_begin_read(&reader, source_id, batch_position = applied);
+	tippy_log_begin_read(&input.log, source_id, batch_position = applied);
+	batch_settled = settled;
 	MemoryContextSwitchTo(row_context);
 
 	/* Wait for it while we hold nothing else. */
@@ -636,7 +665,7 @@ apply_for_ever(void)
 		bool more;
 
 		do
-			more = now.received > batch_position && now.acknowledged > batch_position && apply_entry(now.acknowledged);
+			more = now.received > batch_position && now.acknowledged > batch_position && apply_entry(&now);
 		while (more && batch_rows < BATCH_ROWS);
 
 		commit_batch();
@@ -686,9 +715,9 @@ recover_from_error(void)
 	RESUME_INTERRUPTS();
 
 	tippy_copies_forget();
-	tippy_log_end_read(&reader);
+	tippy_log_end_read(&input.log);
 	entry_tables = NIL;
-	holds_locks = false;
+	set_holds_locks(false);
 	batch_rows = 0;
 	in_snapshot = false;
 	MemoryContextReset(entry_context);
@@ -730,7 +759,7 @@ take_origin(bool from_start)
 
 	tippy_origin_session_setup(origin);
 	replorigin_session_origin = origin;
-	applied = replorigin_session_get_progress(true);
+	applied = batch_position = replorigin_session_get_progress(true);
 }
 
 /* If the source has chosen other followers, discard its log and return true. */
@@ -788,6 +817,7 @@ tippy_apply_main(Datum argument)
 	entry_context = AllocSetContextCreate(TopMemoryContext, "tippy apply entry", ALLOCSET_DEFAULT_SIZES);
 	row_context = AllocSetContextCreate(TopMemoryContext, "tippy apply row", ALLOCSET_DEFAULT_SIZES);
 	tippy_copies_init(source_id);
+	set_holds_locks(false);
 
 	removing = begin_removal();
 	start = read_source();

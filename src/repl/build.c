@@ -138,7 +138,7 @@ cut_log(Snapshot *snapshot)
 	SetConfigOption("lock_timeout", "2s", PGC_SUSET, PGC_S_OVERRIDE);
 	(void) LockAcquire(&tag, ExclusiveLock, false, false);
 	*snapshot = RegisterSnapshot(GetTransactionSnapshot());
-	position = tippy_log_logical_message("tippy", "", 0, false);
+	position = tippy_log_logical_message(TIPPY_CUT_PREFIX, "", 0, false);
 	LockRelease(&tag, ExclusiveLock, false);
 
 	XLogFlush(position);
@@ -160,6 +160,29 @@ put_table(TippyEntryWriter *entry, Oid relid, Snapshot snapshot)
 	relation_close(rel, AccessShareLock);
 }
 
+static void
+put_decisions(TippyEntryWriter *entry, Snapshot snapshot)
+{
+	TippyNodeSet coordinators = tippy_hosted_by(tippy_map(), tippy_map()->self);
+	ListCell *cell;
+
+	foreach (cell, tippy_decisions_read(snapshot))
+	{
+		TippyDecision *decision = lfirst(cell);
+
+		if (coordinators & TIPPY_NODE_BIT(TippyDecisionCoordinator(decision->id)))
+			tippy_entry_put_decision(entry, decision->id, decision->writers);
+	}
+}
+
+static uint64
+own_tenure(void)
+{
+	const TippyMap *map = tippy_map();
+
+	return map->nodes[map->self].tenure;
+}
+
 void
 tippy_builder_main(Datum argument)
 {
@@ -167,6 +190,7 @@ tippy_builder_main(Datum argument)
 	TippyEntryWriter entry;
 	Snapshot snapshot;
 	XLogRecPtr position;
+	uint64 tenure;
 	int64 version;
 	ListCell *cell;
 
@@ -178,13 +202,17 @@ tippy_builder_main(Datum argument)
 	shm_mq_set_sender(dsm_segment_address(segment), MyProc);
 	frames = shm_mq_attach(dsm_segment_address(segment), segment, NULL);
 
+	tenure = own_tenure();
 	position = cut_log(&snapshot);
 	PushActiveSnapshot(snapshot);
 	version = tippy_schema_version_at(snapshot);
 
 	tippy_entry_init(&entry, send_frame);
-	tippy_entry_begin(&entry, TIPPY_FRAME_WHOLE, position, InvalidXLogRecPtr, GetCurrentTimestamp());
+	tippy_entry_begin(
+		&entry, &(TippyFrame){.flags = TIPPY_FRAME_WHOLE, .position = position, .commit_time = GetCurrentTimestamp()});
+	tippy_entry_put_integer(&entry, TIPPY_OP_TENURE, tenure);
 	tippy_entry_put_marker(&entry, version, TIPPY_ALL_NODES);
+	put_decisions(&entry, snapshot);
 	foreach (cell, tippy_shared_tables())
 		put_table(&entry, lfirst_oid(cell), snapshot);
 
@@ -192,6 +220,9 @@ tippy_builder_main(Datum argument)
 	if (tippy_repl_schema_version() != version)
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 						errmsg("giving up a new copy for now, since the schema has changed")));
+	if (own_tenure() != tenure)
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("giving up a new copy for now, since shards have changed hands")));
 	tippy_entry_end(&entry);
 
 	PopActiveSnapshot();

@@ -24,11 +24,15 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "cluster/settings.h"
 #include "common/shared.h"
 #include "repl/repl.h"
 #include "repl/state.h"
 
 #define ALL_TABLES PG_UINT64_MAX
+
+/* Time enough for the cluster to replace a synchronous follower that is silent, if it can. */
+#define REPLACEMENT_MS 5000
 
 /*
  * One for each backend.  Readers take no lock: if they see the fields of a later
@@ -54,6 +58,10 @@ static ProcessUtility_hook_type next_utility_hook;
 static uint64 written_tables;
 static Writer *registration;
 static bool abandoned;
+
+/* The epoch in which this backend last committed or prepared, and where the WAL ended after a PREPARE. */
+static uint64 commit_epoch;
+static XLogRecPtr prepared_at;
 
 static Size
 area_size(void)
@@ -83,6 +91,21 @@ tippy_repl_note_write(Relation rel)
 	tippy_schema_note_write(rel);
 }
 
+/* The transaction puts something other than rows in the log. */
+void
+tippy_commit_note_entry(void)
+{
+	written_tables |= tippy_table_bit(InvalidOid);
+}
+
+static uint64
+own_epoch(void)
+{
+	const TippyMap *map = tippy_map();
+
+	return map->self != TIPPY_NO_NODE ? map->nodes[map->self].epoch : 0;
+}
+
 /* The synchronous followers, or all nodes if the map has not been read yet. */
 static TippyNodeSet
 synchronous_followers(void)
@@ -100,6 +123,18 @@ is_acknowledged(TippyReplState *state, XLogRecPtr position)
 	return tippy_repl_read(&state->acknowledged) >= position || synchronous_followers() == 0;
 }
 
+/* How many milliseconds to wait for the synchronous followers while they make no progress. */
+int
+tippy_commit_patience(void)
+{
+	TippyNodeSet awaited = synchronous_followers();
+
+	foreach_node_id (id, awaited)
+		if (tippy_node_is_silent(MyDatabaseId, id))
+			return Min(tippy_commit_timeout, tippy_failure_timeout + REPLACEMENT_MS);
+	return tippy_commit_timeout;
+}
+
 /*
  * Milliseconds that a wait for "position" has left.  The clock starts anew
  * whenever the log moves toward it, for a large transaction takes its time.
@@ -113,8 +148,10 @@ time_left(TippyReplState *state, XLogRecPtr position, TimestampTz start)
 		start = Max(start, state->decoder_busy_at);
 	SpinLockRelease(&state->mutex);
 
-	return TimestampDifferenceMilliseconds(GetCurrentTimestamp(),
-										   TimestampTzPlusMilliseconds(start, (int64) tippy_commit_timeout));
+	/* Nothing wakes us when a follower falls silent. */
+	return Min(TimestampDifferenceMilliseconds(GetCurrentTimestamp(),
+											   TimestampTzPlusMilliseconds(start, (int64) tippy_commit_patience())),
+			   REPLACEMENT_MS / 5);
 }
 
 static void
@@ -184,6 +221,12 @@ abandon_commit(const char *reason)
 	abandoned = true;
 }
 
+static bool
+is_deposed(void)
+{
+	return commit_epoch != 0 && own_epoch() != commit_epoch && tippy_fenced();
+}
+
 /* Returns NULL once the position is acknowledged, or else why the wait ended. */
 static const char *
 await_acknowledgement(TippyReplState *state, XLogRecPtr position)
@@ -197,16 +240,18 @@ await_acknowledgement(TippyReplState *state, XLogRecPtr position)
 
 		ResetLatch(MyLatch);
 		ConditionVariablePrepareToSleep(&state->advanced);
-		if (is_acknowledged(state, position))
+		if (is_acknowledged(state, position) && !is_deposed())
 			break;
 
 		timeout = time_left(state, position, start);
-		if (ProcDiePending)
+		if (is_deposed())
+			failure = "This node was failed over while the session waited for the synchronous followers.";
+		else if (ProcDiePending)
 			failure = "The session was ended while it waited for the synchronous followers.";
 		else if (QueryCancelPending)
 			failure = "The wait for the synchronous followers was canceled.";
 		else if (timeout <= 0)
-			failure = "The synchronous followers did not answer within tippy.commit_timeout.";
+			failure = "The synchronous followers did not answer in time.";
 		else if (WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_POSTMASTER_DEATH, timeout, PG_WAIT_EXTENSION) &
 				 WL_POSTMASTER_DEATH)
 			failure = "The server ended while the session waited for the synchronous followers.";
@@ -245,6 +290,20 @@ tippy_repl_wait_commit(void)
 	return !abandoned;
 }
 
+void
+tippy_repl_wait_prepared(void)
+{
+	XLogRecPtr position = prepared_at;
+	const char *failure;
+
+	prepared_at = InvalidXLogRecPtr;
+	if (XLogRecPtrIsInvalid(position) || (failure = await_acknowledgement(tippy_repl_state(), position)) == NULL)
+		return;
+	CHECK_FOR_INTERRUPTS();
+	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg("could not replicate a prepared transaction"),
+					errdetail_internal("%s", failure)));
+}
+
 /* Once for each session and state of the map.  A sole member knows that it has no copies. */
 static void
 warn_of_missing_followers(void)
@@ -272,6 +331,8 @@ transaction_event(XactEvent event, void *argument)
 			if (written_tables != 0 && TransactionIdIsValid(GetTopTransactionIdIfAny()))
 			{
 				warn_of_missing_followers();
+				commit_epoch = own_epoch();
+				tippy_permit_before_commit();
 
 				/* Only WAL that is flushed can be decoded. */
 				ForceSyncCommit();
@@ -279,23 +340,34 @@ transaction_event(XactEvent event, void *argument)
 			}
 			return;
 		case XACT_EVENT_PRE_PREPARE:
-			(void) tippy_schema_before_commit();
+			written_tables |= tippy_schema_before_commit();
+			commit_epoch = own_epoch();
+			tippy_permit_before_commit();
 			return;
 		case XACT_EVENT_ABORT:
 			if (registration != NULL)
 				leave_register();
 			break;
-		case XACT_EVENT_COMMIT:
 		case XACT_EVENT_PREPARE:
+			if (written_tables != 0)
+			{
+				prepared_at = GetFlushRecPtr(NULL);
+				tippy_repl_wake(&tippy_repl_state()->decoder_latch);
+			}
+			break;
+		case XACT_EVENT_COMMIT:
+		case XACT_EVENT_PARALLEL_COMMIT:
+		case XACT_EVENT_PARALLEL_ABORT:
 			break;
 		default:
 			return;
 	}
 	written_tables = 0;
 	tippy_schema_end_transaction();
+	tippy_permit_end_transaction();
 }
 
-/* Not before its locks are gone: to print a composite value, the decoder locks the type. */
+/* Not before its locks are gone, which the decoder or a type's output function might wait for. */
 static void
 after_transaction(ResourceReleasePhase phase, bool commit, bool top_level, void *argument)
 {
@@ -322,7 +394,13 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree, P
 				   !IsTransactionBlock() && !IsSubTransaction() && !RecoveryInProgress() && tippy_in_cluster();
 
 	if (commits)
+	{
+		commit_epoch = own_epoch();
+		if (commit_epoch != 0 && tippy_map()->nodes[tippy_map()->self].phase >= TIPPY_LOG_SEALED && tippy_fenced())
+			ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+							errmsg("could not commit a prepared transaction on a node that was failed over")));
 		enter_register(InvalidTransactionId, ALL_TABLES);
+	}
 
 	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)(statement, text, read_only_tree, context,
 																	  parameters, environment, destination, completion);
@@ -367,10 +445,11 @@ reader_sleep(TippyReplState *state, ConditionVariable *event, XLogRecPtr positio
 {
 	long timeout = time_left(state, position, start);
 
+	tippy_permit_check_tenure();
 	if (timeout <= 0)
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 						errmsg("could not read rows that are not known to be replicated"),
-						errdetail("The synchronous followers did not answer within tippy.commit_timeout."),
+						errdetail("The synchronous followers did not answer in time."),
 						errhint("See tippy.replication and tippy.nodes for the state of the followers.")));
 	(void) ConditionVariableTimedSleep(event, timeout, PG_WAIT_EXTENSION);
 }
@@ -416,6 +495,13 @@ tippy_repl_wait_visible(void)
 {
 	if (tippy_in_cluster() && !RecoveryInProgress() && tippy_commits_are_pending())
 		tippy_wait_for_commits(NULL, ALL_TABLES);
+}
+
+void
+tippy_repl_wait_distributed(void)
+{
+	if (tippy_commits_are_pending())
+		tippy_wait_for_commits(NULL, tippy_table_bit(InvalidOid));
 }
 
 void

@@ -211,18 +211,22 @@ index_row(TippyCopies *table)
 	ResetPerTupleExprContext(table->executor);
 }
 
-void
-tippy_copies_find(TippyCopies *table, const TippyRowId *id)
+bool
+tippy_copies_find(TippyCopies *table, const TippyRowId *id, bool missing_ok)
 {
+	bool found;
+
 	if (touch(table, id))
 	{
 		next_command();
 		(void) touch(table, id);
 	}
-	if (!tippy_copy_find(table->rel, id, GetActiveSnapshot(), table->old))
+	found = tippy_copy_find(table->rel, id, GetActiveSnapshot(), table->old);
+	if (!found && !missing_ok)
 		ereport(ERROR,
 				(errcode(ERRCODE_DATA_CORRUPTED), errmsg("the copy of table \"%s\" lacks a row that the log changes",
 														 RelationGetRelationName(table->rel))));
+	return found;
 }
 
 void

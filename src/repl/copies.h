@@ -36,8 +36,8 @@ extern void tippy_copies_forget(void);
 /* Act as the table's owner, for its index expressions and its types' checks are the owner's code. */
 extern void tippy_copies_use(TippyCopies *table);
 
-/* Put the row that an update or a delete is about in table->old. */
-extern void tippy_copies_find(TippyCopies *table, const TippyRowId *id);
+/* Put the row that an update or a delete is about in table->old.  Returns false if it may be missing, and is. */
+extern bool tippy_copies_find(TippyCopies *table, const TippyRowId *id, bool missing_ok);
 extern void tippy_copies_insert(TippyCopies *table, const TippyRowId *id, uint64 clock);
 extern void tippy_copies_update(TippyCopies *table, const TippyRowId *id, uint64 clock);
 extern void tippy_copies_delete(TippyCopies *table);

@@ -13,6 +13,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xlogutils.h"
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "replication/decode.h"
 #include "replication/logical.h"
@@ -22,14 +23,16 @@
 #include "storage/proc.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 #include "utils/timestamp.h"
+#include "utils/typcache.h"
 #include "utils/wait_event.h"
 
 #include "am/am.h"
 #include "common/compat.h"
-#include "repl/entry.h"
+#include "repl/reader.h"
 #include "repl/repl.h"
 #include "repl/state.h"
 
@@ -64,6 +67,9 @@ static TippyEntryWriter entry;
 static MemoryContext entry_context;
 static List *described;
 
+static List *parts;			   /* those that are unfinished */
+static TippyLogPart *new_part; /* the one that is being written, once it has begun */
+
 static void
 note_busy(void)
 {
@@ -72,6 +78,12 @@ note_busy(void)
 	SpinLockAcquire(&state->mutex);
 	state->decoder_busy_at = now;
 	SpinLockRelease(&state->mutex);
+}
+
+static XLogRecPtr
+oldest_part(void)
+{
+	return parts != NIL ? ((TippyLogPart *) linitial(parts))->position : InvalidXLogRecPtr;
 }
 
 /* Tell the sender that the log holds every commit up to a position. */
@@ -84,16 +96,39 @@ publish(XLogRecPtr decoded)
 	news = decoded > state->decoded;
 	state->decoded = Max(state->decoded, decoded);
 	state->last = Max(state->last, outgoing.last);
+	state->oldest_part = oldest_part();
 	SpinLockRelease(&state->mutex);
 
 	if (news)
 		tippy_repl_wake(&state->sender_latch);
 }
 
+/*
+ * Should this node be failed over, it must find what its heir lacks, and the
+ * parts that its heir took for unfinished.  So an entry may go only once it is
+ * settled as of an entry that is acknowledged.
+ */
+static void
+advance_settled(void)
+{
+	static XLogRecPtr candidate;
+	static XLogRecPtr as_of;
+	XLogRecPtr acknowledged = tippy_repl_read(&state->acknowledged);
+
+	if (as_of > acknowledged)
+		return;
+	control.settled = Max(control.settled, candidate);
+	candidate = tippy_parts_settled(parts, outgoing.last);
+	as_of = outgoing.last;
+	if (as_of <= acknowledged)
+		control.settled = Max(control.settled, candidate);
+}
+
 static void
 trim(void)
 {
-	tippy_log_trim(TIPPY_OUTGOING, tippy_repl_read(&state->needed), outgoing.last);
+	advance_settled();
+	tippy_log_trim(TIPPY_OUTGOING, tippy_repl_read(&state->needed), control.settled);
 }
 
 static void
@@ -114,6 +149,7 @@ checkpoint(void)
 	if (processed > control.confirmed)
 	{
 		tippy_log_sync(&outgoing);
+		advance_settled();
 		control.durable = outgoing.last;
 		control.confirmed = processed;
 		tippy_log_write_control(TIPPY_OUTGOING, &control);
@@ -163,6 +199,41 @@ invalidate_table(Datum argument, Oid relid)
 	}
 }
 
+/*
+ * Printing a composite value would lock its type, which a prepared transaction
+ * may hold while it waits for us.  Our historic snapshot needs no lock, so put the
+ * descriptors in the type cache without one.
+ */
+static void
+load_row_types(TupleDesc descriptor)
+{
+	check_stack_depth();
+	for (int i = 0; i < descriptor->natts; i++)
+	{
+		Oid type = TupleDescAttr(descriptor, i)->atttypid;
+		TypeCacheEntry *cached;
+		Relation rel;
+		Oid element;
+
+		if (type < FirstNormalObjectId)
+			continue;
+		while (OidIsValid(element = get_element_type(type = getBaseType(type))))
+			type = element;
+		cached = lookup_type_cache(type, 0);
+		if (cached->typtype != TYPTYPE_COMPOSITE)
+			continue;
+
+		rel = RelationIdGetRelation(cached->typrelid);
+		if (cached->tupDesc == NULL)
+		{
+			cached->tupDesc = RelationGetDescr(rel);
+			cached->tupDesc->tdrefcount++;
+		}
+		load_row_types(RelationGetDescr(rel));
+		RelationClose(rel);
+	}
+}
+
 static DescribedTable *
 describe(Relation rel)
 {
@@ -195,11 +266,13 @@ describe(Relation rel)
 static void
 decode_row(Relation rel, ReorderBufferChange *change)
 {
-	DescribedTable *table = describe(rel);
+	DescribedTable *table;
 	bool has_old = change->action != REORDER_BUFFER_CHANGE_INSERT;
 	bool has_new = change->action != REORDER_BUFFER_CHANGE_DELETE;
 	TippyChange identity;
 
+	load_row_types(RelationGetDescr(rel));
+	table = describe(rel);
 	tippy_decode_identity(change, &identity);
 	if (has_new)
 		heap_deform_tuple(tippy_decoded_tuple(change->data.tp.newtuple), RelationGetDescr(rel), table->values,
@@ -232,6 +305,14 @@ decode_outbox(Relation rel, ReorderBufferChange *change)
 }
 
 static void
+decode_decision(Relation rel, ReorderBufferChange *change)
+{
+	TippyDecision decision = tippy_decision_of_row(rel, tippy_decoded_tuple(change->data.tp.newtuple));
+
+	tippy_entry_put_decision(&entry, decision.id, decision.writers);
+}
+
+static void
 plugin_startup(LogicalDecodingContext *context, OutputPluginOptions *options, bool is_new)
 {
 	if (state == NULL)
@@ -242,32 +323,131 @@ plugin_startup(LogicalDecodingContext *context, OutputPluginOptions *options, bo
 }
 
 static void
+begin_entry(uint8 flags, XLogRecPtr position, TimestampTz time)
+{
+	tippy_entry_begin(&entry, &(TippyFrame){.flags = flags,
+											.position = position,
+											.previous = outgoing.last,
+											.settled = tippy_parts_settled(parts, position),
+											.commit_time = time});
+}
+
+static void
 plugin_begin(LogicalDecodingContext *context, ReorderBufferTXN *transaction)
 {
-	tippy_entry_begin(&entry, rbtxn_has_catalog_changes(transaction) ? TIPPY_FRAME_SCHEMA : 0, transaction->end_lsn,
-					  outgoing.last, transaction->xact_time.commit_time);
+	begin_entry(rbtxn_has_catalog_changes(transaction) ? TIPPY_FRAME_SCHEMA : 0, transaction->end_lsn,
+				transaction->xact_time.commit_time);
+}
+
+/* A part that changes nothing of ours leaves no trace, so its entry begins only with a change. */
+static void
+begin_part(ReorderBufferTXN *transaction)
+{
+	new_part = MemoryContextAlloc(TopMemoryContext, sizeof(TippyLogPart));
+	*new_part = (TippyLogPart){
+		.id = strtou64(transaction->gid + strlen(TIPPY_GID_PREFIX), NULL, 16),
+		.xid = transaction->xid,
+		.position = transaction->end_lsn,
+		.previous = outgoing.last,
+		.segment = outgoing.segment,
+		.offset = outgoing.size,
+	};
+	entry.frame.flags |= TIPPY_FRAME_PART;
+	entry.frame.settled = tippy_parts_settled(parts, outgoing.last);
+	tippy_entry_put_part(&entry, new_part->id, new_part->xid);
 }
 
 static void
 plugin_change(LogicalDecodingContext *context, ReorderBufferTXN *transaction, Relation rel, ReorderBufferChange *change)
 {
+	void (*decode)(Relation, ReorderBufferChange *);
+
 	/* After a restart, the log may be ahead of the slot. */
 	if (transaction->end_lsn <= outgoing.last)
 		return;
 
 	if (tippy_is_replicated_kind(rel))
-		decode_row(rel, change);
+		decode = decode_row;
 	else if (change->action == REORDER_BUFFER_CHANGE_INSERT && tippy_is_outbox(rel))
-		decode_outbox(rel, change);
+		decode = decode_outbox;
+	else if (change->action == REORDER_BUFFER_CHANGE_INSERT && RelationGetRelid(rel) == tippy_decisions_table())
+		decode = decode_decision;
+	else
+		return;
+
+	if (transaction->gid != NULL && new_part == NULL)
+		begin_part(transaction);
+	decode(rel, change);
 }
 
 static void
 plugin_commit(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRecPtr commit_start)
 {
+	/* Ending the entry may trim the log, which must know of the part by then. */
+	if (new_part != NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		parts = lappend(parts, new_part);
+		new_part = NULL;
+		MemoryContextSwitchTo(caller);
+	}
 	tippy_entry_end(&entry);
 	publish(transaction->end_lsn);
 	described = NIL;
 	MemoryContextReset(entry_context);
+}
+
+/* Other prepared transactions enter the log when they commit. */
+static bool
+plugin_filter_prepare(LogicalDecodingContext *context, TransactionId xid, const char *gid)
+{
+	return strncmp(gid, TIPPY_GID_PREFIX, strlen(TIPPY_GID_PREFIX)) != 0;
+}
+
+static void
+finish_part(ReorderBufferTXN *transaction, bool commit)
+{
+	ListCell *cell;
+
+	foreach (cell, parts)
+	{
+		TippyLogPart *part = lfirst(cell);
+
+		if (part->xid != transaction->xid || transaction->end_lsn <= outgoing.last)
+			continue;
+		parts = foreach_delete_current(parts, cell);
+		tippy_part_finish(&entry, &outgoing, part, commit, transaction->end_lsn, transaction->xact_time.commit_time,
+						  parts);
+		pfree(part);
+	}
+	publish(transaction->end_lsn);
+}
+
+static void
+plugin_commit_prepared(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRecPtr commit_start)
+{
+	finish_part(transaction, true);
+}
+
+static void
+plugin_rollback_prepared(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRecPtr prepare_end,
+						 TimestampTz prepare_time)
+{
+	finish_part(transaction, false);
+}
+
+/* Give a builder's cut an entry.  It says nothing, so it matters not who wrote the message. */
+static void
+plugin_message(LogicalDecodingContext *context, ReorderBufferTXN *transaction, XLogRecPtr end, bool transactional,
+			   const char *prefix, Size size, const char *message)
+{
+	if (transactional || strcmp(prefix, TIPPY_CUT_PREFIX) != 0 || end <= outgoing.last)
+		return;
+	begin_entry(0, end, GetCurrentTimestamp());
+	tippy_entry_put_integer(&entry, TIPPY_OP_NOTHING, 0);
+	tippy_entry_end(&entry);
+	publish(end);
 }
 
 /* Leave out what was applied from other nodes, but not what a subscription brought. */
@@ -293,6 +473,12 @@ _PG_output_plugin_init(OutputPluginCallbacks *callbacks)
 	callbacks->begin_cb = plugin_begin;
 	callbacks->change_cb = plugin_change;
 	callbacks->commit_cb = plugin_commit;
+	callbacks->message_cb = plugin_message;
+	callbacks->filter_prepare_cb = plugin_filter_prepare;
+	callbacks->begin_prepare_cb = plugin_begin;
+	callbacks->prepare_cb = plugin_commit;
+	callbacks->commit_prepared_cb = plugin_commit_prepared;
+	callbacks->rollback_prepared_cb = plugin_rollback_prepared;
 	callbacks->filter_by_origin_cb = plugin_filter;
 }
 
@@ -317,6 +503,29 @@ slot_exists(void)
 	return SearchNamedReplicationSlot(NameStr(slot_name), true) != NULL;
 }
 
+/* Returns false if the log cannot be read. */
+static bool
+find_parts(void)
+{
+	XLogRecPtr first = tippy_log_first(TIPPY_OUTGOING);
+	volatile bool found = true;
+
+	PG_TRY();
+	{
+		parts = tippy_parts_scan(TIPPY_OUTGOING, Max(first, control.settled), outgoing.last);
+	}
+	PG_CATCH();
+	{
+		if (geterrcode() != ERRCODE_DATA_CORRUPTED)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(TopMemoryContext);
+		FlushErrorState();
+		found = false;
+	}
+	PG_END_TRY();
+	return found;
+}
+
 /* Open the log and take the slot, or else say why they cannot go on. */
 static const char *
 resume_log(void)
@@ -328,6 +537,8 @@ resume_log(void)
 		return "Its files are missing or damaged.";
 	if (outgoing.last > GetFlushRecPtr(NULL))
 		return "It is ahead of the WAL.";
+	if (!find_parts())
+		return "Its files are damaged.";
 
 	tippy_acquire_slot(NameStr(slot_name), false);
 	if (!XLogRecPtrIsInvalid(MyReplicationSlot->data.restart_lsn) &&
@@ -351,19 +562,21 @@ create_log(XLogReaderRoutine *routine)
 	ConditionVariableBroadcast(&state->advanced);
 	tippy_repl_wake(&state->sender_latch);
 
+	parts = NIL;
 	tippy_log_remove(TIPPY_OUTGOING);
 	if (slot_exists())
 		ReplicationSlotDrop(NameStr(slot_name), false);
 
 	/* This waits for the transactions that are running now, in any database. */
 	tippy_create_logical_slot(NameStr(slot_name), RS_EPHEMERAL);
+	MyReplicationSlot->data.two_phase = true;
 	context = CreateInitDecodingContext("tippy", NIL, false, InvalidXLogRecPtr, routine, NULL, NULL, NULL);
 	DecodingContextFindStartpoint(context);
 	FreeDecodingContext(context);
 	ReplicationSlotPersist();
 
 	control = (TippyLogControl){.system = GetSystemIdentifier()};
-	control.birth = control.durable = control.confirmed = MyReplicationSlot->data.confirmed_flush;
+	control.birth = control.durable = control.confirmed = control.settled = MyReplicationSlot->data.confirmed_flush;
 	tippy_log_create(&outgoing, TIPPY_OUTGOING, control.birth);
 	tippy_log_write_control(TIPPY_OUTGOING, &control);
 }
@@ -409,6 +622,7 @@ tippy_decoder_main(Datum argument)
 	SpinLockAcquire(&state->mutex);
 	state->birth = control.birth;
 	state->last = state->decoded = outgoing.last;
+	state->oldest_part = oldest_part();
 	SpinLockRelease(&state->mutex);
 	tippy_repl_wake(&state->sender_latch);
 

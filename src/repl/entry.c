@@ -18,6 +18,7 @@
 
 #include "am/am.h"
 #include "repl/entry.h"
+#include "repl/shared.h"
 
 /* Allocates in the current context. */
 void
@@ -94,8 +95,7 @@ tippy_shared_tables(void)
 	{
 		Form_pg_class class = (Form_pg_class) GETSTRUCT(tuple);
 
-		if (class->relam == method && class->relkind == RELKIND_RELATION &&
-			class->relpersistence == RELPERSISTENCE_PERMANENT)
+		if (class->relam == method && tippy_class_can_replicate(class))
 			tables = lappend_oid(tables, class->oid);
 	}
 	table_endscan(scan);
@@ -115,11 +115,9 @@ tippy_entry_init(TippyEntryWriter *writer, void (*emit)(const TippyFrame *frame)
 }
 
 void
-tippy_entry_begin(TippyEntryWriter *writer, uint8 flags, XLogRecPtr position, XLogRecPtr previous,
-				  TimestampTz commit_time)
+tippy_entry_begin(TippyEntryWriter *writer, const TippyFrame *header)
 {
-	writer->frame =
-		(TippyFrame){.flags = flags, .position = position, .previous = previous, .commit_time = commit_time};
+	writer->frame = *header;
 }
 
 static void
@@ -213,19 +211,66 @@ tippy_entry_put_number(TippyEntryWriter *writer, TippyOperation kind, uint32 tab
 }
 
 void
-tippy_entry_put_marker(TippyEntryWriter *writer, int64 version, TippyNodeSet drained)
+tippy_entry_put_integer(TippyEntryWriter *writer, TippyOperation kind, uint64 integer)
 {
 	StringInfoData body;
 	MemoryContext caller = begin_operations(writer, &body);
 
-	pq_sendint64(&body, version);
-	pq_sendint64(&body, drained);
-	put_operation(writer, TIPPY_OP_MARKER, &body);
+	pq_sendint64(&body, integer);
+	put_operation(writer, kind, &body);
+	end_operations(writer, caller);
+}
+
+void
+tippy_entry_put_part(TippyEntryWriter *writer, uint64 id, TransactionId xid)
+{
+	StringInfoData body;
+	MemoryContext caller = begin_operations(writer, &body);
+
+	pq_sendint64(&body, id);
+	pq_sendint32(&body, xid);
+	put_operation(writer, TIPPY_OP_PART, &body);
 	end_operations(writer, caller);
 }
 
 static void
-put_row_id(StringInfo out, const TippyRowId *id)
+put_with_nodes(TippyEntryWriter *writer, TippyOperation kind, uint64 integer, TippyNodeSet nodes)
+{
+	StringInfoData body;
+	MemoryContext caller = begin_operations(writer, &body);
+
+	pq_sendint64(&body, integer);
+	pq_sendint64(&body, nodes);
+	put_operation(writer, kind, &body);
+	end_operations(writer, caller);
+}
+
+void
+tippy_entry_put_marker(TippyEntryWriter *writer, int64 version, TippyNodeSet drained)
+{
+	put_with_nodes(writer, TIPPY_OP_MARKER, version, drained);
+}
+
+void
+tippy_entry_put_decision(TippyEntryWriter *writer, uint64 id, TippyNodeSet writers)
+{
+	put_with_nodes(writer, TIPPY_OP_DECISION, id, writers);
+}
+
+void
+tippy_entry_put_erase(TippyEntryWriter *writer, uint32 table, const TippyRowId *id)
+{
+	StringInfoData body;
+	MemoryContext caller = begin_operations(writer, &body);
+
+	pq_sendint32(&body, table);
+	tippy_put_row_id(&body, id);
+	put_operation(writer, TIPPY_OP_ERASE, &body);
+	end_operations(writer, caller);
+}
+
+void
+tippy_put_row_id(StringInfo out, const TippyRowId *id)
 {
 	pq_sendbytes(out, (const char *) id->key.bytes, TIPPY_KEY_LEN);
 	pq_sendint64(out, id->serial);
@@ -270,12 +315,12 @@ tippy_entry_put_row(TippyEntryWriter *writer, uint32 table, TippyColumns *column
 
 	pq_sendint32(&body, table);
 	if (old_id != NULL)
-		put_row_id(&body, old_id);
+		tippy_put_row_id(&body, old_id);
 	if (new_id == NULL)
 		put_operation(writer, TIPPY_OP_DELETE, &body);
 	else
 	{
-		put_row_id(&body, new_id);
+		tippy_put_row_id(&body, new_id);
 		pq_sendint64(&body, clock);
 		put_operation(writer, old_id != NULL ? TIPPY_OP_UPDATE : TIPPY_OP_INSERT, &body);
 		put_values(writer, &body, columns, values, nulls, old_id != NULL);
@@ -299,6 +344,7 @@ tippy_entry_put_rows(TippyEntryWriter *writer, Relation rel, Snapshot snapshot, 
 	tippy_columns_init(&columns, rel);
 	if (clear)
 	{
+		tippy_entry_put_integer(writer, TIPPY_OP_TENURE, tippy_map()->nodes[self].tenure);
 		tippy_entry_put_table(writer, TIPPY_BULK_TABLE, rel);
 		tippy_entry_put_number(writer, TIPPY_OP_CLEAR, TIPPY_BULK_TABLE);
 	}

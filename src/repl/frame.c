@@ -7,13 +7,13 @@
  *		u32 CRC-32C of all that follows
  *		u8 version, u8 flags, u16 zero
  *		u32 length of the payload, u32 part
- *		u64 position, u64 previous position, i64 commit time
+ *		u64 position, u64 previous position, u64 settled position, i64 commit time
  *		payload: the next piece of the entry's operations (see entry.h)
  *
  * The control file:
  *
  *		u32 magic, u32 version
- *		u64 epoch, system, birth, durable, confirmed, snapshot, revision
+ *		u64 epoch, system, birth, durable, confirmed, settled, snapshot, repaired, revision
  *		u8 state
  *		u32 CRC-32C of all before
  */
@@ -60,6 +60,7 @@ tippy_frame_seal(TippyFrame *frame, char *bytes)
 	pq_writeint32(&header, frame->part);
 	pq_writeint64(&header, frame->position);
 	pq_writeint64(&header, frame->previous);
+	pq_writeint64(&header, frame->settled);
 	pq_writeint64(&header, frame->commit_time);
 	Assert(header.len == TIPPY_FRAME_HEADER);
 
@@ -81,6 +82,7 @@ tippy_frame_parse_header(TippyFrame *frame, const char *bytes)
 	frame->part = pq_getmsgint(&header, 4);
 	frame->position = pq_getmsgint64(&header);
 	frame->previous = pq_getmsgint64(&header);
+	frame->settled = pq_getmsgint64(&header);
 	frame->commit_time = pq_getmsgint64(&header);
 	frame->bytes = bytes;
 
@@ -112,7 +114,9 @@ tippy_control_encode(const TippyLogControl *control, StringInfo out)
 	pq_sendint64(out, control->birth);
 	pq_sendint64(out, control->durable);
 	pq_sendint64(out, control->confirmed);
+	pq_sendint64(out, control->settled);
 	pq_sendint64(out, control->snapshot);
+	pq_sendint64(out, control->repaired);
 	pq_sendint64(out, control->revision);
 	pq_sendbyte(out, control->state);
 	pq_sendint32(out, checksum(out->data, out->len));
@@ -141,7 +145,9 @@ tippy_control_decode(TippyLogControl *control, StringInfo in, const char *path)
 	control->birth = pq_getmsgint64(in);
 	control->durable = pq_getmsgint64(in);
 	control->confirmed = pq_getmsgint64(in);
+	control->settled = pq_getmsgint64(in);
 	control->snapshot = pq_getmsgint64(in);
+	control->repaired = pq_getmsgint64(in);
 	control->revision = pq_getmsgint64(in);
 	control->state = pq_getmsgbyte(in);
 	return true;

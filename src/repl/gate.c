@@ -113,6 +113,7 @@ holder_shutdown(DestReceiver *self)
 	HoldingReceiver *holder = (HoldingReceiver *) self;
 	TupleTableSlot *slot = MakeSingleTupleTableSlot(holder->descriptor, &TTSOpsMinimalTuple);
 
+	tippy_repl_check_lease(true);
 	pass_gate(holder->query, NULL);
 
 	holder->next->rStartup(holder->next, holder->operation, holder->descriptor);
@@ -171,6 +172,15 @@ run_holding_rows(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 	PG_END_TRY();
 }
 
+/* Parallel workers go by the newest map, not by their leader's. */
+static void
+check_workers_agreed(const PlannedStmt *statement)
+{
+	if (statement->parallelModeNeeded && tippy_map_is_outdated())
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("could not finish a parallel query, because shards changed hands meanwhile")));
+}
+
 static void
 executor_run(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 {
@@ -189,14 +199,17 @@ executor_run(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 			 (is_blind_insert(statement) ||
 			  (statement->commandType == CMD_SELECT && !statement->hasModifyingCTE && statement->rowMarks == NIL)))
 	{
+		tippy_repl_check_lease(!is_blind_insert(statement) || tables_read(query) != 0);
 		pass_gate(query, snapshot);
 		run_next(query, TIPPY_RUN_ARGUMENTS);
+		check_workers_agreed(statement);
 	}
 	else if (streams_rows(query) && tables_read(query) != 0)
 		run_holding_rows(query, TIPPY_RUN_ARGUMENTS);
 	else
 	{
 		run_next(query, TIPPY_RUN_ARGUMENTS);
+		tippy_repl_check_lease(true);
 		pass_gate(query, NULL);
 	}
 }

@@ -218,7 +218,7 @@ open_segment(TippyLogWriter *writer, TippyNodeId log, XLogRecPtr base, int flags
 	Path path = segment_path(log, base);
 
 	close_file(&writer->file);
-	*writer = (TippyLogWriter){.log = log, .last = base};
+	*writer = (TippyLogWriter){.log = log, .segment = base, .last = base};
 	writer->file = PathNameOpenFile(path.text, O_RDWR | PG_BINARY | flags);
 	if (writer->file < 0)
 		file_error("open file", path.text);
@@ -311,6 +311,12 @@ tippy_log_sync(TippyLogWriter *writer)
 	writer->dirty = false;
 }
 
+void
+tippy_log_close(TippyLogWriter *writer)
+{
+	close_file(&writer->file);
+}
+
 /* Prepare to read the entries past a position.  The buffer is in the current context. */
 void
 tippy_log_begin_read(TippyLogReader *reader, TippyNodeId log, XLogRecPtr after)
@@ -328,6 +334,19 @@ read_failed(TippyLogReader *reader, bool damaged)
 	else
 		reader->problem = psprintf("the log no longer holds what follows %X/%X", LSN_FORMAT_ARGS(reader->position));
 	return false;
+}
+
+/* Go straight to where the next entry is known to be stored. */
+bool
+tippy_log_seek(TippyLogReader *reader, XLogRecPtr segment, off_t offset)
+{
+	close_file(&reader->file);
+	reader->file = PathNameOpenFile(segment_path(reader->log, segment).text, O_RDONLY | PG_BINARY);
+	if (reader->file < 0 && errno != ENOENT)
+		file_error("open file", segment_path(reader->log, segment).text);
+	reader->segment = segment;
+	reader->offset = offset;
+	return reader->file > 0 || read_failed(reader, false);
 }
 
 /* Move on to the segment that holds the next entry. */
@@ -352,14 +371,7 @@ find_segment(TippyLogReader *reader)
 
 	if (!found || (reader->file > 0 && base <= reader->segment))
 		return read_failed(reader, found);
-
-	close_file(&reader->file);
-	reader->file = PathNameOpenFile(segment_path(reader->log, base).text, O_RDONLY | PG_BINARY);
-	if (reader->file < 0 && errno != ENOENT)
-		file_error("open file", segment_path(reader->log, base).text);
-	reader->segment = base;
-	reader->offset = 0;
-	return reader->file > 0 || read_failed(reader, false);
+	return tippy_log_seek(reader, base, 0);
 }
 
 /*
@@ -439,6 +451,56 @@ tippy_log_end_read(TippyLogReader *reader)
 	if (reader->buffer != NULL)
 		pfree(reader->buffer);
 	reader->buffer = NULL;
+}
+
+/* The position that the oldest entry comes after. */
+XLogRecPtr
+tippy_log_first(TippyNodeId log)
+{
+	List *segments = list_segments(log);
+	XLogRecPtr first = segments != NIL ? ((Segment *) linitial(segments))->base : InvalidXLogRecPtr;
+
+	list_free_deep(segments);
+	return first;
+}
+
+/* Is this the position of an entry?  The log may be damaged there, or no longer go back so far. */
+bool
+tippy_log_has_entry(TippyNodeId log, XLogRecPtr position, XLogRecPtr last, bool if_unreadable)
+{
+	TippyLogReader reader;
+	TippyFrame frame;
+	bool found;
+
+	if (position >= last)
+		return position == last;
+
+	tippy_log_begin_read(&reader, log, position);
+	found = tippy_log_read(&reader, &frame) ? frame.previous == position : if_unreadable;
+	tippy_log_end_read(&reader);
+	return found;
+}
+
+/* Does more than tippy.max_log_size follow a position?  The largest segment may be one transaction, and is let off. */
+bool
+tippy_log_is_overfull(TippyNodeId log, XLogRecPtr after)
+{
+	List *segments = list_segments(log);
+	uint64 total = 0;
+	uint64 largest = 0;
+	ListCell *cell;
+
+	foreach (cell, segments)
+	{
+		Segment *segment = lfirst(cell);
+
+		if (segment->base <= after)
+			continue;
+		total += segment->size;
+		largest = Max(largest, segment->size);
+	}
+	list_free_deep(segments);
+	return total - largest > size_bound();
 }
 
 static void

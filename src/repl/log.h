@@ -12,8 +12,8 @@
 
 #include "cluster/cluster.h"
 
-#define TIPPY_LOG_VERSION 1
-#define TIPPY_FRAME_HEADER 40
+#define TIPPY_LOG_VERSION 2
+#define TIPPY_FRAME_HEADER 48
 #define TIPPY_FRAME_PAYLOAD (64 * 1024)
 
 /* In place of a source's id: this node's own log. */
@@ -22,6 +22,8 @@
 #define TIPPY_FRAME_LAST 0x01	/* ends its entry */
 #define TIPPY_FRAME_SCHEMA 0x02 /* the entry's transaction changed the catalogs */
 #define TIPPY_FRAME_WHOLE 0x04	/* the entry is a snapshot, and replaces all before it */
+#define TIPPY_FRAME_PART 0x08	/* the entry's transaction is only prepared */
+#define TIPPY_FRAME_FINISH 0x10 /* the entry commits such a part, or rolls it back */
 
 /* An entry is one transaction, cut into frames. */
 typedef struct TippyFrame
@@ -30,6 +32,7 @@ typedef struct TippyFrame
 	uint32 part; /* from 0 within the entry */
 	XLogRecPtr position;
 	XLogRecPtr previous; /* the position of the entry before */
+	XLogRecPtr settled;	 /* with this entry, every part up to there is finished */
 	TimestampTz commit_time;
 	uint32 length;	   /* of the payload */
 	const char *bytes; /* the header, and then the payload */
@@ -56,10 +59,12 @@ typedef struct TippyLogControl
 	/* Outgoing: the log is durable up to "durable", and lacks nothing up to "confirmed". */
 	XLogRecPtr durable;
 	XLogRecPtr confirmed;
+	XLogRecPtr settled; /* no part up to here is needed any more */
 
 	/* Incoming. */
 	TippyCopyState state;
 	XLogRecPtr snapshot; /* the position that the copy was built at */
+	XLogRecPtr repaired; /* see tippy_source_expect_repair() */
 	int64 revision;		 /* of a map in which this node was a follower */
 } TippyLogControl;
 
@@ -67,6 +72,7 @@ typedef struct TippyLogWriter
 {
 	TippyNodeId log;
 	File file; /* the last segment; not above zero if closed */
+	XLogRecPtr segment;
 	off_t size;
 	bool dirty;
 	XLogRecPtr last;  /* the last complete entry */
@@ -101,13 +107,18 @@ extern void tippy_log_create(TippyLogWriter *writer, TippyNodeId log, XLogRecPtr
 extern bool tippy_log_recover(TippyLogWriter *writer, TippyNodeId log);
 extern bool tippy_log_append(TippyLogWriter *writer, const TippyFrame *frame);
 extern void tippy_log_sync(TippyLogWriter *writer);
+extern void tippy_log_close(TippyLogWriter *writer);
 
 extern void tippy_log_begin_read(TippyLogReader *reader, TippyNodeId log, XLogRecPtr after);
+extern bool tippy_log_seek(TippyLogReader *reader, XLogRecPtr segment, off_t offset);
 extern bool tippy_log_read(TippyLogReader *reader, TippyFrame *frame);
 extern void tippy_log_rewind(TippyLogReader *reader, const TippyLogReader *mark);
 extern uint64 tippy_log_unread_bytes(const TippyLogReader *reader);
 extern void tippy_log_end_read(TippyLogReader *reader);
 
+extern XLogRecPtr tippy_log_first(TippyNodeId log);
+extern bool tippy_log_has_entry(TippyNodeId log, XLogRecPtr position, XLogRecPtr last, bool if_unreadable);
+extern bool tippy_log_is_overfull(TippyNodeId log, XLogRecPtr after);
 extern void tippy_log_trim(TippyNodeId log, XLogRecPtr needed, XLogRecPtr must_keep);
 extern void tippy_log_remove_segments(TippyNodeId log);
 extern void tippy_log_remove(TippyNodeId log);

@@ -10,9 +10,12 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 
+#include "cluster/monotonic.h"
+#include "cluster/settings.h"
 #include "common/compat.h"
 #include "common/wire.h"
 #include "repl/protocol.h"
+#include "repl/repl.h"
 #include "repl/state.h"
 
 PG_FUNCTION_INFO_V1(tippy_receive);
@@ -54,13 +57,25 @@ set_source(TippyNodeId id, TippyCopyState copy_state, XLogRecPtr received, bool 
 	if (discarded)
 	{
 		source->generation++;
-		source->acknowledged = source->applied = InvalidXLogRecPtr;
+		source->acknowledged = source->applied = source->settled = source->repaired = InvalidXLogRecPtr;
 	}
 	SpinLockRelease(&state->mutex);
 
 	/* The sender starts the apply workers. */
 	tippy_repl_wake(&source->apply_latch);
 	tippy_repl_wake(&state->sender_latch);
+}
+
+/* Show apply a stored log that goes on.  The caller holds the source's lock. */
+void
+tippy_source_resume(TippyNodeId source, const TippyLogControl *control, XLogRecPtr received)
+{
+	TippyReplState *state = tippy_repl_state();
+
+	SpinLockAcquire(&state->mutex);
+	state->sources[source].repaired = control->repaired;
+	SpinLockRelease(&state->mutex);
+	set_source(source, control->state, received, false);
 }
 
 /*
@@ -72,6 +87,7 @@ tippy_source_discard(TippyNodeId source, TippyLogControl *control, TippyCopyStat
 {
 	set_source(source, TIPPY_COPY_VOID, InvalidXLogRecPtr, true);
 	control->state = TIPPY_COPY_VOID;
+	control->repaired = InvalidXLogRecPtr;
 	tippy_log_write_control(source, control);
 	tippy_log_remove_segments(source);
 
@@ -145,26 +161,32 @@ read_hello(StringInfo message, TippyLogControl *log, XLogRecPtr *wal_end)
 	return id;
 }
 
-/*
- * Refuse a source that has been deposed, or that lacks commits which this node
- * holds: to take its log would destroy what may be their only copy.
- */
+/* A source that has been failed over gets neither an acknowledgement nor a lease. */
+static void
+check_epoch(TippyNodeId id, uint64 stored)
+{
+	const TippyNode *node = &tippy_map()->nodes[id];
+	uint64 epoch = Max(stored, node->epoch);
+
+	if (caller_log.epoch < epoch && tippy_fenced())
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("cannot accept epoch " UINT64_FORMAT " of node \"%s\" after epoch " UINT64_FORMAT,
+							   caller_log.epoch, NameStr(node->name), epoch)));
+}
+
+/* Refuse a source that lacks commits which this node holds: to take its log would destroy what may be their only copy. */
 static void
 check_caller(TippyNodeId id, const TippyLogControl *stored, XLogRecPtr received, XLogRecPtr wal_end)
 {
 	const TippyNode *node = &tippy_map()->nodes[id];
-	uint64 epoch = Max(stored->epoch, node->epoch);
+	const char *lost = TIPPY_SQLSTATE_LOST_COMMITS;
 	XLogRecPtr shared_history = stored->birth == caller_log.birth ? wal_end : caller_log.birth;
 
-	if (caller_log.epoch < epoch)
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("cannot accept epoch " UINT64_FORMAT " of node \"%s\" after epoch " UINT64_FORMAT,
-							   caller_log.epoch, NameStr(node->name), epoch)));
-
+	check_epoch(id, stored->epoch);
 	if (caller_log.epoch == stored->epoch && !XLogRecPtrIsInvalid(received) &&
 		(stored->system != caller_log.system || received > shared_history))
 		ereport(ERROR,
-				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				(errcode(MAKE_SQLSTATE(lost[0], lost[1], lost[2], lost[3], lost[4])),
 				 errmsg("node \"%s\" has lost commits that this node holds", NameStr(node->name)),
 				 errdetail("This node has its log up to %X/%X.", LSN_FORMAT_ARGS(received)),
 				 errhint("Was it restored from a backup?  To give those commits up, stop this node and remove its "
@@ -198,16 +220,19 @@ handle_hello(StringInfo message, TippyNodeId *id)
 	usable = usable && tippy_log_recover(&incoming, *id) && !XLogRecPtrIsInvalid(incoming.last);
 	check_caller(*id, &control, usable ? incoming.last : InvalidXLogRecPtr, wal_end);
 
-	if (usable && control.system == caller_log.system && control.birth == caller_log.birth)
+	if (usable && control.epoch == caller_log.epoch && control.system == caller_log.system &&
+		control.birth == caller_log.birth)
 	{
-		control.epoch = caller_log.epoch;
 		control.revision = caller_log.revision;
 		tippy_log_write_control(*id, &control);
 		snapshot_position = control.snapshot;
-		set_source(*id, control.state, incoming.last, false);
+		tippy_source_resume(*id, &control, incoming.last);
 	}
 	else
+	{
+		snapshot_position = InvalidXLogRecPtr;
 		tippy_source_discard(*id, &caller_log, TIPPY_COPY_VOID);
+	}
 }
 
 static void
@@ -218,7 +243,6 @@ begin_snapshot(TippyNodeId id, const TippyFrame *frame)
 	tippy_log_create(&incoming, id, InvalidXLogRecPtr);
 }
 
-/* A snapshot is taken between two entries, so the next one names an earlier predecessor. */
 static bool
 continues_log(const TippyFrame *frame)
 {
@@ -226,8 +250,22 @@ continues_log(const TippyFrame *frame)
 		return false;
 	if (frame->part > 0)
 		return frame->position == open_entry;
-	return frame->position > incoming.last && (frame->previous == incoming.last ||
-											   (incoming.last == snapshot_position && frame->previous < incoming.last));
+	return frame->previous == incoming.last;
+}
+
+/* A copy that cannot keep up is given up before its log fills the disk. */
+static void
+limit_backlog(TippyNodeId id)
+{
+	XLogRecPtr applied = tippy_repl_read(&tippy_repl_state()->sources[id].applied);
+
+	if ((XLogRecPtrIsInvalid(applied) && tippy_repl_state()->sources[id].state == TIPPY_COPY_WHOLE) ||
+		!tippy_log_is_overfull(id, applied))
+		return;
+	ereport(LOG, (errmsg("giving up the copy of node \"%s\", which will build a new one",
+						 NameStr(tippy_map()->nodes[id].name)),
+				  errdetail("More than tippy.max_log_size of its log has yet to be applied.")));
+	tippy_source_discard(id, &caller_log, TIPPY_COPY_VOID);
 }
 
 /* Returns with the source locked. */
@@ -236,13 +274,15 @@ handle_data(StringInfo message, TippyNodeId id)
 {
 	TippyReplState *state = tippy_repl_state();
 	TippySource *source = &state->sources[id];
+	uint64 tenure = pq_getmsgint64(message);
 	XLogRecPtr acknowledged = pq_getmsgint64(message);
 	XLogRecPtr needed = pq_getmsgint64(message);
 	XLogRecPtr before = incoming.last;
 	bool news;
 
 	tippy_source_lock(id);
-	if (source->session != session)
+	check_epoch(id, 0);
+	if (source->session != session && tippy_fenced())
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("this replication session has been superseded")));
 
@@ -264,12 +304,17 @@ handle_data(StringInfo message, TippyNodeId id)
 		if (!continues_log(&frame))
 			malformed("A frame does not continue the log that this node holds.");
 		open_entry = frame.position;
-		(void) tippy_log_append(&incoming, &frame);
+		if (tippy_log_append(&incoming, &frame))
+			limit_backlog(id);
 	}
 	if (source->state == TIPPY_COPY_VOID)
 		return;
 	if (incoming.last != before)
 		tippy_log_sync(&incoming);
+
+	/* Apply tells the source's rows by the map, and so must not get ahead of it. */
+	if (tippy_map()->nodes[id].tenure < tenure)
+		acknowledged = InvalidXLogRecPtr;
 
 	SpinLockAcquire(&state->mutex);
 	source->received = incoming.last;
@@ -290,6 +335,7 @@ tippy_receive(PG_FUNCTION_ARGS)
 	TippyReplState *state;
 	TippySource source;
 	StringInfoData answer;
+	int64 lease_end;
 	int kind;
 
 	PreventCommandDuringRecovery("tippy.receive()");
@@ -309,7 +355,9 @@ tippy_receive(PG_FUNCTION_ARGS)
 		malformed("A session begins with hello, and goes on with data.");
 	source_id = id;
 
+	lease_end = tippy_now_ms() + tippy_failure_timeout;
 	SpinLockAcquire(&state->mutex);
+	state->sources[id].lease_end = Max(state->sources[id].lease_end, lease_end);
 	source = state->sources[id];
 	SpinLockRelease(&state->mutex);
 	tippy_source_unlock(id);
@@ -319,5 +367,6 @@ tippy_receive(PG_FUNCTION_ARGS)
 	pq_sendint64(&answer, source.received);
 	pq_sendint64(&answer, source.applied);
 	pq_sendint64(&answer, snapshot_position);
+	pq_sendint32(&answer, tippy_failure_timeout);
 	PG_RETURN_BYTEA_P(pq_endtypsend(&answer));
 }

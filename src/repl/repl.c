@@ -9,6 +9,7 @@
 
 #include "am/am.h"
 #include "repl/repl.h"
+#include "repl/shared.h"
 #include "repl/state.h"
 
 int tippy_commit_timeout;
@@ -18,7 +19,7 @@ int tippy_max_log_size;
 bool
 tippy_is_replicated_kind(Relation rel)
 {
-	return rel->rd_rel->relkind == RELKIND_RELATION && RelationIsPermanent(rel) && tippy_is_tippy_table(rel);
+	return tippy_class_can_replicate(rel->rd_rel) && tippy_is_tippy_table(rel);
 }
 
 bool
@@ -38,6 +39,7 @@ tippy_repl_init(void)
 							INT_MAX, PGC_SIGHUP, GUC_UNIT_KB, NULL, NULL, NULL);
 
 	tippy_repl_state_init();
+	tippy_permit_init();
 	tippy_commit_init();
 	tippy_gate_init();
 	tippy_cluster_register_worker("tippy decoder", "tippy_decoder_main");

@@ -10,6 +10,16 @@
 
 extern void tippy_repl_init(void);
 
+/*
+ * Every check that keeps a deposed or outdated node from answering asks this,
+ * so that a build without them can show that the tests would notice.
+ */
+#ifdef TIPPY_NO_FENCING
+#define tippy_fenced() false
+#else
+#define tippy_fenced() true
+#endif
+
 /* Is this a permanent tippy table in a database that is a member of a cluster? */
 extern bool tippy_is_shared_table(Relation rel);
 
@@ -27,14 +37,34 @@ extern void tippy_repl_note_write(Relation rel);
  */
 extern bool tippy_repl_wait_commit(void);
 
+/* After PREPARE TRANSACTION of a part: wait until it is acknowledged, or raise 40001. */
+extern void tippy_repl_wait_prepared(void);
+
+/*
+ * In a transaction that has called tippy_cluster_wait_open(): raise 40001 unless
+ * this node still serves the shards that it did then.  For a statement that
+ * "reads", also wait for proof that no other node has taken them over unseen.
+ * The executor does this for each statement.
+ */
+extern void tippy_repl_check_lease(bool reads);
+
+/*
+ * For a transaction that works for another node.  The second is in place of
+ * tippy_cluster_wait_open(), and raises 40001 unless this node has the tenure
+ * that the caller's map shows, and so the shards that the caller expects of it.
+ */
+extern void tippy_repl_work_for_peer(void);
+extern void tippy_repl_expect_tenure(uint64 tenure);
+
 /*
  * The executor holds a statement's results until what it saw is acknowledged.
  * This hook exempts a statement that reads none of this node's rows.
  */
 extern bool (*tippy_repl_runs_elsewhere)(const QueryDesc *query);
 
-/* Wait until every commit that is visible now has been acknowledged. */
+/* Wait until every commit that is visible now has been acknowledged; or every decision and COMMIT PREPARED. */
 extern void tippy_repl_wait_visible(void);
+extern void tippy_repl_wait_distributed(void);
 
 /*
  * Wait until every live follower has applied all that was committed before the

@@ -18,6 +18,7 @@
 #include "access/htup_details.h"
 #include "access/relation.h"
 #include "access/table.h"
+#include "access/tableam.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/namespace.h"
@@ -37,8 +38,9 @@
 #include "utils/typcache.h"
 #include "utils/wait_event.h"
 
+#include "am/am.h"
 #include "common/compat.h"
-#include "repl/entry.h"
+#include "repl/handover.h"
 #include "repl/repl.h"
 #include "repl/state.h"
 
@@ -254,6 +256,56 @@ resend(Oid relid)
 		UnregisterSnapshot(snapshot);
 	}
 	relation_close(rel, NoLock);
+}
+
+/* Lock the newest version of a row, so that no change of it comes before ours in the log.  False if it is gone. */
+static bool
+lock_row(Relation rel, const TippyRowId *id, TupleTableSlot *slot)
+{
+	for (;;)
+	{
+		Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+		bool found = tippy_copy_find(rel, id, snapshot, slot);
+		ItemPointerData tid = slot->tts_tid;
+		TM_FailureData failure;
+		bool settled = !found || table_tuple_lock(rel, &tid, snapshot, slot, GetCurrentCommandId(true), LockTupleShare,
+												  LockWaitBlock, 0, &failure) == TM_Ok;
+
+		UnregisterSnapshot(snapshot);
+		if (settled)
+			return found;
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+void
+tippy_repl_resend_rows(Relation rel, const TippyRowId *ids, int count)
+{
+	TupleTableSlot *slot = table_slot_create(rel, NULL);
+	TippyEntryWriter writer;
+	TippyColumns columns;
+
+	tippy_cluster_wait_open();
+	tippy_commit_note_entry();
+	tippy_columns_init(&columns, rel);
+	tippy_entry_init(&writer, post_frame);
+	tippy_entry_put_table(&writer, TIPPY_BULK_TABLE, rel);
+	for (const TippyRowId *id = ids; id < ids + count; id++)
+	{
+		TippyRowId found;
+		uint64 clock;
+
+		if (tippy_row_primary(&id->key) != tippy_map()->self)
+			continue;
+		tippy_entry_put_erase(&writer, TIPPY_BULK_TABLE, id);
+		if (!lock_row(rel, id, slot))
+			continue;
+		tippy_slot_identity(slot, &found, &clock);
+		slot_getallattrs(slot);
+		tippy_entry_put_row(&writer, TIPPY_BULK_TABLE, &columns, NULL, id, clock, slot->tts_values, slot->tts_isnull);
+	}
+	tippy_entry_end(&writer);
+	ExecDropSingleTupleTableSlot(slot);
 }
 
 /* Resend the tables that need it, and return the set of them. */

@@ -48,6 +48,7 @@ read_own_log(TippyRound *round)
 	SpinLockAcquire(&state->mutex);
 	round->birth = state->birth;
 	round->last = state->last;
+	round->oldest_part = state->oldest_part;
 	round->decoded = state->decoded;
 	round->progress_wanted = state->progress_requests != requests_seen;
 	requests_seen = state->progress_requests;
@@ -58,10 +59,8 @@ read_own_log(TippyRound *round)
 
 /* A node that is still joining may lack the schema, so its stream waits. */
 static void
-follow_map(const TippyNode *self, TippyNodeSet primaries)
+follow_map(TippyNodeSet wanted)
 {
-	TippyNodeSet wanted = self->followers & primaries;
-
 	foreach_node_id (id, followers & ~wanted)
 	{
 		tippy_stream_close(&streams[id]);
@@ -75,6 +74,34 @@ follow_map(const TippyNode *self, TippyNodeSet primaries)
 	foreach_node_id (id, wanted & ~followers)
 		streams[id] = (TippyStream){.id = id};
 	followers = wanted;
+}
+
+/* A copy that the map calls stale counts for nothing until one has been made that is newer than this moment. */
+static void
+condemn_stale_copy(TippyStream *stream, const TippyRound *round)
+{
+	if (stream->stale_in == round->tenure + 1)
+		return;
+	stream->stale_in = round->tenure + 1;
+	stream->valid_from = GetFlushRecPtr(NULL);
+	if (stream->phase > TIPPY_STREAM_GREETING)
+		tippy_stream_close(stream);
+}
+
+/* Tell the backends for how long no follower will take over. */
+static void
+publish_lease(const TippyNode *self)
+{
+	int64 end = self->synchronous != 0 ? PG_INT64_MAX : 0;
+	bool all_tried = true;
+
+	foreach_node_id (id, self->synchronous)
+		end = Min(end, (followers & TIPPY_NODE_BIT(id)) ? streams[id].lease_end : 0);
+	pg_atomic_write_u64(&state->lease_end, end);
+
+	foreach_node_id (id, self->caught_up & followers & tippy_map()->primaries)
+		all_tried &= streams[id].tried || tippy_node_is_silent(MyDatabaseId, id);
+	state->vouched_for |= all_tried;
 }
 
 /*
@@ -182,7 +209,7 @@ is_whole(TippyStream *stream, TippyRound *round, bool recorded)
 
 	if (whole && !recorded)
 	{
-		if (stream->phase != TIPPY_STREAM_LIVE)
+		if (stream->phase != TIPPY_STREAM_LIVE || stream->snapshot < stream->valid_from)
 			return false;
 		if (XLogRecPtrIsInvalid(stream->proof))
 		{
@@ -196,16 +223,52 @@ is_whole(TippyStream *stream, TippyRound *round, bool recorded)
 	return whole;
 }
 
+/*
+ * May a synchronous follower take over?  It must hold all that was committed
+ * before commits began to wait for it.  It knows nothing of the parts that were
+ * prepared before its snapshot, so that moment must come after they are finished.
+ */
+static bool
+is_trusted(TippyStream *stream, const TippyRound *round, bool recorded)
+{
+	if (recorded && !stream->regressed)
+		return true;
+	if (stream->phase != TIPPY_STREAM_LIVE || round->decoded < stream->snapshot ||
+		(!XLogRecPtrIsInvalid(round->oldest_part) && round->oldest_part < stream->snapshot))
+	{
+		stream->awaited_from = InvalidXLogRecPtr;
+		return false;
+	}
+
+	if (XLogRecPtrIsInvalid(stream->awaited_from))
+	{
+		stream->awaited_from = GetFlushRecPtr(NULL);
+		tippy_repl_wake(&state->decoder_latch);
+	}
+	if (round->decoded < stream->awaited_from || stream->received < Min(stream->awaited_from, round->last))
+		return false;
+	stream->regressed = false;
+	return true;
+}
+
 /* Have the agent record what differs from the record that this round went by. */
 static void
 report_copies(TippyRound *round, const TippyNode *self, int64 revision)
 {
 	static TippyCopyReport last;
-	TippyCopyReport report = {revision, self->caught_up & ~followers, self->trusted};
+	TippyCopyReport report = {revision, self->caught_up & ~followers};
 
 	foreach_node_id (id, followers)
 		if (is_whole(&streams[id], round, (self->caught_up & TIPPY_NODE_BIT(id)) != 0))
 			report.caught_up |= TIPPY_NODE_BIT(id);
+
+	/* Between two revisions there may have been one under which commits did not wait. */
+	foreach_node_id (id, followers)
+		if (revision != last.revision)
+			streams[id].awaited_from = InvalidXLogRecPtr;
+	foreach_node_id (id, followers & self->synchronous & report.caught_up)
+		if (is_trusted(&streams[id], round, (self->trusted & TIPPY_NODE_BIT(id)) != 0))
+			report.trusted |= TIPPY_NODE_BIT(id);
 
 	if (report.revision != last.revision || report.caught_up != last.caught_up || report.trusted != last.trusted)
 		tippy_cluster_report_copies(&report);
@@ -254,32 +317,72 @@ sleep_until(TimestampTz wake_at)
 	return ready;
 }
 
+/*
+ * A node that has been failed over, or waits to be, sends and acknowledges
+ * nothing.  It keeps its whole log, to find in it what its heir lacks.
+ */
+static void
+stand_down(void)
+{
+	follow_map(0);
+	pg_atomic_write_u64(&state->lease_end, 0);
+	SpinLockAcquire(&state->mutex);
+	state->needed = InvalidXLogRecPtr;
+	SpinLockRelease(&state->mutex);
+	ConditionVariableBroadcast(&state->advanced);
+}
+
+/* The log is kept for a follower that is deposed, but it gets none of it until it has put its copy in order. */
+static void
+serve_followers(TippyRound *round, TippyNodeSet ready, const TippyNode *self, TippyNodeSet primaries)
+{
+	foreach_node_id (id, followers & ~primaries)
+		tippy_stream_close(&streams[id]);
+	foreach_node_id (id, followers & self->stale)
+		condemn_stale_copy(&streams[id], round);
+
+	foreach_node_id (id, followers & primaries)
+		tippy_stream_receive(&streams[id], round, (ready & TIPPY_NODE_BIT(id)) != 0);
+	publish_lease(self);
+	acknowledge(round, self->synchronous);
+
+	foreach_node_id (id, followers & self->synchronous)
+		tippy_stream_send(&streams[id], round);
+	foreach_node_id (id, followers & ~self->synchronous)
+		tippy_stream_send(&streams[id], round);
+}
+
 static void
 run_round(TippyRound *round, TippyNodeSet ready)
 {
-	const TippyRecords *records = tippy_records();
-	const TippyMap *map = &records->map;
+	const TippyRecords *records;
+	const TippyMap *map;
 	TippyNode self;
 	int64 revision;
 
+	/* In this order, no entry is of a later tenure than the round's. */
+	read_own_log(round);
+	records = tippy_records();
+	map = &records->map;
 	if (map->self == TIPPY_NO_NODE || !(map->members & TIPPY_NODE_BIT(map->self)))
 		return;
+
 	self = map->nodes[map->self];
 	revision = records->members[map->self].log_revision;
 	round->epoch = self.epoch;
-	follow_map(&self, map->primaries);
-	read_own_log(round);
+	round->tenure = self.tenure;
+	round->may_build = self.phase == TIPPY_LOG_SERVING;
 
-	foreach_node_id (id, followers)
-		tippy_stream_receive(&streams[id], round, (ready & TIPPY_NODE_BIT(id)) != 0);
-	acknowledge(round, self.synchronous);
+	if (self.phase >= TIPPY_LOG_SEALED || tippy_cluster_has_resigned())
+		stand_down();
+	else
+	{
+		TippyNodeSet primaries = map->primaries;
 
-	foreach_node_id (id, followers & self.synchronous)
-		tippy_stream_send(&streams[id], round);
-	foreach_node_id (id, followers & ~self.synchronous)
-		tippy_stream_send(&streams[id], round);
-
-	report_copies(round, &self, revision);
+		follow_map(self.followers & map->admitted);
+		serve_followers(round, ready, &self, primaries);
+		report_copies(round, &self, revision);
+	}
 	tippy_supervise_apply(round->now, &round->wake_at);
 }
 

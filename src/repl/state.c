@@ -19,8 +19,12 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/syscache.h"
+#include "utils/wait_event.h"
 
+#include "cluster/monotonic.h"
+#include "cluster/settings.h"
 #include "common/shared.h"
+#include "repl/handover.h"
 #include "repl/state.h"
 
 #define MAX_DATABASES 32
@@ -55,6 +59,9 @@ area_start(void *memory, LWLockPadded *locks)
 		ConditionVariableInit(&states[i].advanced);
 		ConditionVariableInit(&states[i].released);
 		pg_atomic_init_u32(&states[i].writers, 0);
+		pg_atomic_init_u64(&states[i].lease_end, 0);
+		pg_atomic_init_u64(&states[i].fences, 0);
+		pg_atomic_init_u64(&states[i].inherited, 0);
 		SpinLockInit(&states[i].mutex);
 	}
 }
@@ -85,6 +92,9 @@ tippy_repl_state(void)
 		my_state->database = MyDatabaseId;
 		memset(&my_state->birth, 0, sizeof(TippyReplState) - offsetof(TippyReplState, birth));
 		my_state->orphaned = RecoveryInProgress() ? InvalidXLogRecPtr : GetFlushRecPtr(NULL);
+		pg_atomic_write_u64(&my_state->lease_end, 0);
+		my_state->earlier_leases_end = tippy_now_ms() + tippy_failure_timeout;
+		my_state->vouched_for = false;
 	}
 	LWLockRelease(states_lock);
 
@@ -262,6 +272,14 @@ tippy_repl_worker_interrupts(void)
 		ConfigReloadPending = false;
 		ProcessConfigFile(PGC_SIGHUP);
 	}
+}
+
+void
+tippy_repl_nap(long ms)
+{
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, ms, PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
 }
 
 /*

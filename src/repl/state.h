@@ -3,6 +3,7 @@
  *	  What the processes of replication share.  Private to this directory.
  *
  *	commit.c, gate.c	backends: wait for acknowledgement
+ *	permit.c			backends: the right to use this node's shards
  *	schema.c			backends: fences, markers and resent tables
  *	decode.c			one worker: WAL to the outgoing log
  *	send.c, stream.c	one worker: the outgoing log to the followers
@@ -10,12 +11,14 @@
  *	receive.c			a backend for each source: the network to an incoming log
  *	apply.c, copies.c	a worker for each source: that log to the tables
  *	supervise.c			in the sender: starts those workers
+ *	sealed.c			failover: the logs whose shards are changing hands
  *
  * A position in a node's log is the end of a commit record in that node's WAL.
  */
 #ifndef TIPPY_REPL_STATE_H
 #define TIPPY_REPL_STATE_H
 
+#include "access/htup.h"
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
 #include "port/atomics.h"
@@ -28,6 +31,7 @@
 #include "utils/snapshot.h"
 
 #include "cluster/cluster.h"
+#include "repl/decisions.h"
 #include "repl/log.h"
 
 #define TIPPY_ALL_NODES (~(TippyNodeSet) 0)
@@ -54,6 +58,12 @@ typedef struct TippySource
 	XLogRecPtr acknowledged; /* announced by the source: apply stops here */
 	XLogRecPtr needed;		 /* likewise: some follower lacks what comes after */
 	XLogRecPtr applied;
+	XLogRecPtr settled;		 /* that of the last entry applied */
+	XLogRecPtr repaired;	 /* as in the control file */
+	XLogRecPtr committed_at; /* apply's last commit in this node's WAL */
+	uint64 committed_by;	 /* and its full transaction id */
+	uint64 batch_tenure;	 /* one more than the tenure in which apply's open transaction began; or 0 */
+	int64 lease_end;		 /* of the last lease given to the source, in tippy_now_ms() */
 	RepOriginId origin;
 	Latch *apply_latch;
 } TippySource;
@@ -66,12 +76,20 @@ typedef struct TippyReplState
 	ConditionVariable released; /* a writer has left the register */
 	pg_atomic_uint32 writers;	/* how many are in it */
 
+	/* For permit.c.  Times are in tippy_now_ms(). */
+	pg_atomic_uint64 lease_end; /* of the synchronous followers' leases, the first to end */
+	pg_atomic_uint64 fences;	/* how often the permits have been withdrawn */
+	pg_atomic_uint64 inherited; /* the last transaction that applied rows which this node may have gained */
+	int64 earlier_leases_end;	/* those that it gave before it started */
+	bool vouched_for;			/* each whole follower has been asked whether this node has lost commits */
+
 	slock_t mutex; /* guards all that follows */
 
 	XLogRecPtr birth;		 /* where the outgoing log began; invalid until it is open */
 	XLogRecPtr last;		 /* its last entry */
 	XLogRecPtr decoded;		 /* it holds every commit up to here */
 	XLogRecPtr acknowledged; /* and so do the synchronous followers up to here */
+	XLogRecPtr oldest_part;	 /* of those that are unfinished; or invalid */
 	XLogRecPtr orphaned;	 /* commits up to here may have no writer waiting for them */
 	XLogRecPtr needed;		 /* some follower has not applied what comes after */
 	TimestampTz decoder_busy_at;
@@ -87,11 +105,15 @@ typedef struct TippyReplState
 /* Heavyweight locks of our own, within the database. */
 typedef enum TippyReplLock
 {
-	TIPPY_LOCK_COMMIT,	 /* shared while a commit becomes visible; see build.c */
-	TIPPY_LOCK_SOURCE,	 /* the files of one incoming log */
-	TIPPY_LOCK_ADMITTED, /* held by a schema change that lets apply pass its fence */
-	TIPPY_LOCK_GUEST	 /* held by apply while it does */
+	TIPPY_LOCK_COMMIT,	  /* shared while a commit becomes visible; see build.c */
+	TIPPY_LOCK_SOURCE,	  /* the files of one incoming log */
+	TIPPY_LOCK_DECISIONS, /* to remove some */
+	TIPPY_LOCK_ADMITTED,  /* held by a schema change that lets apply pass its fence */
+	TIPPY_LOCK_GUEST	  /* held by apply while it does */
 } TippyReplLock;
+
+/* The message that a builder puts in the WAL, so that its snapshot's position is that of an entry. */
+#define TIPPY_CUT_PREFIX "tippy"
 
 extern int tippy_commit_timeout;
 extern int tippy_max_log_size;
@@ -117,8 +139,19 @@ extern uint32 tippy_repl_launch_argument(void);
 /* commit.c */
 extern void tippy_commit_init(void);
 extern uint64 tippy_table_bit(Oid relid);
+extern void tippy_commit_note_entry(void);
+extern int tippy_commit_patience(void);
 extern bool tippy_commits_are_pending(void);
 extern void tippy_wait_for_commits(Snapshot snapshot, uint64 tables);
+
+/* permit.c */
+extern void tippy_permit_init(void);
+extern void tippy_permit_check_tenure(void);
+extern void tippy_permit_before_commit(void);
+extern void tippy_permit_end_transaction(void);
+
+/* decisions.c */
+extern TippyDecision tippy_decision_of_row(Relation table, HeapTuple row);
 
 /* gate.c */
 extern void tippy_gate_init(void);
@@ -140,6 +173,7 @@ extern void tippy_stop_apply(void);
 /* receive.c */
 extern void tippy_source_lock(TippyNodeId source);
 extern void tippy_source_unlock(TippyNodeId source);
+extern void tippy_source_resume(TippyNodeId source, const TippyLogControl *control, XLogRecPtr received);
 extern void tippy_source_discard(TippyNodeId source, TippyLogControl *control, TippyCopyState state);
 extern bool tippy_source_is_abandoned(TippyNodeId source, const TippyLogControl *control);
 

@@ -129,7 +129,7 @@ tippy_wait_for_replication(PG_FUNCTION_ARGS)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("timeout must not be negative")));
 	if (tippy_in_cluster())
 	{
-		tippy_cluster_wait_open();
+		tippy_cluster_wait_joined();
 		tippy_drain((long) Min(ms, INT_MAX), true);
 	}
 	PG_RETURN_VOID();

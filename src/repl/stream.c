@@ -20,8 +20,10 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "cluster/monotonic.h"
 #include "common/wire.h"
 #include "repl/protocol.h"
+#include "repl/repl.h"
 #include "repl/stream.h"
 
 #define STATEMENT "tippy_receive"
@@ -34,7 +36,6 @@
  * the distance needs, and commits that find it full share the next message.
  */
 #define MIN_WINDOW 2
-#define MAX_WINDOW 256
 #define MS_PER_MESSAGE 2
 
 #define MIN_RETRY_MS 20
@@ -42,6 +43,7 @@
 #define MAX_BUILD_RETRY_MS 10000
 #define MIN_ASK_MS 2
 #define HEARTBEAT_MS 2000
+#define HEARTBEATS_PER_LEASE 4
 
 /* An answer or a connection is given up after this long; a follower that is just slow, much later. */
 #define SILENT_TIMEOUT_MS 10000
@@ -102,6 +104,7 @@ fail(TippyStream *stream, TippyRound *round, const char *reason)
 	}
 
 	tippy_stream_close(stream);
+	stream->tried = true;
 	stream->retry_ms = Min(Max(2 * stream->retry_ms, MIN_RETRY_MS), builds ? MAX_BUILD_RETRY_MS : MAX_RETRY_MS);
 	stream->retry_at = TimestampTzPlusMilliseconds(round->now, (int64) stream->retry_ms);
 	round->wake_at = Min(round->wake_at, stream->retry_at);
@@ -133,7 +136,7 @@ send_message(TippyStream *stream, TippyRound *round, StringInfo message)
 
 	if (stream->sent == stream->answered)
 		stream->heard_at = round->now;
-	stream->sent++;
+	stream->sent_ms[stream->sent++ % TIPPY_MAX_WINDOW] = tippy_now_ms();
 	stream->sent_at = round->now;
 	if (!PQsendQueryPrepared(stream->connection, STATEMENT, 1, &value, &message->len, &binary, binary) ||
 		!PQpipelineSync(stream->connection))
@@ -229,38 +232,62 @@ start_build(TippyStream *stream, TippyRound *round)
 		ereport(LOG, (errmsg("building a new copy on node \"%s\"", follower_name(stream))));
 }
 
-/*
- * Does a follower's last entry appear in this log?  If this node was restored
- * from a backup, its WAL can have grown past that position with other commits.
- * What has been trimmed away cannot be checked.
- */
-static bool
-is_in_log(XLogRecPtr position, const TippyRound *round)
+/* Resigning holds for an epoch, so the answer must be to this one's hello. */
+static void
+resign(const TippyRound *round)
 {
-	TippyLogReader reader;
-	TippyFrame frame;
-	bool found;
+	if (tippy_map()->nodes[tippy_map()->self].epoch == round->epoch && tippy_fenced())
+		tippy_cluster_resign();
+}
 
-	if (position >= round->last)
-		return position == round->last;
+/*
+ * Go on from the answer to hello.  If this node was restored from a backup, its
+ * WAL can have grown past the follower's position with other commits, so that
+ * must be an entry's.  What has been trimmed away cannot be checked.
+ */
+static void
+begin_streaming(TippyStream *stream, TippyRound *round)
+{
+	XLogRecPtr received = stream->received;
+	bool builds = stream->must_build || stream->copy_state == TIPPY_COPY_VOID || stream->snapshot < stream->valid_from;
+	const char *obstacle = NULL;
 
-	tippy_log_begin_read(&reader, TIPPY_OUTGOING, position);
-	found = !tippy_log_read(&reader, &frame) || frame.previous == position;
-	tippy_log_end_read(&reader);
-	return found;
+	if (builds && !round->may_build)
+		obstacle = "no copy is built while shards change hands";
+	else if (builds)
+		start_build(stream, round);
+	else if (received > round->decoded && received <= GetFlushRecPtr(NULL))
+		obstacle = "the log has not yet come as far as its snapshot";
+	else if (tippy_log_has_entry(TIPPY_OUTGOING, received, round->last, true))
+		go_live(stream, received);
+	else
+	{
+		obstacle = "it holds commits that this node has lost, as by a restore from a backup";
+		resign(round);
+	}
+
+	if (obstacle != NULL)
+	{
+		stream->received = stream->applied = InvalidXLogRecPtr;
+		fail(stream, round, obstacle);
+	}
 }
 
 static void
 handle_answer(TippyStream *stream, TippyRound *round, StringInfo answer)
 {
 	XLogRecPtr applied_before = stream->applied;
+	XLogRecPtr received_before = stream->received;
+	int64 sent_ms = stream->sent_ms[stream->answered++ % TIPPY_MAX_WINDOW];
 
-	stream->answered++;
 	stream->heard_at = round->now;
 	stream->took_data |= stream->answered <= stream->last_data;
 	stream->copy_state = pq_getmsgbyte(answer);
 	stream->received = pq_getmsgint64(answer);
 	stream->applied = pq_getmsgint64(answer);
+	stream->snapshot = pq_getmsgint64(answer);
+	stream->lease_ms = (int) pq_getmsgint(answer, 4);
+	stream->regressed |= stream->received < received_before;
 	if (stream->applied != applied_before)
 		stream->ask_ms = Max(stream->ask_ms / 2, MIN_ASK_MS);
 
@@ -268,17 +295,9 @@ handle_answer(TippyStream *stream, TippyRound *round, StringInfo answer)
 	{
 		long round_trip = TimestampDifferenceMilliseconds(stream->sent_at, round->now);
 
-		stream->window = Min(MIN_WINDOW + round_trip / MS_PER_MESSAGE, MAX_WINDOW);
+		stream->window = Min(MIN_WINDOW + round_trip / MS_PER_MESSAGE, TIPPY_MAX_WINDOW);
 		stream->ask_ms = MIN_ASK_MS;
-		if (stream->must_build || stream->copy_state == TIPPY_COPY_VOID)
-			start_build(stream, round);
-		else if (stream->received != (XLogRecPtr) pq_getmsgint64(answer) && !is_in_log(stream->received, round))
-		{
-			stream->received = stream->applied = InvalidXLogRecPtr;
-			fail(stream, round, "it holds commits that this node has lost, as by a restore from a backup");
-		}
-		else
-			go_live(stream, stream->received);
+		begin_streaming(stream, round);
 	}
 	else if (stream->copy_state == TIPPY_COPY_VOID)
 		fail(stream, round, "it has given up its copy; its log says why");
@@ -289,6 +308,11 @@ handle_answer(TippyStream *stream, TippyRound *round, StringInfo answer)
 		stream->last_problem = NULL;
 		stream->retry_ms = 0;
 	}
+
+	/* A tenth of the lease is for clocks that drift. */
+	stream->tried = true;
+	if (stream->phase != TIPPY_STREAM_DOWN)
+		stream->lease_end = sent_ms + stream->lease_ms - stream->lease_ms / 10;
 }
 
 static void
@@ -303,7 +327,13 @@ handle_result(TippyStream *stream, TippyRound *round, PGresult *result)
 		handle_answer(stream, round, &answer);
 	}
 	else if (status != PGRES_COMMAND_OK && status != PGRES_PIPELINE_SYNC)
+	{
+		const char *code = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+
+		if (code != NULL && strcmp(code, TIPPY_SQLSTATE_LOST_COMMITS) == 0)
+			resign(round);
 		fail(stream, round, status == PGRES_FATAL_ERROR ? PQresultErrorMessage(result) : "its answer is malformed");
+	}
 }
 
 static void
@@ -389,7 +419,7 @@ append_frame(TippyStream *stream, TippyRound *round, StringInfo message)
 	return true;
 }
 
-/* Is it time for a message without frames?  It announces, asks for progress, or shows that the link lives. */
+/* Is it time for a message without frames?  It announces, asks for progress, or renews the lease. */
 static bool
 has_news(TippyStream *stream, TippyRound *round)
 {
@@ -399,10 +429,11 @@ has_news(TippyStream *stream, TippyRound *round)
 		return false;
 	if (stream->announced < appliable)
 		return is_due(round, stream->sent_at, MIN_ASK_MS);
-	if (stream->sent > stream->answered)
+	if (is_due(round, stream->sent_at, Min(HEARTBEAT_MS, stream->lease_ms / HEARTBEATS_PER_LEASE)))
+		return true;
+	if (stream->sent > stream->answered || stream->applied >= stream->reader.position ||
+		!is_due(round, stream->heard_at, stream->ask_ms))
 		return false;
-	if (stream->applied >= stream->reader.position || !is_due(round, stream->heard_at, stream->ask_ms))
-		return is_due(round, stream->sent_at, HEARTBEAT_MS);
 
 	stream->ask_ms = Min(stream->ask_ms + stream->ask_ms / 2, HEARTBEAT_MS / 8);
 	return true;
@@ -426,6 +457,7 @@ tippy_stream_send(TippyStream *stream, TippyRound *round)
 
 		resetStringInfo(&message);
 		pq_sendbyte(&message, TIPPY_MESSAGE_DATA);
+		pq_sendint64(&message, round->tenure);
 		pq_sendint64(&message, round->acknowledged);
 		pq_sendint64(&message, round->needed);
 		empty = message.len;

@@ -8,6 +8,9 @@
 #include "repl/build.h"
 #include "repl/state.h"
 
+/* The most messages that may be unanswered. */
+#define TIPPY_MAX_WINDOW 256
+
 typedef enum TippyStreamPhase
 {
 	TIPPY_STREAM_DOWN,		 /* until retry_at */
@@ -24,8 +27,11 @@ typedef struct TippyRound
 	TimestampTz wake_at; /* lowered by whoever has something to do by then */
 	const char *database;
 	uint64 epoch;
+	uint64 tenure;
+	bool may_build;
 	XLogRecPtr birth;
 	XLogRecPtr last;
+	XLogRecPtr oldest_part;
 	XLogRecPtr decoded;
 	XLogRecPtr acknowledged;
 	XLogRecPtr needed;
@@ -51,10 +57,16 @@ typedef struct TippyStream
 	/* Counts of this connection's messages. */
 	uint64 sent;
 	uint64 answered;
-	uint64 last_data; /* the latest that held frames */
-	uint64 window;	  /* how many may be unanswered */
+	uint64 last_data;				 /* the latest that held frames */
+	uint64 window;					 /* how many may be unanswered */
+	int64 sent_ms[TIPPY_MAX_WINDOW]; /* by number, in tippy_now_ms() */
 
 	/* From the answers. */
+	bool tried;		/* there has been one, or a failure */
+	bool regressed; /* it has lost some of what it had received */
+	int lease_ms;
+	int64 lease_end;
+	XLogRecPtr snapshot;
 	XLogRecPtr received;
 	XLogRecPtr applied;
 	TippyCopyState copy_state;
@@ -62,6 +74,11 @@ typedef struct TippyStream
 
 	XLogRecPtr announced;
 	XLogRecPtr proof; /* the copy counts once it has applied the log up to here */
+
+	/* See send.c. */
+	XLogRecPtr awaited_from; /* commits past here have waited for it */
+	XLogRecPtr valid_from;	 /* its copy must be from a snapshot that is no older */
+	uint64 stale_in;		 /* one more than the tenure that "valid_from" is for */
 
 	TimestampTz sent_at;
 	TimestampTz heard_at;

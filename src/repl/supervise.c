@@ -46,6 +46,26 @@ has_unwanted_copy(TippyNodeId source)
 	return tippy_source_is_abandoned(source, &control);
 }
 
+/*
+ * A node that we do not follow may have gained shards whose rows we hold.  An
+ * empty log from it has those rows removed like any other copy that is unwanted.
+ */
+static void
+note_strays(TippyNodeId source)
+{
+	static uint64 tenures[TIPPY_MAX_NODES]; /* one more than the last seen */
+	const TippyMap *map = tippy_map();
+	uint64 seen = tenures[source];
+
+	tenures[source] = map->nodes[source].tenure + 1;
+	if (seen == 0 || seen == tenures[source] || tippy_hosted_by(map, source) == 0)
+		return;
+	tippy_source_lock(source);
+	if (!tippy_log_exists(source))
+		tippy_log_write_control(source, &(TippyLogControl){0});
+	tippy_source_unlock(source);
+}
+
 static void
 supervise(TippyNodeId id, bool map_changed, TimestampTz now, TimestampTz *wake_at)
 {
@@ -55,6 +75,8 @@ supervise(TippyNodeId id, bool map_changed, TimestampTz now, TimestampTz *wake_a
 	MemoryContext caller;
 	TippySource source;
 
+	if (map_changed)
+		note_strays(id);
 	if (map_changed && has_unwanted_copy(id))
 	{
 		applier->removes = true;

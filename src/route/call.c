@@ -7,6 +7,7 @@
  *		int16	protocol version
  *		string	procedure
  *		int64	the calling session (see deadlock.h)
+ *		int64	the callee's tenure, as the caller's map has it
  *		string	role; internal procedures have neither this nor the next two
  *		int8	whether this is the check of a foreign key
  *		string, string ...	settings and their values, up to an empty name
@@ -29,6 +30,7 @@
 
 #include "common/compat.h"
 #include "common/wire.h"
+#include "repl/repl.h"
 #include "route/call.h"
 #include "route/deadlock.h"
 #include "route/far.h"
@@ -177,6 +179,7 @@ tippy_call_start(TippyNodeId node, const char *name, const StringInfoData *reque
 	pq_sendint16(&message, PROTOCOL_VERSION);
 	tippy_wire_put_string(&message, name);
 	pq_sendint64(&message, tippy_session_id());
+	pq_sendint64(&message, tippy_map()->nodes[node].tenure);
 	if (!find_procedure(name)->internal)
 	{
 		tippy_wire_put_string(&message, GetUserNameFromId(GetUserId(), false));
@@ -287,6 +290,7 @@ tippy_serve(PG_FUNCTION_ARGS)
 	StringInfoData request = {.data = VARDATA_ANY(argument), .len = (int) VARSIZE_ANY_EXHDR(argument)};
 	int version = (int) pq_getmsgint(&request, 2);
 	const Procedure *procedure;
+	uint64 tenure;
 	StringInfoData reply;
 
 	if (version != PROTOCOL_VERSION)
@@ -295,7 +299,9 @@ tippy_serve(PG_FUNCTION_ARGS)
 						errhint("Run the same version of tippy on every node.")));
 	procedure = find_procedure(tippy_wire_get_string(&request));
 	tippy_session_work_for(pq_getmsgint64(&request));
+	tenure = pq_getmsgint64(&request);
 	serving = true;
+	tippy_repl_work_for_peer();
 
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
 	current_result = (ReturnSetInfo *) fcinfo->resultinfo;
@@ -304,7 +310,11 @@ tippy_serve(PG_FUNCTION_ARGS)
 	if (procedure->internal)
 		procedure->run(&request, &reply);
 	else
+	{
+		tippy_repl_expect_tenure(tenure);
+		tippy_repl_check_lease(true);
 		run_as_caller(procedure, &request, &reply);
+	}
 
 	tippy_ledger_put_trailer(&reply);
 	send_message(TransactionIdIsValid(GetTopTransactionIdIfAny()) || tippy_serial_is_here() ? TIPPY_MESSAGE_WROTE :

@@ -3,32 +3,29 @@
  *	  The coordinator's side of a commit.
  *
  * Far transactions that only read are rolled back.  If just one node wrote,
- * it simply commits.  Otherwise the far writers prepare, and the local commit
- * is the decision: it adds a row to tippy.decisions.  The prepared parts are
- * committed once that is durable and acknowledged.  Whatever is left prepared,
- * by an abort or by a failure, falls to resolve.c.
+ * it simply commits.  Otherwise the far writers prepare, and wait until their
+ * followers have that.  The local commit is the decision: it adds a row to
+ * tippy.decisions.  The prepared parts are committed once that is acknowledged.
+ * Whatever an abort or a failure leaves prepared falls to resolve.c.
  */
 #include "postgres.h"
 
 #include <inttypes.h>
 
-#include "access/heapam.h"
 #include "access/htup_details.h"
-#include "access/table.h"
 #include "access/twophase.h"
-#include "catalog/namespace.h"
 #include "executor/spi.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 #include "storage/ipc.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
+#include "repl/decisions.h"
 #include "repl/repl.h"
 #include "route/call.h"
 #include "route/commit.h"
@@ -36,19 +33,15 @@
 #include "store/store.h"
 
 /* A prepared part's name: the commit, and the nodes that have a part in it. */
-#define GID_FORMAT "tippy:%" PRIx64 ":%" PRIx64
+#define GID_FORMAT TIPPY_GID_PREFIX "%" PRIx64 ":%" PRIx64
 
 #define SECOND_PHASE_WAIT_MS 30000
+
+PG_FUNCTION_INFO_V1(tippy_confirm_part);
 
 /* The distributed commit under way, if "prepared" is not empty. */
 static TippyNodeSet prepared;
 static char gid[GIDSIZE];
-
-Oid
-tippy_decisions_table(void)
-{
-	return get_relname_relid("decisions", get_namespace_oid("tippy", true));
-}
 
 bool
 tippy_commit_parse_gid(const char *name, TippyCommitId *id)
@@ -100,16 +93,12 @@ serve_prepare(StringInfo request, StringInfo reply)
 	tippy_ledger_join(request);
 }
 
-static void
-record_decision(TippyCommitId id, TippyNodeSet writers)
+/* Runs after PREPARE TRANSACTION, on the same link. */
+Datum
+tippy_confirm_part(PG_FUNCTION_ARGS)
 {
-	Relation decisions = table_open(tippy_decisions_table(), RowExclusiveLock);
-	Datum values[] = {Int64GetDatum(id), Int64GetDatum(writers)};
-	bool nulls[] = {false, false};
-
-	simple_heap_insert(decisions, heap_form_tuple(RelationGetDescr(decisions), values, nulls));
-	table_close(decisions, NoLock);
-	ForceSyncCommit();
+	tippy_repl_wait_prepared();
+	PG_RETURN_VOID();
 }
 
 static void
@@ -118,13 +107,14 @@ prepare(TippyNodeSet writers)
 	TippyNodeId self = tippy_map()->self;
 	TippyNodeSet nodes = writers | TIPPY_NODE_BIT(self);
 	TippyExchange *exchanges[TIPPY_MAX_NODES];
+	TippyExchange *confirmations[TIPPY_MAX_NODES];
 	StringInfoData request;
 	TippyCommitId id;
 	char *command;
 
 	id = tippy_clock_next() * TIPPY_MAX_NODES + self;
 	snprintf(gid, sizeof(gid), GID_FORMAT, id, nodes);
-	record_decision(id, writers);
+	tippy_decision_make(id, writers);
 
 	/* From here on, a participant that asks is told to wait for us. */
 	initStringInfo(&request);
@@ -135,9 +125,13 @@ prepare(TippyNodeSet writers)
 	{
 		exchanges[node] = tippy_call_start(node, "prepare", &request, command, 0);
 		prepared |= TIPPY_NODE_BIT(node);
+		confirmations[node] = tippy_participant_finish(node, "SELECT tippy.confirm_part()");
 	}
 	foreach_node_id (node, writers)
+	{
 		tippy_call_finish(exchanges[node], NULL);
+		tippy_call_finish(confirmations[node], NULL);
+	}
 	tippy_ledger_decide();
 }
 

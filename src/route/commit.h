@@ -28,9 +28,6 @@ extern bool tippy_commit_parse_gid(const char *name, TippyCommitId *id);
 /* A list of TippyPreparedPart. */
 extern List *tippy_prepared_parts(void);
 
-/* The relation tippy.decisions, or InvalidOid once the extension is dropped. */
-extern Oid tippy_decisions_table(void);
-
 /* Commit a far transaction together with the request; see tippy_call_start(). */
 #define TIPPY_THEN_COMMIT "COMMIT"
 

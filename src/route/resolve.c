@@ -6,14 +6,15 @@
  * it has none and the transaction that would have written it has ended.  It
  * drops a row only when no node has that part prepared.  The row exists only
  * after all parts were prepared, so a part that is absent then is finished.
+ *
+ * The decisions of a coordinator that is failed over go with its shards.  Its heir
+ * answers as soon as the log's end is settled, before it has resolved the parts in
+ * that log, so that two failovers at once do not wait for each other.
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
-#include "access/tableam.h"
 #include "libpq/pqformat.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "tcop/utility.h"
 #include "utils/memutils.h"
@@ -21,6 +22,8 @@
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
+#include "repl/decisions.h"
+#include "repl/handover.h"
 #include "repl/repl.h"
 #include "route/call.h"
 #include "route/commit.h"
@@ -30,116 +33,113 @@
 /* A part that is younger than this is most likely being looked after. */
 #define ORPHAN_AGE_MS 1000
 
-typedef enum Verdict
+/* Copies of other nodes' decisions are looked at once in so many rounds. */
+#define ROUNDS_PER_COPY 5
+
+TippyNodeId
+tippy_verdict_judge(uint64 id)
 {
-	VERDICT_WAIT,
-	VERDICT_COMMIT,
-	VERDICT_ABORT
-} Verdict;
+	const TippyMap *map = tippy_map();
+	TippyNodeId host = map->nodes[TippyDecisionCoordinator(id)].host;
 
-typedef struct Decision
-{
-	TippyCommitId id;
-	TippyNodeSet writers;
-	ItemPointerData row;
-} Decision;
-
-/* The decisions that are committed now. */
-static List *
-read_decisions(void)
-{
-	Relation table = table_open(tippy_decisions_table(), AccessShareLock);
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	TableScanDesc scan = table_beginscan(table, snapshot, 0, NULL);
-	List *decisions = NIL;
-	HeapTuple row;
-
-	while ((row = heap_getnext(scan, ForwardScanDirection)) != NULL)
-	{
-		Decision *decision = palloc(sizeof(Decision));
-		Datum values[2];
-		bool nulls[2];
-
-		heap_deform_tuple(row, RelationGetDescr(table), values, nulls);
-		*decision = (Decision){DatumGetInt64(values[0]), DatumGetInt64(values[1]), row->t_self};
-		decisions = lappend(decisions, decision);
-	}
-	table_endscan(scan);
-	UnregisterSnapshot(snapshot);
-	table_close(table, NoLock);
-	return decisions;
+	return map->nodes[host].phase == TIPPY_LOG_SEALED ? map->nodes[host].heir : host;
 }
 
-static Verdict
+static TippyVerdict
 verdict_on(TippyCommitId id)
 {
+	const TippyMap *map = tippy_map();
+	TippyNodeId host = map->nodes[TippyDecisionCoordinator(id)].host;
 	ListCell *cell;
 
-	if (tippy_ledger_in_progress(id))
-		return VERDICT_WAIT;
-	foreach (cell, read_decisions())
-		if (((Decision *) lfirst(cell))->id == id)
+	if (tippy_verdict_judge(id) != map->self ||
+		(TippyDecisionCoordinator(id) == map->self && tippy_ledger_in_progress(id)))
+		return TIPPY_VERDICT_WAIT;
+	if (host != map->self && map->nodes[host].end == 0)
+		return TIPPY_VERDICT_WAIT;
+	if (host != map->self && tippy_sealed_has_decision(host, id))
+		return TIPPY_VERDICT_COMMIT;
+
+	foreach (cell, tippy_decisions_read(NULL))
+		if (((TippyDecision *) lfirst(cell))->id == id)
 		{
-			tippy_repl_wait_visible();
-			return VERDICT_COMMIT;
+			tippy_repl_wait_distributed();
+			return TIPPY_VERDICT_COMMIT;
 		}
-	return VERDICT_ABORT;
+	return TIPPY_VERDICT_ABORT;
+}
+
+/* Neither a node that was failed over nor an old copy of a node knows what became of a commit. */
+static void
+check_fit_to_answer(void)
+{
+	tippy_repl_work_for_peer();
+	tippy_cluster_wait_open();
+	tippy_repl_check_lease(false);
 }
 
 static void
 serve_verdict(StringInfo request, StringInfo reply)
 {
-	/* A server that is not the member it claims to be knows no verdicts. */
-	tippy_cluster_wait_open();
-	pq_sendint8(reply, verdict_on(pq_getmsgint64(request)));
+	check_fit_to_answer();
+	while (request->cursor < request->len)
+		pq_sendint8(reply, verdict_on(pq_getmsgint64(request)));
 }
 
+/* A part whose commit is not acknowledged would be prepared again to this node's heir. */
 static void
 serve_prepared(StringInfo request, StringInfo reply)
 {
 	ListCell *cell;
 
+	check_fit_to_answer();
 	foreach (cell, tippy_prepared_parts())
 		pq_sendint64(reply, ((TippyPreparedPart *) lfirst(cell))->id);
-}
-
-static Verdict
-ask_coordinator(TippyCommitId id)
-{
-	StringInfoData request;
-	StringInfoData reply;
-
-	initStringInfo(&request);
-	pq_sendint64(&request, id);
-	tippy_call_finish(tippy_call_start(TIPPY_COMMIT_COORDINATOR(id), "verdict", &request, NULL, 0), &reply);
-	return pq_getmsgbyte(&reply);
+	tippy_repl_wait_distributed();
 }
 
 /* Through ProcessUtility(), where replication waits for its followers. */
-static void
-finish_part(TippyPreparedPart *part, bool commit)
+void
+tippy_finish_prepared(char *gid, bool commit)
 {
 	TransactionStmt *finish = makeNode(TransactionStmt);
 	PlannedStmt *statement = makeNode(PlannedStmt);
 
 	finish->kind = commit ? TRANS_STMT_COMMIT_PREPARED : TRANS_STMT_ROLLBACK_PREPARED;
-	finish->gid = part->gid;
+	finish->gid = gid;
 	statement->commandType = CMD_UTILITY;
 	statement->utilityStmt = (Node *) finish;
 	ProcessUtility(statement, "", false, PROCESS_UTILITY_TOPLEVEL, NULL, NULL, None_Receiver, NULL);
-	ereport(LOG, (errmsg(commit ? "committed prepared transaction \"%s\", as its coordinator had decided" :
-								  "rolled back prepared transaction \"%s\", which its coordinator never committed",
-						 part->gid)));
 }
 
 static void
 resolve_part(void *arg)
 {
 	TippyPreparedPart *part = arg;
-	Verdict verdict = ask_coordinator(part->id);
+	TippyNodeId judge = tippy_verdict_judge(part->id);
+	StringInfoData replies[TIPPY_MAX_NODES];
+	StringInfoData request;
+	TippyVerdict verdict;
 
-	if (verdict != VERDICT_WAIT)
-		finish_part(part, verdict == VERDICT_COMMIT);
+	initStringInfo(&request);
+	pq_sendint64(&request, part->id);
+	tippy_call(TIPPY_NODE_BIT(judge), "verdict", &request, replies);
+	verdict = pq_getmsgbyte(&replies[judge]);
+	if (verdict == TIPPY_VERDICT_WAIT)
+		return;
+
+	tippy_finish_prepared(part->gid, verdict == TIPPY_VERDICT_COMMIT);
+	ereport(LOG, (errmsg(verdict == TIPPY_VERDICT_COMMIT ?
+							 "committed prepared transaction \"%s\", as its coordinator had decided" :
+							 "rolled back prepared transaction \"%s\", which its coordinator never committed",
+						 part->gid)));
+}
+
+/* A node that was failed over leaves its parts to its heir. */
+static bool
+is_failed_over(TippyNodeId node)
+{
+	return tippy_map()->nodes[node].phase >= TIPPY_LOG_SEALED;
 }
 
 static void
@@ -162,7 +162,7 @@ tippy_resolve_prepared(void)
 		TippyPreparedPart *part = lfirst(cell);
 
 		if (TimestampDifferenceExceeds(part->since, GetCurrentTimestamp(), ORPHAN_AGE_MS) &&
-			(tippy_warden_reachable() & TIPPY_NODE_BIT(TIPPY_COMMIT_COORDINATOR(part->id))))
+			!is_failed_over(tippy_map()->self) && !tippy_node_is_silent(MyDatabaseId, tippy_verdict_judge(part->id)))
 			tippy_warden_run(resolve_part, part);
 	}
 }
@@ -176,35 +176,53 @@ is_prepared(StringInfo ids, TippyCommitId id)
 	return false;
 }
 
+static List *
+decisions_to_look_at(void)
+{
+	static int round;
+	TippyNodeSet own = tippy_hosted_by(tippy_map(), tippy_map()->self);
+	List *decisions = OidIsValid(tippy_decisions_table()) ? tippy_decisions_read(NULL) : NIL;
+	ListCell *cell;
+
+	round = (round + 1) % ROUNDS_PER_COPY;
+	foreach (cell, decisions)
+		if (round != 0 && !(own & TIPPY_NODE_BIT(TippyDecisionCoordinator(((TippyDecision *) lfirst(cell))->id))))
+			decisions = foreach_delete_current(decisions, cell);
+	return decisions;
+}
+
+/* A writer that is deposed has had its parts finished by its heir. */
 static void
 forget_decisions(void *arg)
 {
-	List *decisions = OidIsValid(tippy_decisions_table()) ? read_decisions() : NIL;
+	List *decisions = decisions_to_look_at();
+	TippyNodeSet primaries = tippy_map()->primaries;
 	StringInfoData prepared[TIPPY_MAX_NODES];
 	TippyNodeSet asked = 0;
-	Relation table;
 	ListCell *cell;
 
-	if (decisions == NIL)
+	if (decisions == NIL || is_failed_over(tippy_map()->self))
 		return;
 
 	foreach (cell, decisions)
-		asked |= ((Decision *) lfirst(cell))->writers;
+		asked |= ((TippyDecision *) lfirst(cell))->writers;
 	asked &= tippy_warden_reachable();
+	foreach_node_id (node, asked)
+		if (tippy_map()->nodes[node].phase != TIPPY_LOG_SERVING)
+			asked &= ~TIPPY_NODE_BIT(node);
 	tippy_call(asked, "prepared", NULL, prepared);
 
-	table = table_open(tippy_decisions_table(), RowExclusiveLock);
 	foreach (cell, decisions)
 	{
-		Decision *decision = lfirst(cell);
-		bool needed = (decision->writers & ~asked) != 0;
+		TippyDecision *decision = lfirst(cell);
+		bool needed = (decision->writers & primaries & ~asked) != 0;
 
 		foreach_node_id (node, decision->writers & asked)
 			needed |= is_prepared(&prepared[node], decision->id);
-		if (!needed)
-			simple_heap_delete(table, &decision->row);
+		if (needed)
+			decisions = foreach_delete_current(decisions, cell);
 	}
-	table_close(table, NoLock);
+	tippy_decisions_remove(decisions, 0);
 }
 
 void

@@ -135,7 +135,7 @@ def test_damage_is_repaired(trio, damage):
     assert assert_copies_match(trio, "damaged") == 40
 
 
-def hello(source, target, epoch_change=0, version=1, target_name=None):
+def hello(source, target, epoch_change=0, version=2, target_name=None):
     """What "source" would say to "target", but for the changes."""
     [control] = source.directory.glob("tippy_log/*/out/control")
     identity = control.read_bytes()[16:32]
@@ -152,11 +152,11 @@ def test_the_receiver_refuses_what_does_not_fit(trio):
     source.sql(f"CREATE TABLE refusing {WRITER_COLUMNS}")
     before = builds(trio)
     call = "SELECT tippy.receive(%s)"
-    data = b"D" + bytes(16)
+    data = b"D" + bytes(24)
 
     for message, complaint in [
         (hello(source, target, epoch_change=-1), "cannot accept epoch"),
-        (hello(source, target, version=2), "version 2"),
+        (hello(source, target, version=9), "version 9"),
         (hello(source, target, target_name="sg2"), "does not know"),
         (hello(source, target)[:-8] + bytes(8), "has lost commits"),
         (hello(source, target)[:-3], "insufficient data"),
@@ -199,9 +199,11 @@ def test_a_source_that_has_lost_commits_does_not_destroy_their_copy(make_cluster
 
     # It stays refused when its WAL has grown past what the follower holds.
     source.sql("CREATE TABLE filler USING heap AS SELECT generate_series(1, 100000)")
+    source.restart()
     source.wait_for_log("holds commits that this node has lost")
-    with pytest.raises(psycopg.errors.TransactionResolutionUnknown):
-        source.sql("SET tippy.commit_timeout = '50ms'; INSERT INTO t (n) VALUES (0)")
+    for statement in ["INSERT INTO t (n) VALUES (0)", "TABLE t"]:
+        with pytest.raises(psycopg.errors.SerializationFailure, match="lacks commits"):
+            source.sql(statement)
     assert counts(target, "t") == {"sg1": 5000}
 
 

@@ -1,0 +1,190 @@
+/*
+ * return.c
+ *	  Make a deposed node a primary again, though one without shards as yet.
+ *
+ * Its tables are as its own log left them, and its heir's began from that log's
+ * end.  So it need only go on with its heir's log, if the rows that differ are
+ * put right: those that it changed past the end, and those of the parts that the
+ * heir finished for it.  The heir sends them again, in its log.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/namespace.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "utils/guc.h"
+
+#include "ddl/ddl.h"
+#include "failover/internal.h"
+#include "repl/repl.h"
+#include "route/call.h"
+#include "route/resolve.h"
+
+#define GRACE_MS 500
+#define STEP_MS 5000
+
+#define ROW_ID_SIZE (TIPPY_KEY_LEN + 8)
+#define ROWS_PER_REQUEST 1000
+
+/* What this attempt has found. */
+static TippyNode deposed;
+static TippyDamage *damage; /* NULL if every copy is to be built again */
+
+/* request := schema:string name:string id... */
+static void
+serve_resend(StringInfo request, StringInfo reply)
+{
+	char *schema = pstrdup(tippy_wire_get_string(request));
+	char *name = pstrdup(tippy_wire_get_string(request));
+	int count = (request->len - request->cursor) / ROW_ID_SIZE;
+	TippyRowId *ids = palloc(count * sizeof(TippyRowId));
+	Relation rel;
+
+	/* Rather try again than be part of a deadlock. */
+	(void) set_config_option("lock_timeout", "200ms", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+	rel = table_openrv_extended(makeRangeVar(schema, name, -1), RowExclusiveLock, true);
+	if (rel == NULL)
+		return;
+	for (int i = 0; i < count; i++)
+		ids[i] = tippy_get_row_id(request);
+	if (tippy_is_shared_table(rel))
+		tippy_repl_resend_rows(rel, ids, count);
+	table_close(rel, NoLock);
+}
+
+static void
+serve_position(StringInfo request, StringInfo reply)
+{
+	pq_sendint64(reply, GetFlushRecPtr(NULL));
+}
+
+static StringInfo
+call_heir(const char *procedure, StringInfo request)
+{
+	StringInfo reply = makeStringInfo();
+
+	tippy_steward_begin();
+	tippy_call_finish(tippy_call_start(deposed.heir, procedure, request, NULL, 0), reply);
+	tippy_steward_commit();
+	return reply;
+}
+
+static void
+request_repair(void)
+{
+	StringInfoData request;
+	ListCell *cell;
+
+	initStringInfo(&request);
+	foreach (cell, damage->tables)
+	{
+		TippyDirtyTable *table = lfirst(cell);
+
+		for (int offset = 0; offset < table->ids.len; offset += ROWS_PER_REQUEST * ROW_ID_SIZE)
+		{
+			resetStringInfo(&request);
+			tippy_wire_put_string(&request, table->schema);
+			tippy_wire_put_string(&request, table->name);
+			pq_sendbytes(&request, table->ids.data + offset,
+						 Min(table->ids.len - offset, ROWS_PER_REQUEST * ROW_ID_SIZE));
+			(void) call_heir("failover.resend", &request);
+		}
+	}
+	tippy_source_expect_repair(deposed.heir, pq_getmsgint64(call_heir("failover.position", NULL)));
+}
+
+static void
+give_up_copies(void)
+{
+	TippyNodeSet members = tippy_map()->members;
+
+	damage = NULL;
+	foreach_node_id (id, members)
+		tippy_source_give_up(id);
+}
+
+/* Any later change of hands has made this node's copy stale in the records, and it is built again in any case. */
+static void
+readmit(void)
+{
+	const TippyMap *map = tippy_map();
+
+	if (damage != NULL && damage->rows > 0 && deposed.heir != TIPPY_NO_NODE)
+	{
+		const TippyNode *heir = &map->nodes[deposed.heir];
+
+		if (!damage->boundless && heir->phase < TIPPY_LOG_SEALED &&
+			(heir->followers & ~heir->stale & TIPPY_NODE_BIT(map->self)))
+			request_repair();
+		else
+			tippy_source_give_up(deposed.heir);
+	}
+	if (tippy_record_return(deposed.epoch))
+		tippy_map_sync();
+}
+
+/* The heir has finished the parts of distributed commits.  It never knew of the others. */
+static void
+roll_back_prepared(void)
+{
+	ListCell *cell;
+
+	foreach (cell, tippy_steward_query("SELECT gid FROM tippy.prepared_writers()", NULL))
+	{
+		tippy_steward_begin();
+		tippy_finish_prepared(lfirst(cell), false);
+		tippy_steward_commit();
+		ereport(LOG, (errmsg("rolled back prepared transaction \"%s\", since this node was failed over",
+							 (char *) lfirst(cell))));
+	}
+}
+
+bool
+tippy_return(void)
+{
+	XLogRecPtr birth;
+	XLogRecPtr last;
+	bool doubtful_schema;
+
+	deposed = tippy_map()->nodes[tippy_map()->self];
+	if (!tippy_permits_terminate(tippy_now_ms() + GRACE_MS, tippy_now_ms() + STEP_MS))
+		return false;
+	roll_back_prepared();
+	last = tippy_outgoing_await(false, tippy_now_ms() + STEP_MS, &birth);
+	if (XLogRecPtrIsInvalid(last))
+		return false;
+
+	damage = NULL;
+	if (deposed.end != 0 && deposed.birth == birth)
+	{
+		tippy_steward_begin();
+		damage = tippy_lost_record(&deposed, last);
+		ForceSyncCommit();
+		tippy_steward_commit();
+	}
+
+	doubtful_schema = damage != NULL && damage->schema;
+
+	/* Then it may be any older copy of the node. */
+	if (damage == NULL || !tippy_log_has_entry(TIPPY_OUTGOING, deposed.end, last, false))
+	{
+		ereport(
+			LOG,
+			(errmsg(
+				"this node's log does not fit the one that its heir took over, so its copies will be built again")));
+		give_up_copies();
+	}
+	tippy_ddl_rejoin(doubtful_schema, give_up_copies, readmit);
+	return tippy_map()->nodes[tippy_map()->self].phase != TIPPY_LOG_DEPOSED;
+}
+
+void
+tippy_return_init(void)
+{
+	tippy_call_register_internal("failover.resend", serve_resend);
+	tippy_call_register_internal("failover.position", serve_position);
+}
