@@ -14,8 +14,8 @@
 #include "port/pg_bitutils.h"
 
 #include "cluster/database.h"
+#include "cluster/spans.h"
 #include "keys/blocks.h"
-#include "keys/region.h"
 #include "store/store.h"
 
 /* Sizes count the values that the sequence would issue. */
@@ -159,7 +159,8 @@ insert_block(TippyBlocks *blocks, int index, TippyBlock block)
 static TippyBlock
 block_for(TippyNodeId node, TippyHolder holder)
 {
-	TippyBlock block = {.holder = holder, .origin = tippy_node_origin(node), .counter = tippy_clock_next()};
+	TippyBlock block = {
+		.holder = holder, .origin = tippy_member_origin(tippy_map(), node), .counter = tippy_clock_next()};
 	const TippyOriginRecord *origin = tippy_records_find_origin(tippy_records(), block.origin);
 
 	/* The reading need not be unique, but another node's clock may be ahead. */
@@ -382,11 +383,10 @@ bool
 tippy_blocks_claim(TippyBlocks *blocks, TippyNodeId node, int64 ordinal)
 {
 	int index = search(blocks, ordinal);
-	const TippyBlock *previous = index > 0 ? &blocks->blocks[index - 1] : NULL;
-	bool follows =
-		previous != NULL && previous->origin != TIPPY_NO_ORIGIN &&
-		steps_between(blocks, previous->last, ordinal) < share(blocks, ordinal, grown(size_of(blocks, previous)));
-	uint64 size = share(blocks, ordinal, follows ? grown(size_of(blocks, previous)) : FIRST_SIZE);
+	TippyBlock previous = index > 0 ? blocks->blocks[index - 1] : (TippyBlock){0};
+	bool follows = previous.origin != TIPPY_NO_ORIGIN && steps_between(blocks, previous.last, ordinal) <
+															 share(blocks, ordinal, grown(size_of(blocks, &previous)));
+	uint64 size = share(blocks, ordinal, follows ? grown(size_of(blocks, &previous)) : FIRST_SIZE);
 	int64 span = (int64) Min(size * step_of(blocks), PG_INT64_MAX / 2);
 	TippyBlock block;
 
@@ -398,13 +398,13 @@ tippy_blocks_claim(TippyBlocks *blocks, TippyNodeId node, int64 ordinal)
 	else
 	{
 		block = block_for(node, node == tippy_map()->self ? tippy_holder(node) : TIPPY_NO_HOLDER);
-		block.first = follows ? previous->last + 1 : ordinal - (ordinal - 1) % span;
+		block.first = follows ? previous.last + 1 : ordinal - (ordinal - 1) % span;
 		block.last = Max(ordinal, block.first + Min(span - 1, PG_INT64_MAX - Max(block.first, 0)));
 		blocks->scattered += !follows;
 	}
 
-	if (previous != NULL)
-		block.first = Max(block.first, previous->last + 1);
+	if (index > 0)
+		block.first = Max(block.first, previous.last + 1);
 	if (index < blocks->count)
 		block.last = Min(block.last, blocks->blocks[index].first - 1);
 	insert_block(blocks, index, block);

@@ -9,6 +9,7 @@
 #include "utils/guc.h"
 
 #include "cluster/spans.h"
+#include "cluster/records.h"
 #include "common/identity.h"
 #include "keys/home.h"
 #include "keys/region.h"
@@ -19,18 +20,6 @@ static bool
 is_own(const char *region)
 {
 	return region[0] == '\0' || strcmp(region, tippy_region) == 0;
-}
-
-static TippyNodeSet
-nodes_of(const char *region)
-{
-	const TippyMap *map = tippy_map();
-	TippyNodeSet nodes = 0;
-
-	foreach_node_id (node, map->members)
-		if (strcmp(NameStr(map->nodes[node].region), region) == 0)
-			nodes |= TIPPY_NODE_BIT(node);
-	return nodes;
 }
 
 TippyNodeId
@@ -44,7 +33,7 @@ tippy_write_node(void)
 	if (likely(is_own(write_region)))
 		return map->self;
 
-	nodes = nodes_of(write_region);
+	nodes = tippy_nodes_in_region(map, write_region);
 	foreach_node_id (node, nodes & map->primaries)
 		if (map->nodes[node].state == TIPPY_NODE_UP)
 			candidates[count++] = node;
@@ -57,18 +46,12 @@ tippy_write_node(void)
 	return candidates[map->self % count];
 }
 
-TippyOrigin
-tippy_node_origin(TippyNodeId node)
-{
-	return tippy_member_origin(tippy_map(), node);
-}
-
 /* Only SET is checked here: a role's or the server's value is read before there is a map. */
 static bool
 check_write_region(char **value, void **extra, GucSource source)
 {
 	if (source != PGC_S_SESSION || is_own(*value) || !IsTransactionState() || IsParallelWorker() ||
-		(tippy_in_cluster() && nodes_of(*value) != 0))
+		(tippy_in_cluster() && tippy_nodes_in_region(tippy_map(), *value) != 0))
 		return true;
 	GUC_check_errdetail("No node in tippy.nodes is in that region.");
 	return false;

@@ -10,9 +10,8 @@
 #include "libpq/pqformat.h"
 #include "utils/memutils.h"
 
-#include "common/identity.h"
+#include "cluster/spans.h"
 #include "keys/home.h"
-#include "keys/region.h"
 #include "route/call.h"
 #include "sequence/internal.h"
 #include "store/shard.h"
@@ -59,7 +58,7 @@ borrow_from(TippyNodeId node)
 	}
 	resetStringInfo(&counters);
 	appendBinaryStringInfo(&counters, reply.data, reply.len);
-	lender = tippy_node_origin(node);
+	lender = tippy_member_origin(tippy_map(), node);
 }
 
 static bool
@@ -75,7 +74,7 @@ issue_key(TippyKey *key)
 	if (tippy_serving_peer() || (node = tippy_write_node()) == tippy_map()->self)
 		return false;
 
-	if (counters.cursor == counters.len || lender != tippy_node_origin(node))
+	if (counters.cursor == counters.len || lender != tippy_member_origin(tippy_map(), node))
 		borrow_from(node);
 	*key = tippy_key_make(lender, pq_getmsgint64(&counters));
 	return true;

@@ -349,7 +349,7 @@ serial_sequence(Oid table, const char *column)
 		return InvalidOid;
 	if (value == NULL && get_rel_relispartition(table))
 		return serial_sequence(get_partition_parent(table, true), column);
-	if (sequences != NIL &&
+	if (value != NULL && sequences != NIL &&
 		(IsA(value, NextValueExpr) || (IsA(value, FuncExpr) && ((FuncExpr *) value)->funcid == F_NEXTVAL)))
 		return linitial_oid(sequences);
 	return InvalidOid;

@@ -6,6 +6,7 @@ import shutil
 import psycopg
 import pytest
 
+from failover.helpers import FAILOVER, retry, settle, wait_failed_over
 from harness import wait_until, workspace
 from keys.helpers import insert_on_each, primaries, record_of, remote_calls
 from route.helpers import fails_with
@@ -106,6 +107,28 @@ def test_ids_go_on_after_etcd_is_restored(make_cluster):
     wait_until(lambda: nodes.wait_ready() is None, "the nodes to serve", ignore=psycopg.Error)
     drawn += draw(nodes["sg1"], 30_000) + draw(nodes["va1"], 30_000)
     assert len(set(drawn)) == 90_000
+
+
+def test_blocks_follow_a_failover(make_cluster):
+    nodes = settle(make_cluster({"singapore": ["sg1", "sg2"], "virginia": ["va1"]}, FAILOVER))
+    nodes["sg1"].sql(TABLE)
+    ids = [value for [value] in insert_on_each(nodes, "t").values()]
+    nodes["sg1"].kill()
+    wait_failed_over(nodes, "sg1")
+
+    assert retry(nodes["va1"], "SELECT id FROM t WHERE id = 1") == [(1,)]
+    retry(nodes["va1"], "INSERT INTO t (id) VALUES (2)")
+    with nodes["sg2"].connect() as session:
+        assert remote_calls(session, "UPDATE t SET v = 'heir' WHERE id IN (1, 2)") == 0
+        with fails_with("23505"):
+            session.sql("INSERT INTO t (id) VALUES (1)")
+    retry(nodes["va1"], "SELECT setval('t_id_seq', 100000)")
+
+    settle(nodes)
+    ids += [2] + [retry(node, "INSERT INTO t (v) VALUES ('back') RETURNING id")[0][0] for node in nodes]
+    assert min(ids[-3:]) > 100_000
+    assert nodes["va1"].column("SELECT id FROM t ORDER BY id") == sorted(ids)
+    assert primaries(nodes, "t") == {"sg1": 3, "sg2": 2, "va1": 2}
 
 
 def test_a_single_server_grows_into_a_cluster(make_cluster):
