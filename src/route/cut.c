@@ -5,7 +5,7 @@
  * That is the present snapshot, with the commits outside the cut listed as still
  * running.  A commit on several nodes is judged by facts that its parts share, so
  * all nodes judge it alike.  A commit on this node alone is inside if it entered in
- * time, and read nothing after a part that is outside could have shown.
+ * time, and read nothing after anything that is outside could have shown.
  */
 #include "postgres.h"
 
@@ -87,11 +87,17 @@ shows(const Pass *pass, const TippyCommit *commit)
 }
 
 static bool
+is_alone(const TippyPart *part)
+{
+	return part == NULL || part->id == 0;
+}
+
+static bool
 is_excluded(const Pass *pass, const TippyPart *part)
 {
 	ListCell *cell;
 
-	if (pass->cut->doubts == NIL)
+	if (part == NULL || pass->cut->doubts == NIL)
 		return false;
 	for (int lane = 0; lane < part->width; lane++)
 		if (part->past[lane] >= pass->bounds[lane])
@@ -162,7 +168,7 @@ tippy_cut_survey(const TippyCut *cut, Snapshot snapshot, TippySight *sight)
 
 		if (part != NULL && is_in_doubt(&pass, commit, part))
 			note_doubt(&pass, part);
-		else if (part != NULL && part->learned != 0 && shows(&pass, commit))
+		else if (part != NULL && (part->learned != 0 || is_alone(part)) && shows(&pass, commit))
 		{
 			note_seen(&pass, part);
 			tippy_marks_merge(&causes, part->past, part->width);
@@ -177,7 +183,7 @@ tippy_cut_survey(const TippyCut *cut, Snapshot snapshot, TippySight *sight)
 	return true;
 }
 
-/* Place the parts that are known to commit. */
+/* Place the parts that are known to commit, and the news that other commits followed. */
 static Verdict
 judge_decided(Pass *pass)
 {
@@ -189,7 +195,14 @@ judge_decided(Pass *pass)
 		TippyCommit *commit = tippy_history_commit(number);
 		TippyPart *part = tippy_history_part(commit);
 
-		if (part == NULL || part->learned == 0 || part->doubted > pass->cut->moment)
+		if (part == NULL || commit->entered > pass->cut->moment)
+			continue;
+		if (is_alone(part) && is_excluded(pass, part))
+			pass->limit = Min(pass->limit, commit->entered);
+		else if (is_alone(part))
+			note_seen(pass, part);
+
+		if (part->learned == 0 || part->doubted > pass->cut->moment)
 			continue;
 		if (is_excluded(pass, part))
 			pass->limit = Min(pass->limit, part->learned);
@@ -212,7 +225,7 @@ judge_undecided(Pass *pass)
 		TippyCommit *commit = tippy_history_commit(number);
 		TippyPart *part = tippy_history_part(commit);
 
-		if (part == NULL)
+		if (is_alone(part))
 		{
 			if (pass->cut->patient && commit->entered <= pass->cut->moment && !shows(pass, commit) &&
 				(commit->ended == 0 || TransactionIdDidCommit(commit->xid)))
@@ -234,8 +247,8 @@ is_inside(const Pass *pass, const TippyCommit *commit)
 {
 	TippyPart *part = tippy_history_part(commit);
 
-	if (part == NULL)
-		return commit->entered <= pass->cut->moment && commit->looked < pass->limit;
+	if (is_alone(part))
+		return commit->entered <= pass->cut->moment && commit->looked < pass->limit && !is_excluded(pass, part);
 	return part->learned == 0 || (part->decided <= pass->cut->moment && !is_excluded(pass, part));
 }
 
@@ -414,7 +427,7 @@ tippy_cut_get(StringInfo in, TippyCut *cut)
 	*cut = (TippyCut){.moment = pq_getmsgint64(in)};
 	cut->patient = pq_getmsgbyte(in) != 0;
 	cut->doubts = get_doubts(in);
-	tippy_marks_get(in, &cut->marks);
+	(void) tippy_marks_get(in, &cut->marks);
 }
 
 /* Doubts and marks. */
@@ -429,5 +442,5 @@ void
 tippy_sight_get(StringInfo in, TippySight *sight)
 {
 	*sight = (TippySight){.doubts = get_doubts(in)};
-	tippy_marks_get(in, &sight->marks);
+	(void) tippy_marks_get(in, &sight->marks);
 }

@@ -376,10 +376,11 @@ tippy_marks_put(StringInfo out, const TippyMarks *marks)
 		pq_sendint64(out, marks->lanes[lane]);
 }
 
-void
+bool
 tippy_marks_get(StringInfo in, TippyMarks *marks)
 {
 	int width = (int) pq_getmsgint(in, 2);
+	bool rose = false;
 
 	if (width > TIPPY_LANES)
 		ereport(ERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("another node sent marks for %d lanes", width)));
@@ -387,6 +388,8 @@ tippy_marks_get(StringInfo in, TippyMarks *marks)
 	{
 		TippyMoment mark = pq_getmsgint64(in);
 
+		rose |= mark > marks->lanes[lane];
 		marks->lanes[lane] = Max(marks->lanes[lane], mark);
 	}
+	return rose;
 }

@@ -30,7 +30,10 @@ typedef struct TippyMarks
 	TippyMoment lanes[TIPPY_LANES];
 } TippyMarks;
 
-/* This node's part of a commit on several nodes. */
+/*
+ * This node's part of a commit on several nodes.  A commit on this node alone
+ * has one with id 0, of which only "past" counts, if it follows news from others.
+ */
 typedef struct TippyPart
 {
 	TippyCommitId id;
@@ -58,7 +61,7 @@ typedef struct TippyCommit
 	TippyMoment looked;		/* when it last read anything, or later */
 	TippyMoment ended;		/* after it showed or aborted; zero until then */
 	int64 first_open;		/* all that have a lower number had ended when it entered */
-	dsa_pointer part;		/* invalid for a commit on this node alone */
+	dsa_pointer part;		/* or invalid */
 } TippyCommit;
 
 typedef struct TippyHistory
@@ -122,7 +125,7 @@ extern void tippy_history_trim(TippyMoment floor);
 extern void tippy_marks_merge(TippyMarks *into, const TippyMoment *lanes, int width);
 extern void tippy_marks_put(StringInfo out, const TippyMarks *marks);
 
-/* Raise "marks" to those in a message. */
-extern void tippy_marks_get(StringInfo in, TippyMarks *marks);
+/* Raise "marks" to those in a message.  Returns whether any rose. */
+extern bool tippy_marks_get(StringInfo in, TippyMarks *marks);
 
 #endif /* TIPPY_HISTORY_H */

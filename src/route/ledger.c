@@ -41,9 +41,10 @@ static ProcessUtility_hook_type next_utility;
 
 /* What other nodes have shown this session, ever. */
 static TippyMarks heard;
+static bool news_to_await;
+static bool news_to_enter;
 
 /* The current transaction. */
-static bool heard_from_others;
 static TippyMoment answered_at;
 static TransactionId entered_xid;
 static TippyCommitId coordinated;
@@ -57,17 +58,31 @@ tippy_ledger_heard(TippyMarks *marks)
 }
 
 void
+tippy_ledger_seen(TippyMarks *marks)
+{
+	tippy_ledger_heard(marks);
+	if (tippy_history_is_kept())
+	{
+		tippy_marks_merge(marks, tippy_history_lock(LW_SHARED)->marks.lanes, TIPPY_LANES);
+		tippy_history_unlock();
+	}
+}
+
+void
+tippy_ledger_hear(StringInfo marks)
+{
+	if (tippy_marks_get(marks, &heard))
+		news_to_await = news_to_enter = true;
+}
+
+void
 tippy_ledger_put_trailer(StringInfo reply)
 {
 	int start = reply->len;
 	TippyMarks marks = {0};
 
 	answered_at = tippy_moment_next();
-	if (tippy_history_is_kept())
-	{
-		marks = tippy_history_lock(LW_SHARED)->marks;
-		tippy_history_unlock();
-	}
+	tippy_ledger_seen(&marks);
 	pq_sendint64(reply, tippy_moment_now());
 	tippy_marks_put(reply, &marks);
 	pq_sendint16(reply, reply->len + sizeof(int16) - start);
@@ -83,8 +98,7 @@ tippy_ledger_take_trailer(StringInfo reply)
 	length = (int) pq_getmsgint(&trailer, 2);
 	trailer.cursor = reply->len = Max(reply->len - length, 0);
 	tippy_moment_observe(pq_getmsgint64(&trailer));
-	tippy_marks_get(&trailer, &heard);
-	heard_from_others = true;
+	tippy_ledger_hear(&trailer);
 }
 
 static bool
@@ -112,6 +126,18 @@ await_causes(const TippyMarks *past)
 	while (has_open_cause(past))
 		tippy_history_await_end();
 	ConditionVariableCancelSleep();
+}
+
+/* Parts that are prepared from now on get a higher bound. */
+void
+tippy_ledger_catch_up(void)
+{
+	if (!news_to_await || !tippy_history_is_kept())
+		return;
+	tippy_marks_merge(&tippy_history_lock(LW_EXCLUSIVE)->marks, heard.lanes, TIPPY_LANES);
+	tippy_history_unlock();
+	await_causes(&heard);
+	news_to_await = false;
 }
 
 static int
@@ -162,7 +188,7 @@ tippy_ledger_join(StringInfo request)
 	TippyHistory *history;
 	TippyPart *part;
 
-	tippy_marks_get(request, &past);
+	(void) tippy_marks_get(request, &past);
 	tippy_moment_observe(begun);
 
 	history = tippy_history_lock(LW_EXCLUSIVE);
@@ -268,7 +294,16 @@ enter_commit(TransactionId xid)
 	TippyCommit *commit;
 
 	(void) tippy_history_lock(LW_EXCLUSIVE);
-	commit = tippy_history_enter(xid, NULL);
+	commit = tippy_history_enter(xid, news_to_enter && !news_to_await ? &heard : NULL);
+
+	/* The session's later commits come after this one, so once is enough. */
+	if (DsaPointerIsValid(commit->part))
+	{
+		TippyPart *part = tippy_history_part(commit);
+
+		part->begun = part->doubted = part->bound = TIPPY_NEVER;
+		news_to_enter = false;
+	}
 
 	/* Work for a peer reads nothing after its last answer, which its session knows of. */
 	if (answered_at != 0)
@@ -300,8 +335,7 @@ on_transaction_event(XactEvent event, void *argument)
 {
 	if (event == XACT_EVENT_PRE_COMMIT && !TransactionIdIsValid(entered_xid) && tippy_history_is_kept())
 	{
-		if (heard_from_others)
-			await_causes(&heard);
+		tippy_ledger_catch_up();
 		if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
 		{
 			enter_commit(GetTopTransactionIdIfAny());
@@ -313,7 +347,6 @@ on_transaction_event(XactEvent event, void *argument)
 		if (TransactionIdIsValid(entered_xid) && event != XACT_EVENT_PREPARE)
 			end_commit(entered_xid);
 		entered_xid = InvalidTransactionId;
-		heard_from_others = false;
 		answered_at = 0;
 	}
 }
@@ -351,13 +384,10 @@ before_finishing_part(TippyCommitId id, bool commits, const char *command)
 	TippyCommit *commit;
 	TransactionId xid = InvalidTransactionId;
 
-	if (told && superuser())
+	if (told)
 		tippy_moment_observe((TippyMoment) decided);
 	else
-	{
-		told = false;
 		decided = mark = tippy_moment_next();
-	}
 
 	history = tippy_history_lock(LW_EXCLUSIVE);
 	commit = tippy_history_find_open(id);
@@ -380,10 +410,13 @@ before_finishing(const TransactionStmt *finish, const char *command)
 	TransactionId xid = InvalidTransactionId;
 	TippyCommitId id;
 
+	/* Parts belong to the peers' role, and another's attempt must not be taken for a decision. */
 	if (tippy_commit_parse_gid(finish->gid, &id))
 	{
+		if (!superuser())
+			return xid;
 		xid = before_finishing_part(id, commits, command);
-		if (!TransactionIdIsValid(xid) && superuser() && TransactionIdIsValid(xid = prepared_xid(finish->gid)))
+		if (!TransactionIdIsValid(xid) && TransactionIdIsValid(xid = prepared_xid(finish->gid)))
 		{
 			recover_part(id, xid);
 			xid = before_finishing_part(id, commits, command);

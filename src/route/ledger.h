@@ -16,6 +16,15 @@ extern void tippy_ledger_take_trailer(StringInfo reply);
 /* Raise "marks" to those of what this session may have seen on other nodes. */
 extern void tippy_ledger_heard(TippyMarks *marks);
 
+/* The same, with what it may have seen on this one. */
+extern void tippy_ledger_seen(TippyMarks *marks);
+
+/* Note the marks in a message, as what this session may have seen. */
+extern void tippy_ledger_hear(StringInfo marks);
+
+/* Wait for the parts here of which it may have seen something, unless they are overdue. */
+extern void tippy_ledger_catch_up(void);
+
 /*
  * A commit on several nodes.  The coordinator calls "begin", and each participant
  * "join" with what that put in the request, before it prepares.  When all have, the

@@ -84,7 +84,7 @@ tippy_near_is_wanted(void)
 {
 	LOCAL_FCINFO(call, 0);
 
-	if (read_mode != READ_NEAREST || !tippy_cluster_is_open() || tippy_rows_are_moving())
+	if (read_mode != READ_NEAREST || MyBackendType != B_BACKEND || !tippy_cluster_is_open() || tippy_rows_are_moving())
 		return false;
 	InitFunctionCallInfoData(*call, NULL, 0, InvalidOid, NULL, NULL);
 	return DatumGetInt32(pg_trigger_depth(call)) == 0;

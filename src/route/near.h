@@ -19,7 +19,7 @@ typedef struct TippyNear
 /* Call after the access method's placement is set, and before the coordinator's callbacks are. */
 extern void tippy_near_init(void);
 
-/* Has the session asked for copies, and is it outside any trigger? */
+/* Has a client's session asked for copies, and is it outside any trigger? */
 extern bool tippy_near_is_wanted(void);
 
 extern TippyNear *tippy_near_choose(MemoryContext context);

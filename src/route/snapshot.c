@@ -10,7 +10,8 @@
  * A request: int32 count and the int32 ids of the views that the caller still has,
  * int32 id, int8 flags, and then a cut or int64 primaries whose copies are to show.
  * The reply to a cut: int8 whether the node could make it, and if so a sight.
- * A viewpoint: int32 id, int32 command.
+ * A viewpoint: int32 length of the rest, int32 id, int32 command, and the marks of
+ * what the caller may have seen.
  */
 #include "postgres.h"
 
@@ -151,8 +152,8 @@ survey_here(TippySnapshot *snapshot)
 	{
 		(void) tippy_cut_survey(cut, tippy_view_snapshot(view), &sight);
 		note_sight(snapshot, self, &sight);
-		tippy_ledger_heard(&cut->marks);
 	}
+	tippy_ledger_heard(&cut->marks);
 }
 
 static bool
@@ -307,22 +308,32 @@ tippy_snapshot_is_implied(TippyNodeId node)
 		return false;
 	if (view->snapshot == NULL)
 		return IsolationIsSerializable() || (view->settled & TIPPY_NODE_BIT(node)) != 0;
-	return view->amendable && !tippy_snapshot_latest && (view->near == NULL || view->near->copies[node] == 0);
+	if (view->near != NULL)
+		return view->amendable && view->near->copies[node] == 0;
+	return view->amendable && view->users == 1 && !tippy_snapshot_latest;
 }
 
 void
 tippy_viewpoint_put(StringInfo out, const TippyViewpoint *viewpoint)
 {
 	TippyView *view = viewpoint->snapshot ? viewpoint->snapshot->view : NULL;
+	TippyMarks seen = {0};
+	StringInfoData rest;
 
-	pq_sendint32(out, view != NULL && view->snapshot != NULL ? view->id : 0);
-	pq_sendint32(out, viewpoint->command);
+	tippy_ledger_seen(&seen);
+	initStringInfo(&rest);
+	pq_sendint32(&rest, view != NULL && view->snapshot != NULL ? view->id : 0);
+	pq_sendint32(&rest, viewpoint->command);
+	tippy_marks_put(&rest, &seen);
+	pq_sendint32(out, rest.len);
+	pq_sendbytes(out, rest.data, rest.len);
+	pfree(rest.data);
 }
 
 StringInfoData
 tippy_viewpoint_get(StringInfo in)
 {
-	StringInfoData viewpoint = {.len = 2 * sizeof(int32)};
+	StringInfoData viewpoint = {.len = (int) pq_getmsgint(in, 4)};
 
 	viewpoint.data = unconstify(char *, pq_getmsgbytes(in, viewpoint.len));
 	return viewpoint;
@@ -433,6 +444,10 @@ tippy_viewpoint_push(StringInfo viewpoint, bool writes)
 				 errhint("The transaction might succeed if retried.")));
 	while (first_unseen > 0 && ((Write *) list_nth(writes_made, first_unseen - 1))->callers >= command)
 		first_unseen--;
+
+	tippy_ledger_hear(viewpoint);
+	if (id == 0 && !IsolationUsesXactSnapshot())
+		tippy_ledger_catch_up();
 
 	tippy_serial_use(tippy_map()->self);
 	PushCopiedSnapshot(entry != NULL ? entry->snapshot : GetTransactionSnapshot());

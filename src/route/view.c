@@ -57,6 +57,8 @@ bool tippy_snapshot_latest;
 static Slot *slots;
 static TippyView *lasting;
 static Scope scope;
+static List *lingering;
+static bool committing;
 
 static Snapshot next_snapshot;
 static TippyNodeSet next_copies;
@@ -282,6 +284,43 @@ only_reads(const PlannedStmt *plan)
 	return plan->commandType == CMD_SELECT && !plan->hasModifyingCTE && plan->rowMarks == NIL;
 }
 
+/*
+ * A STABLE function that PL/pgSQL calls in an expression has a snapshot, but no query
+ * around its own.  So a view outlasts such a query, for as long as its snapshot is in use.
+ */
+static void
+linger(TippyView *view, const QueryDesc *query)
+{
+	MemoryContext caller;
+
+	if (committing || IsolationUsesXactSnapshot() || !only_reads(query->plannedstmt) ||
+		!query->plannedstmt->canSetTag || tippy_snapshot_latest ||
+		(query->dest->mydest != DestSPI && query->dest->mydest != DestSQLFunction))
+		return;
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	lingering = lappend(lingering, view);
+	MemoryContextSwitchTo(caller);
+	view->users++;
+	(void) RegisterSnapshotOnOwner(view->snapshot, TopTransactionResourceOwner);
+}
+
+static void
+stop_lingering(bool all)
+{
+	ListCell *cell;
+
+	foreach (cell, lingering)
+	{
+		TippyView *view = lfirst(cell);
+
+		if (!all && view->snapshot->active_count > 0)
+			continue;
+		lingering = foreach_delete_current(lingering, cell);
+		UnregisterSnapshotFromOwner(view->snapshot, TopTransactionResourceOwner);
+		release_view(view);
+	}
+}
+
 static TippyView *
 view_for(QueryDesc *query, TippyNodeSet copies)
 {
@@ -301,6 +340,8 @@ view_for(QueryDesc *query, TippyNodeSet copies)
 	{
 		view = create_view(query->snapshot);
 		view->amendable = !IsInParallelMode();
+		if (copies == 0)
+			linger(view, query);
 	}
 	view->users++;
 	return view;
@@ -324,6 +365,23 @@ choose_copies(TippyView *view, const QueryDesc *query, TippyNodeSet copies)
 	}
 }
 
+/* A lock that was got on another node may have been freed by a commit that does not show here yet. */
+static void
+await_heard_parts(TippyView *view)
+{
+	TippyCut *cut = tippy_view_cut(view);
+	TippySight sight;
+	Snapshot model;
+
+	tippy_ledger_heard(&cut->marks);
+	while ((model = tippy_cut_snapshot(cut, &sight)) == NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		cut->moment = tippy_moment_next();
+	}
+	tippy_view_amend(view, model);
+}
+
 static void
 start_executor(QueryDesc *query, int eflags)
 {
@@ -333,6 +391,7 @@ start_executor(QueryDesc *query, int eflags)
 	TippyView *view;
 
 	next_snapshot = NULL;
+	stop_lingering(false);
 	if (query->snapshot == NULL || !IsMVCCSnapshot(query->snapshot) || !keeps_views() ||
 		(view = view_for(query, copies)) == NULL)
 	{
@@ -343,6 +402,8 @@ start_executor(QueryDesc *query, int eflags)
 	PG_TRY();
 	{
 		choose_copies(view, query, copies);
+		if (tippy_snapshot_latest && view->amendable && tippy_participants() != 0)
+			await_heard_parts(view);
 		scope.view = view;
 		(next_start ? next_start : standard_ExecutorStart)(query, eflags);
 		on_free = MemoryContextAlloc(query->estate->es_query_cxt, sizeof(MemoryContextCallback));
@@ -367,6 +428,7 @@ enter_scope(Scope inner)
 {
 	scope = inner;
 	tippy_near_show(scope.copies);
+	stop_lingering(false);
 }
 
 static Scope
@@ -414,6 +476,10 @@ run_executor(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 		(next_run ? next_run : standard_ExecutorRun)(query, TIPPY_RUN_ARGUMENTS);
 		if (outer.view == NULL && lasting != NULL && XactHasExportedSnapshots())
 			export_view();
+
+		/* The next statement must not see less of a commit than this one has. */
+		if (!IsolationUsesXactSnapshot())
+			tippy_ledger_catch_up();
 	}
 	PG_FINALLY();
 	{
@@ -529,7 +595,14 @@ on_transaction_event(XactEvent event, void *arg)
 {
 	Slot *slot;
 
-	if (lasting == NULL || (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE))
+	committing = event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE;
+	if (committing)
+		stop_lingering(true);
+
+	/* After an abort, their snapshots go with the resource owner. */
+	for (; lingering != NIL; lingering = list_delete_last(lingering))
+		release_view(llast(lingering));
+	if (lasting == NULL || committing)
 		return;
 
 	slot = slot_of(MyProc);

@@ -7,9 +7,10 @@ import psycopg
 import pytest
 
 from harness import Cluster, wait_until, workspace
-from route.helpers import ADD, coins, fails_with, in_background, make_wallets, outcome
+from route.helpers import ADD, KEYED, coins, fails_with, in_background, make_wallets, outcome
 
 ONE = "SELECT coins FROM wallets WHERE id = %s"
+WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'Extension' AND query ~ 'serve|wallets'"
 BEFORE = [100, 100, 100]
 AFTER = [99, 99, 102]
 
@@ -50,7 +51,7 @@ def wallets(fragile, keys):
 
 
 @contextlib.contextmanager
-def transfer_paused(cluster, wallets, step, name):
+def transfer_paused(cluster, wallets, step, name, also="SELECT"):
     """Gives the future of the COMMIT."""
     flag = cluster[name].directory / step
     since = cluster[name].log_position()
@@ -58,6 +59,7 @@ def transfer_paused(cluster, wallets, step, name):
         session.sql("BEGIN")
         for node, amount in (("sg1", -1), ("va1", -1), ("va2", 2)):
             session.sql(ADD, [amount, wallets[node]])
+        session.sql(also)
         flag.touch()
         commit = in_background(outcome, session, "COMMIT")
         try:
@@ -107,6 +109,33 @@ def test_readers_while_a_commit_shows_on_some_nodes(fragile, wallets):
         assert commit.result() == ("COMMIT", [])
         assert [future.result() for future in waiting] == [AFTER, [99, 102, 1099]]
         assert coins(near) == BEFORE
+
+
+@pytest.mark.parametrize("where", ["sg1", "va1", "va2"])
+def test_a_session_that_has_seen_one_part_sees_the_others(fragile, wallets, where):
+    def read_in_turn():
+        with fragile[where].connect() as session, session.transaction():
+            return [session.value(ONE, [wallets[name]]) for name in ("sg1", "va1")]
+
+    with transfer_paused(fragile, wallets, "before_finish", "va1"):
+        reader = in_background(read_in_turn)
+        wait_until(lambda: reader.done() or fragile["va1"].value(WAITING))
+    assert reader.result() == [99, 99]
+
+
+@pytest.mark.parametrize(("where", "isolation"), [("va1", "REPEATABLE READ"), ("va2", "READ COMMITTED")])
+def test_a_foreign_key_finds_a_child_that_is_still_prepared(fragile, wallets, where, isolation):
+    """The parent's lock is gone on sg1 while the child's part waits on va1."""
+    fragile["sg1"].sql(f"CREATE TABLE cards ({KEYED}, wallet uuid REFERENCES wallets) USING tippy")
+    parent = fragile["sg1"].value("INSERT INTO wallets (coins) VALUES (0) RETURNING id")
+    child = f"INSERT INTO cards VALUES ('{fragile['va1'].value('SELECT tippy.next_key()')}', '{parent}')"
+    with fragile[where].connect() as session:
+        session.sql(f"BEGIN ISOLATION LEVEL {isolation}")
+        with transfer_paused(fragile, wallets, "before_finish", "va1", child):
+            delete = in_background(outcome, session, "DELETE FROM wallets WHERE id = %s", [parent])
+            wait_until(lambda: delete.done() or fragile["va1"].value(WAITING))
+        assert delete.result() == "23503"
+    fragile["sg1"].sql(f"DROP TABLE cards; DELETE FROM wallets WHERE id = '{parent}'")
 
 
 def test_an_undecided_commit_holds_up_no_reader(fragile, wallets):

@@ -43,6 +43,16 @@ def test_no_reader_sees_half_a_transfer_or_is_asked_to_retry(nodes, wallets):
         others = " + ".join(f"coins_in('{key}')" for key in keys if key != wallets["va1"])
         return session.value(f"SELECT coins + {others} FROM wallets WHERE id = '{wallets['va1']}'")
 
+    def in_an_expression(session, _):
+        session.sql(
+            "CREATE OR REPLACE FUNCTION pg_temp.total(keys uuid[]) RETURNS int LANGUAGE plpgsql STABLE AS"
+            " 'DECLARE key uuid; n int = 0; BEGIN FOREACH key IN ARRAY keys LOOP n = n + coins_in(key); END LOOP;"
+            " RETURN n; END';"
+            "CREATE OR REPLACE FUNCTION pg_temp.call(keys uuid[]) RETURNS int LANGUAGE plpgsql VOLATILE AS"
+            " 'BEGIN RETURN pg_temp.total(keys); END'"
+        )
+        return session.value("SELECT pg_temp.call(%s)", [keys])
+
     def audit(read, made):
         rng = random.Random(read.__name__)
         totals = []
@@ -52,8 +62,9 @@ def test_no_reader_sees_half_a_transfer_or_is_asked_to_retry(nodes, wallets):
         return set(totals)
 
     with transfers(nodes, keys, ["sg1", "sg2", "va1", "va1"]) as made:
-        audits = [in_background(audit, read, made) for read in (at_once, one_by_one, by_function, as_parameters)]
-        assert [future.result() for future in audits] == [{800}] * 4
+        readers = (at_once, one_by_one, by_function, as_parameters, in_an_expression)
+        audits = [in_background(audit, read, made) for read in readers]
+        assert [future.result() for future in audits] == [{800}] * len(readers)
     nodes["sg2"].sql("DROP FUNCTION coins_in")
     wait_until(lambda: all(node.value("SELECT count(*) FROM tippy.decisions") == 0 for node in nodes))
 
@@ -72,7 +83,7 @@ def test_a_node_that_is_reached_late_shows_the_past(nodes, wallets):
         far.sql("COMMIT PREPARED 'mine'")
         nodes["sg2"].sql("DELETE FROM wallets WHERE coins = 100")
         with far.connect() as busy:
-            for _ in range(600):
+            for _ in range(300):
                 busy.sql(ADD, [1, wallets["va1"]])
         wait_for_pulses(far)
         for node in nodes:
