@@ -13,6 +13,11 @@ CREATE FUNCTION tippy.hold_schema() RETURNS bytea
 COMMENT ON FUNCTION tippy.hold_schema() IS
     'internal: hold off schema changes until the transaction ends, and describe the schema to a joining node';
 
+CREATE FUNCTION tippy.materialized_rows() RETURNS SETOF bytea
+    LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_materialized_rows';
+COMMENT ON FUNCTION tippy.materialized_rows() IS
+    'internal: the rows of the shared materialized views, for a joining node';
+
 CREATE FUNCTION tippy.set_privileges(classid oid, identity text, column_name name, acl aclitem[]) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'tippy_set_privileges';
 COMMENT ON FUNCTION tippy.set_privileges(oid, text, name, aclitem[]) IS
@@ -51,8 +56,6 @@ CREATE FUNCTION tippy.obstacles(rel oid) RETURNS TABLE (feature text, cure text)
     )
     SELECT feature, cure
     FROM pg_class c, LATERAL (VALUES
-        (c.relkind = 'm', 'materialized views',
-         'Create it USING heap, on each node that needs it.'),
         (c.relpersistence = 'u' AND c.relkind <> 'S', 'unlogged tables',
          'Make the table logged, or create it USING heap to keep it on one node.'),
         (EXISTS (SELECT FROM pg_inherits WHERE rel IN (inhrelid, inhparent)
@@ -72,8 +75,6 @@ CREATE FUNCTION tippy.obstacles(rel oid) RETURNS TABLE (feature text, cure text)
          'Put a CHECK constraint on the table instead.'),
         (c.reloftype <> 0, 'typed tables',
          'List the columns, or copy them with LIKE.'),
-        (c.relkind <> 'v' AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = rel), 'rules',
-         'Use a row-level trigger.'),
         (EXISTS (SELECT FROM pg_trigger WHERE tgrelid = rel AND tgtype & 32 <> 0 AND tgenabled IN ('A', 'R')),
          'TRUNCATE triggers that are enabled ALWAYS or on a REPLICA',
          'Use ENABLE TRIGGER; otherwise every node would fire it.'),
@@ -138,5 +139,5 @@ COMMENT ON FUNCTION tippy.is_mentioned(oid, oid) IS
 
 REVOKE ALL ON FUNCTION
     tippy.hold_schema, tippy.set_privileges, tippy.find_object, tippy.relation_is_shared, tippy.obstacles,
-    tippy.key_partners, tippy.mentioned_by, tippy.is_mentioned
+    tippy.materialized_rows, tippy.key_partners, tippy.mentioned_by, tippy.is_mentioned
 FROM PUBLIC;

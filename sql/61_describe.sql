@@ -41,7 +41,8 @@ COMMENT ON FUNCTION tippy.set_inherited(regclass, name[], name[]) IS
 CREATE FUNCTION tippy.describe_relation(rel oid) RETURNS TABLE (phase integer, rank integer, statement text)
 LANGUAGE sql STABLE AS $$
     WITH relation AS (
-        SELECT *, CASE relkind WHEN 'v' THEN 'VIEW' WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END AS kind
+        SELECT *, CASE relkind WHEN 'v' THEN 'VIEW' WHEN 'm' THEN 'MATERIALIZED VIEW' WHEN 'S' THEN 'SEQUENCE'
+                               ELSE 'TABLE' END AS kind
         FROM pg_class WHERE oid = rel
     ), columns AS (
         SELECT a.*, pg_get_expr(d.adbin, rel) AS expression, t.typstorage,
@@ -113,6 +114,10 @@ LANGUAGE sql STABLE AS $$
                                     WHEN 'A' THEN 'ENABLE ALWAYS' ELSE 'ENABLE' END || format(' TRIGGER %I', tgname)
         FROM triggers WHERE tgenabled <> 'O' OR all_off
         UNION ALL
+        SELECT 6, 4, CASE ev_enabled WHEN 'D' THEN 'DISABLE' WHEN 'R' THEN 'ENABLE REPLICA' ELSE 'ENABLE ALWAYS' END
+                     || format(' RULE %I', rulename)
+        FROM rules WHERE ev_enabled <> 'O'
+        UNION ALL
         SELECT 7, 1, 'SET (' || tippy.describe_options(toast.reloptions, 'toast.') || ')'
         FROM relation c JOIN pg_class toast ON toast.oid = c.reltoastrelid
         UNION ALL
@@ -154,6 +159,8 @@ LANGUAGE sql STABLE AS $$
             (SELECT format(' USING %I', amname) FROM pg_am WHERE oid = relam),
             ' WITH (' || tippy.describe_options(reloptions) || ')')
         WHEN 'VIEW' THEN concat(' WITH (' || tippy.describe_options(reloptions) || ')', ' AS', pg_get_viewdef(rel))
+        WHEN 'MATERIALIZED VIEW' THEN concat(' USING heap', ' WITH (' || tippy.describe_options(reloptions) || ')',
+                                             ' AS', rtrim(pg_get_viewdef(rel), ';'), ' WITH NO DATA')
         ELSE (SELECT format(' AS %s %s', seqtypid::regtype, tippy.describe_counting(rel))
               FROM pg_sequence WHERE seqrelid = rel) END)
     FROM relation
@@ -180,9 +187,9 @@ LANGUAGE sql STABLE AS $$
     SELECT 7, 1, format('ALTER INDEX %s SET TABLESPACE %I', indexrelid::regclass, spcname)
     FROM indexes JOIN pg_tablespace s ON s.oid = reltablespace
     UNION ALL
-    SELECT 2, 3, pg_get_triggerdef(oid) FROM triggers WHERE tgparentid = 0
+    SELECT CASE tgconstrrelid WHEN 0 THEN 2 ELSE 3 END, 3, pg_get_triggerdef(oid) FROM triggers WHERE tgparentid = 0
     UNION ALL
-    SELECT 2, 3, pg_get_ruledef(oid) FROM rules
+    SELECT 5, 5, pg_get_ruledef(oid) FROM rules
     UNION ALL
     SELECT 2, 3, format('CREATE POLICY %I ON %s AS %s FOR %s TO %s%s%s', polname, rel::regclass,
         CASE WHEN polpermissive THEN 'PERMISSIVE' ELSE 'RESTRICTIVE' END,

@@ -158,30 +158,40 @@ describe_effects(const TippyEffects *effects, const Node *statement)
 		TippyRecipe *recipe = tippy_recipe(lfirst(cell));
 
 		/* A query that was printed and parsed again may print in another way, so only a new one is compared. */
-		if (recipe->object.classId == RelationRelationId && get_rel_relkind(recipe->object.objectId) == RELKIND_VIEW &&
-			!IsA(statement, ViewStmt))
+		if (tippy_is_view(&recipe->object) && !IsA(statement, ViewStmt))
 			recipe->steps = list_delete_first(recipe->steps);
 		texts = lappend(texts, tippy_recipe_text(recipe));
 	}
 	return join_sorted(texts);
 }
 
-/* A concurrent detach commits halfway, which a schema change cannot. */
+/* A concurrent detach commits halfway, which a schema change cannot, and a shared table cannot be unlogged. */
 static PlannedStmt *
-detach_at_once(const TippyUtility *utility)
+adapt(const TippyUtility *utility)
 {
-	PlannedStmt *planned = utility->statement;
-	AlterTableCmd *command;
+	PlannedStmt *planned = copyObject(utility->statement);
+	AlterTableStmt *statement = (AlterTableStmt *) planned->utilityStmt;
+	ListCell *cell;
 
-	if (!IsA(planned->utilityStmt, AlterTableStmt))
+	if (!IsA(statement, AlterTableStmt))
 		return planned;
-	planned = copyObject(planned);
-	command = linitial(((AlterTableStmt *) planned->utilityStmt)->cmds);
-	if (command->subtype != AT_DetachPartition || !castNode(PartitionCmd, command->def)->concurrent)
-		return planned;
-	if (!tippy_serving_peer())
-		PreventInTransactionBlock(utility->context == PROCESS_UTILITY_TOPLEVEL, "ALTER TABLE ... DETACH CONCURRENTLY");
-	castNode(PartitionCmd, command->def)->concurrent = false;
+	foreach (cell, statement->cmds)
+	{
+		AlterTableCmd *command = lfirst(cell);
+
+		if (command->subtype == AT_DetachPartition && castNode(PartitionCmd, command->def)->concurrent)
+		{
+			if (!tippy_serving_peer())
+				PreventInTransactionBlock(utility->context == PROCESS_UTILITY_TOPLEVEL,
+										  "ALTER TABLE ... DETACH CONCURRENTLY");
+			castNode(PartitionCmd, command->def)->concurrent = false;
+		}
+		else if (command->subtype == AT_SetUnLogged && statement->objtype == OBJECT_TABLE)
+		{
+			tippy_stay_logged();
+			statement->cmds = foreach_delete_current(statement->cmds, cell);
+		}
+	}
 	return planned;
 }
 
@@ -196,7 +206,7 @@ perform(const TippyUtility *utility, const TippyDdl *ddl, TippyEffects *effects)
 	if (!IsA(utility->statement->utilityStmt, DropStmt))
 		tippy_sweep_leftovers(ddl);
 
-	adapted.statement = detach_at_once(utility);
+	adapted.statement = adapt(utility);
 	tippy_run_watched(&adapted, TIPPY_WATCH_COLLECT, effects);
 	CommandCounterIncrement();
 
@@ -390,6 +400,7 @@ tippy_change_everywhere(const TippyUtility *utility, const TippyDdl *ddl)
 
 	foreach (cell, effects.indexes)
 		tippy_check_new_index(lfirst_oid(cell), ddl->peers);
+	tippy_matview_fill(script);
 	tippy_follow_keys(script, effects.touched, utility->statement->utilityStmt);
 }
 

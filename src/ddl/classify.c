@@ -51,6 +51,7 @@ shared_object(ObjectType type, Node *name)
 	{
 		case OBJECT_TABLE:
 		case OBJECT_INDEX:
+		case OBJECT_MATVIEW:
 		case OBJECT_SEQUENCE:
 		case OBJECT_VIEW:
 			return tippy_shared_relation(makeRangeVarFromNameList(castNode(List, name)));
@@ -294,7 +295,7 @@ tippy_shared_in_schema(ObjectType type, const char *name)
 	static const char *const routines =
 		"SELECT oid FROM pg_proc WHERE pronamespace = $1 AND strpos($2, prokind::text) > 0";
 	Oid classid = type == OBJECT_TABLE || type == OBJECT_SEQUENCE ? RelationRelationId : ProcedureRelationId;
-	const char *kinds = type == OBJECT_TABLE	 ? "rpv" :
+	const char *kinds = type == OBJECT_TABLE	 ? "mprv" :
 						type == OBJECT_SEQUENCE	 ? "S" :
 						type == OBJECT_FUNCTION	 ? "afw" :
 						type == OBJECT_PROCEDURE ? "p" :
@@ -385,6 +386,31 @@ classify_view(TippyDdl *ddl, ViewStmt *statement)
 			tippy_shared_whole(RelationRelationId, get_relname_relid(statement->view->relname,
 																	 RangeVarGetCreationNamespace(statement->view))),
 			NoLock);
+}
+
+static void
+classify_refresh(TippyDdl *ddl, RefreshMatViewStmt *statement)
+{
+	ObjectAddress *whole = tippy_shared_relation(statement->relation);
+
+	if (whole == NULL || get_rel_relkind(whole->objectId) != RELKIND_MATVIEW)
+		return;
+#ifdef ACL_MAINTAIN
+	add_permitted_target(ddl, whole, NoLock, ACL_MAINTAIN);
+#else
+	tippy_add_own_target(ddl, whole, NoLock);
+#endif
+	ddl->kind = TIPPY_DDL_REFRESH;
+}
+
+static void
+classify_rule(TippyDdl *ddl, RuleStmt *statement)
+{
+	ObjectAddress *whole = tippy_shared_relation(statement->relation);
+
+	tippy_add_own_target(ddl, whole, AccessExclusiveLock);
+	if (whole != NULL && statement->event == CMD_SELECT && tippy_table_is_shared(whole->objectId))
+		tippy_refuse("ON SELECT rules", "Drop the table, and create a view.");
 }
 
 /* "positions" gets the options that mean something on other nodes. */
@@ -523,8 +549,10 @@ classify(Node *node, TippyDdl *ddl)
 		{
 			CreateTableAsStmt *statement = (CreateTableAsStmt *) node;
 
-			if (tippy_names_tippy(statement->into->accessMethod) &&
-				tippy_may_create(statement->into->rel, statement->if_not_exists))
+			if (statement->objtype == OBJECT_MATVIEW)
+				ddl->kind = TIPPY_DDL_OFFER;
+			else if (tippy_names_tippy(statement->into->accessMethod) &&
+					 tippy_may_create(statement->into->rel, statement->if_not_exists))
 				ddl->kind = TIPPY_DDL_CREATE;
 			break;
 		}
@@ -547,6 +575,9 @@ classify(Node *node, TippyDdl *ddl)
 			break;
 		case T_AlterDefaultPrivilegesStmt:
 			classify_default_privileges(ddl, (AlterDefaultPrivilegesStmt *) node);
+			break;
+		case T_RefreshMatViewStmt:
+			classify_refresh(ddl, (RefreshMatViewStmt *) node);
 			break;
 		case T_ViewStmt:
 			classify_view(ddl, (ViewStmt *) node);
@@ -597,7 +628,7 @@ classify(Node *node, TippyDdl *ddl)
 			tippy_add_own_target(ddl, tippy_shared_relation(((AlterPolicyStmt *) node)->table), AccessExclusiveLock);
 			break;
 		case T_RuleStmt:
-			tippy_add_own_target(ddl, tippy_shared_relation(((RuleStmt *) node)->relation), AccessExclusiveLock);
+			classify_rule(ddl, (RuleStmt *) node);
 			break;
 		case T_AlterEnumStmt:
 			/* A new label troubles no row that is on its way; a renamed one does. */

@@ -314,7 +314,7 @@ create_concurrently(const TippyUtility *utility, IndexStmt *statement)
 
 	peers = other_primaries();
 	run_on_peers(peers, definition_of(index));
-	if (statement->unique)
+	if (statement->unique && tippy_table_is_shared(table))
 	{
 		outwait_writers(table);
 		tippy_check_new_index(index, peers);

@@ -212,7 +212,7 @@ holds_rows(Oid relid)
 {
 	char kind = get_rel_relkind(relid);
 
-	if (kind == RELKIND_MATVIEW || get_rel_persistence(relid) == RELPERSISTENCE_UNLOGGED)
+	if (get_rel_persistence(relid) == RELPERSISTENCE_UNLOGGED)
 		tippy_check_table(relid);
 	if (kind == RELKIND_FOREIGN_TABLE || get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
 		tippy_refuse_mixed_family();

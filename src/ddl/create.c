@@ -42,14 +42,11 @@ create_and_send(const TippyUtility *utility, const TippyDdl *ddl)
 static void
 create_table(const TippyUtility *utility, const TippyDdl *ddl)
 {
-	TippyUtility with_method = *utility;
-	CreateStmt *statement;
+	CreateStmt *statement = castNode(CreateStmt, utility->statement->utilityStmt);
 
-	with_method.statement = copyObject(utility->statement);
-	statement = castNode(CreateStmt, with_method.statement->utilityStmt);
 	if (statement->partspec == NULL)
 		statement->accessMethod = "tippy";
-	create_and_send(&with_method, ddl);
+	create_and_send(utility, ddl);
 }
 
 /* Text that means the same in this session, even if the new table hides one that it reads. */
@@ -86,14 +83,11 @@ fill(Oid relid, const char *query, ParamListInfo params)
 static void
 create_from_query(const TippyUtility *utility, const TippyDdl *ddl)
 {
-	TippyUtility without_data = *utility;
-	CreateTableAsStmt *statement;
+	CreateTableAsStmt *statement = castNode(CreateTableAsStmt, utility->statement->utilityStmt);
 	Query *query;
 	char *sql;
 	Oid relid;
 
-	without_data.statement = copyObject(utility->statement);
-	statement = castNode(CreateTableAsStmt, without_data.statement->utilityStmt);
 	statement->into->skipData = true;
 	query = castNode(Query, statement->query);
 	if (query->commandType != CMD_SELECT)
@@ -101,7 +95,7 @@ create_from_query(const TippyUtility *utility, const TippyDdl *ddl)
 
 	sql = query_text(query);
 
-	relid = create_and_send(&without_data, ddl);
+	relid = create_and_send(utility, ddl);
 	if (OidIsValid(relid))
 	{
 		uint64 count = fill(relid, sql, utility->params);
@@ -114,14 +108,31 @@ create_from_query(const TippyUtility *utility, const TippyDdl *ddl)
 void
 tippy_create_everywhere(const TippyUtility *utility, const TippyDdl *ddl)
 {
-	Node *statement = utility->statement->utilityStmt;
+	TippyUtility copy = *utility;
+	Node *statement;
+	RangeVar *name;
 
-	if (IsA(statement, AlterTableStmt))
+	if (IsA(utility->statement->utilityStmt, AlterTableStmt))
+	{
 		tippy_convert(utility, ddl);
-	else if (IsA(statement, CreateStmt))
-		create_table(utility, ddl);
-	else if (castNode(CreateTableAsStmt, statement)->into->skipData)
-		create_and_send(utility, ddl);
+		return;
+	}
+
+	/* All that follows may edit the statement. */
+	copy.statement = copyObject(utility->statement);
+	statement = copy.statement->utilityStmt;
+	name = IsA(statement, CreateStmt) ? ((CreateStmt *) statement)->relation :
+										castNode(CreateTableAsStmt, statement)->into->rel;
+	if (name->relpersistence == RELPERSISTENCE_UNLOGGED)
+	{
+		tippy_stay_logged();
+		name->relpersistence = RELPERSISTENCE_PERMANENT;
+	}
+
+	if (IsA(statement, CreateStmt))
+		create_table(&copy, ddl);
+	else if (((CreateTableAsStmt *) statement)->into->skipData)
+		create_and_send(&copy, ddl);
 	else
-		create_from_query(utility, ddl);
+		create_from_query(&copy, ddl);
 }

@@ -44,7 +44,8 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree, Pro
 		tippy_ddl_classify(statement, &ddl);
 
 	/* This looks at the statement again, since its names may have changed hands meanwhile. */
-	if (ddl.kind == TIPPY_DDL_CREATE || ddl.kind == TIPPY_DDL_CHANGE || ddl.kind == TIPPY_DDL_LOCK)
+	if (ddl.kind == TIPPY_DDL_CREATE || ddl.kind == TIPPY_DDL_CHANGE || ddl.kind == TIPPY_DDL_REFRESH ||
+		ddl.kind == TIPPY_DDL_LOCK)
 	{
 		tippy_ddl_lock(statement, &ddl);
 		if (ddl.adopted != NIL)
@@ -73,6 +74,9 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree, Pro
 		case TIPPY_DDL_CONCURRENT:
 			tippy_run_concurrently(&utility);
 			break;
+		case TIPPY_DDL_REFRESH:
+			tippy_refresh_everywhere(&utility, &ddl);
+			break;
 		case TIPPY_DDL_CREATE:
 			tippy_create_everywhere(&utility, &ddl);
 			break;
@@ -88,6 +92,7 @@ tippy_ddl_init(void)
 	tippy_guard_init(process_utility);
 	tippy_fence_init();
 	tippy_share_init();
+	tippy_matview_init();
 	tippy_extension_init();
 	tippy_concurrent_init();
 	tippy_leftover_init();

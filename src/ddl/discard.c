@@ -13,7 +13,6 @@
 #include "catalog/dependency.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_namespace.h"
-#include "utils/lsyscache.h"
 
 #include "ddl/internal.h"
 
@@ -47,8 +46,7 @@ add_own_views(List *doomed, HTAB *is_doomed)
 		{
 			ObjectAddress *user = lfirst(cell);
 
-			if (user->classId != RelationRelationId || get_rel_relkind(user->objectId) != RELKIND_VIEW ||
-				!tippy_object_set_add(is_doomed, user))
+			if (!tippy_is_view(user) || !tippy_object_set_add(is_doomed, user))
 				continue;
 			ereport(WARNING, (errmsg("dropping view %s, since the tables that it uses are made anew",
 									 tippy_qualified_name(user->objectId)),

@@ -127,8 +127,7 @@ note_new_relation(Oid relid)
 	/* Its creator would take it for shared. */
 	if (tippy_is_tippy_table(rel) && !tippy_class_can_replicate(rel->rd_rel) && !RelationUsesLocalBuffers(rel) &&
 		!OidIsValid(rewritten))
-		tippy_refuse(rel->rd_rel->relkind == RELKIND_MATVIEW ? "materialized views" : "unlogged tables",
-					 "Create it USING heap, on each node that needs it.");
+		tippy_refuse("this way to create an unlogged table or a materialized view", "Use a statement of its own.");
 	RelationClose(rel);
 
 	/* A rewrite begins by creating the table that is to take the rows. */
@@ -210,14 +209,14 @@ on_object_access(ObjectAccessType access, Oid classid, Oid objid, int subid, voi
 		note_change(classid, objid, subid, access == OAT_POST_CREATE);
 }
 
-/* The index of a TOAST table is not, and a partitioned index has no keys. */
+/* The index of a TOAST table is not.  A partitioned table holds no keys, and a materialized view all of them. */
 static bool
 is_unique_index_of(Oid relid, Oid table)
 {
 	HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(relid));
 
 	return HeapTupleIsValid(tuple) && ((Form_pg_index) GETSTRUCT(tuple))->indisunique &&
-		   ((Form_pg_index) GETSTRUCT(tuple))->indrelid == table && get_rel_relkind(relid) == RELKIND_INDEX;
+		   ((Form_pg_index) GETSTRUCT(tuple))->indrelid == table && get_rel_relkind(table) == RELKIND_RELATION;
 }
 
 /* Is this a whole that becomes shared by being listed? */
@@ -227,7 +226,7 @@ can_be_registered(const ObjectAddress *whole)
 	char kind = whole->classId == RelationRelationId ? get_rel_relkind(whole->objectId) : '\0';
 
 	return whole->classId == TypeRelationId || whole->classId == CollationRelationId ||
-		   whole->classId == ProcedureRelationId || whole->classId == NamespaceRelationId || kind == RELKIND_VIEW ||
+		   whole->classId == ProcedureRelationId || whole->classId == NamespaceRelationId || tippy_is_view(whole) ||
 		   kind == RELKIND_SEQUENCE || kind == RELKIND_PARTITIONED_TABLE;
 }
 

@@ -35,6 +35,7 @@ extern List *tippy_dependents(const ObjectAddress *object);
 extern bool tippy_is_part(const FormData_pg_depend *dependency);
 extern ObjectAddress *tippy_whole_of(Oid classid, Oid objid);
 extern char *tippy_qualified_name(Oid relid);
+extern bool tippy_is_view(const ObjectAddress *object);
 extern bool tippy_is_leftover(Oid relid);
 
 extern bool tippy_table_is_shared(Oid relid);
@@ -72,6 +73,7 @@ typedef enum TippyDdlKind
 	TIPPY_DDL_CONCURRENT,  /* creates or drops an index of a shared table beside its writers */
 	TIPPY_DDL_CREATE,	   /* creates a shared table, or turns one of this node's into one */
 	TIPPY_DDL_CHANGE,	   /* changes or drops shared objects */
+	TIPPY_DDL_REFRESH,	   /* refills a shared materialized view */
 	TIPPY_DDL_LOCK		   /* keeps writers out of shared tables */
 } TippyDdlKind;
 
@@ -172,6 +174,7 @@ extern void tippy_drop_unwatched(List *objects);
 
 extern void tippy_refuse(const char *feature, const char *cure) __attribute__((noreturn));
 extern void tippy_refuse_mixed_family(void) __attribute__((noreturn));
+extern void tippy_stay_logged(void);
 extern void tippy_check_table(Oid relid);
 extern bool tippy_table_has_rows(Relation rel);
 
@@ -187,9 +190,9 @@ typedef enum TippyPhase
 {
 	TIPPY_PHASE_CREATE = 1, /* the object itself */
 	TIPPY_PHASE_PARTS,		/* what may refer to objects that come later */
-	TIPPY_PHASE_KEYS,		/* foreign keys, which need other tables' indexes */
+	TIPPY_PHASE_KEYS,		/* foreign keys and constraint triggers, which involve other tables */
 	TIPPY_PHASE_LINKS,		/* to parents, which adopt the parts and keys that match theirs */
-	TIPPY_PHASE_UNFINISHED, /* partitioned indexes that some partitions lack */
+	TIPPY_PHASE_LATE_PARTS, /* partitioned indexes that some partitions lack, and rules */
 	TIPPY_PHASE_TRIMMINGS,	/* privileges and comments */
 	TIPPY_PHASE_PLACEMENT	/* what a node's maintenance commands may change */
 } TippyPhase;
@@ -250,6 +253,13 @@ extern void tippy_follow_keys(List *script, List *wholes, Node *statement);
 extern void tippy_send_script(List *script, const TippyDdl *ddl);
 extern void tippy_share(List *wholes, const TippyDdl *ddl);
 extern void tippy_run_and_offer(const TippyUtility *utility);
+
+/* matview.c */
+
+extern void tippy_matview_init(void);
+extern void tippy_matview_fill(List *script);
+extern void tippy_matview_take_batch(StringInfo batch);
+extern void tippy_refresh_everywhere(const TippyUtility *utility, const TippyDdl *ddl);
 
 /* discard.c */
 

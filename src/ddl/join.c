@@ -69,6 +69,28 @@ tippy_hold_schema(PG_FUNCTION_ARGS)
 	PG_RETURN_BYTEA_P(pq_endtypsend(&result));
 }
 
+/* Wait for the next row of the keeper's answer.  Returns false at its end. */
+static bool
+next_row(TippyNodeId keeper, StringInfo row)
+{
+	for (;;)
+	{
+		TippyReply reply;
+
+		if (!tippy_link_poll(keeper_link, &reply))
+			tippy_link_wait(0);
+		else if (reply.kind == TIPPY_REPLY_END)
+			return false;
+		else if (reply.kind == TIPPY_REPLY_ROW)
+		{
+			*row = reply.data;
+			return true;
+		}
+		else if (reply.kind != TIPPY_REPLY_NOTICE)
+			tippy_link_report(ERROR, keeper, &reply);
+	}
+}
+
 /* Lock the keeper's schema until the link is released, and return its description. */
 static StringInfo
 hold_schema(TippyNodeId keeper)
@@ -82,18 +104,22 @@ hold_schema(TippyNodeId keeper)
 	tippy_link_add(keeper_link, "SELECT tippy.hold_schema()", NULL);
 	tippy_link_send(keeper_link);
 
-	for (;;)
-	{
-		TippyReply reply;
+	while (next_row(keeper, schema))
+		CHECK_FOR_INTERRUPTS();
+	return schema;
+}
 
-		if (!tippy_link_poll(keeper_link, &reply))
-			tippy_link_wait(0);
-		else if (reply.kind == TIPPY_REPLY_END)
-			return schema;
-		else if (reply.kind == TIPPY_REPLY_ROW)
-			*schema = reply.data;
-		else if (reply.kind != TIPPY_REPLY_NOTICE)
-			tippy_link_report(ERROR, keeper, &reply);
+static void
+copy_materialized_rows(TippyNodeId keeper)
+{
+	StringInfoData batch;
+
+	tippy_link_add(keeper_link, "SELECT tippy.materialized_rows()", NULL);
+	tippy_link_send(keeper_link);
+	while (next_row(keeper, &batch))
+	{
+		tippy_matview_take_batch(&batch);
+		pfree(batch.data);
 	}
 }
 
@@ -233,6 +259,7 @@ join_cluster(TippyNodeId keeper)
 	begin_transaction();
 	start_over();
 	copy_schema(schema, version);
+	copy_materialized_rows(keeper);
 	has_tables = tippy_table_objects() != NIL;
 	commit_transaction();
 
@@ -260,13 +287,18 @@ rejoin(bool distrust, void (*before_rebuild)(void), void (*admit)(void))
 	commit_transaction();
 
 	if (outdated)
-	{
 		before_rebuild();
-		begin_transaction();
+
+	begin_transaction();
+	if (outdated)
+	{
 		tippy_discard_schema(all_shared_objects());
 		copy_schema(schema, version);
-		commit_transaction();
 	}
+
+	/* A refresh makes no new version of the schema. */
+	copy_materialized_rows(keeper);
+	commit_transaction();
 
 	tippy_map_sync();
 	if (!lock_is_good(keeper, tippy_map()->primaries))

@@ -27,7 +27,7 @@ all_leftovers(void)
 	ListCell *cell;
 
 	foreach (cell, tippy_sql_oids("SELECT indexrelid FROM pg_index WHERE NOT indisvalid", InvalidOid, NULL))
-		if (tippy_is_leftover(lfirst_oid(cell)) && tippy_table_is_shared(IndexGetRelation(lfirst_oid(cell), true)))
+		if (tippy_is_leftover(lfirst_oid(cell)) && tippy_relation_is_shared(IndexGetRelation(lfirst_oid(cell), true)))
 			leftovers = lappend_oid(leftovers, lfirst_oid(cell));
 	return leftovers;
 }

@@ -23,6 +23,13 @@ tippy_refuse_mixed_family(void)
 				 "Create all of them USING tippy, or convert them with ALTER TABLE ... SET ACCESS METHOD tippy.");
 }
 
+/* Replication reads the WAL.  Logging more than was asked for breaks no promise. */
+void
+tippy_stay_logged(void)
+{
+	ereport(NOTICE, (errmsg("ignoring UNLOGGED, since a shared table is always logged")));
+}
+
 void
 tippy_check_table(Oid relid)
 {

@@ -10,6 +10,7 @@
 #include "access/transam.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_am.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_extension.h"
@@ -22,6 +23,7 @@
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 #include "utils/typcache.h"
 
 #include "ddl/internal.h"
@@ -131,6 +133,9 @@ can_be_sent(const ObjectAddress *whole)
 		{
 			char kind = get_rel_relkind(whole->objectId);
 
+			if (kind == RELKIND_MATVIEW)
+				return GetSysCacheOid1(RELOID, Anum_pg_class_relam, ObjectIdGetDatum(whole->objectId)) ==
+					   HEAP_TABLE_AM_OID;
 			return kind == RELKIND_VIEW || kind == RELKIND_SEQUENCE || kind == RELKIND_PARTITIONED_TABLE ||
 				   tippy_table_is_shared(whole->objectId);
 		}

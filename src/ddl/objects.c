@@ -140,6 +140,15 @@ tippy_dependents(const ObjectAddress *object)
 	return read_pg_depend(DependReferenceIndexId, Anum_pg_depend_refclassid, object);
 }
 
+/* Materialized or not. */
+bool
+tippy_is_view(const ObjectAddress *object)
+{
+	char kind = object->classId == RelationRelationId ? get_rel_relkind(object->objectId) : '\0';
+
+	return kind == RELKIND_VIEW || kind == RELKIND_MATVIEW;
+}
+
 /*
  * Is this an index that a concurrent build or drop has not finished with?  It
  * is no part of its table, since some nodes may lack it.
@@ -228,7 +237,7 @@ tippy_table_is_shared(Oid relid)
 {
 	char kind = get_rel_relkind(relid);
 
-	return kind != RELKIND_VIEW && kind != RELKIND_SEQUENCE && tippy_relation_is_shared(relid);
+	return (kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) && tippy_relation_is_shared(relid);
 }
 
 /* The shared tables that hold rows. */

@@ -104,7 +104,7 @@ tippy_set_privileges(PG_FUNCTION_ARGS)
 
 	type = get_object_type(classid, object->objectId);
 	if (object->objectSubId == 0 &&
-		aclequal(acl, acldefault(type == OBJECT_VIEW ? OBJECT_TABLE : type, tippy_object_owner(object))))
+		aclequal(acl, acldefault(tippy_is_view(object) ? OBJECT_TABLE : type, tippy_object_owner(object))))
 		acl = NULL;
 	swap_acl(object, acl);
 	PG_RETURN_VOID();

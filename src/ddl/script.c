@@ -62,6 +62,7 @@ owner_may_link(const ObjectAddress *table)
 
 	foreach (cell, tippy_sql_oids("SELECT relowner FROM pg_class WHERE oid = ANY (ARRAY("
 								  "SELECT inhparent FROM pg_inherits WHERE inhrelid = $1 UNION "
+								  "SELECT tgconstrrelid FROM pg_trigger WHERE tgrelid = $1 UNION "
 								  "SELECT confrelid FROM pg_constraint WHERE conrelid = $1))",
 								  table->objectId, NULL))
 		if (!has_privs_of_role(tippy_object_owner(table), lfirst_oid(cell)))

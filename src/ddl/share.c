@@ -57,6 +57,7 @@ tippy_send_script(List *script, const TippyDdl *ddl)
 	tippy_script_put(&request, script);
 	tippy_call(ddl->peers, "ddl.create", &request, NULL);
 	tippy_repl_mark_schema_change();
+	tippy_matview_fill(script);
 	tippy_follow_keys(script, NIL, NULL);
 }
 
@@ -93,11 +94,23 @@ keep_wanted(List *wholes)
 void
 tippy_run_and_offer(const TippyUtility *utility)
 {
+	TippyUtility adapted = *utility;
 	TippyEffects effects = {0};
 	TippyDdl ddl = {0};
 	List *wanted;
 
-	tippy_run_watched(utility, TIPPY_WATCH_REFUSE, &effects);
+	/* Every node has all the rows of a materialized view, which tippy would divide among them. */
+	if (IsA(utility->statement->utilityStmt, CreateTableAsStmt))
+	{
+		IntoClause *into;
+
+		adapted.statement = copyObject(utility->statement);
+		into = ((CreateTableAsStmt *) adapted.statement->utilityStmt)->into;
+		if (tippy_names_tippy(into->accessMethod))
+			into->accessMethod = "heap";
+	}
+
+	tippy_run_watched(&adapted, TIPPY_WATCH_REFUSE, &effects);
 	if (creating_extension || tippy_serving_peer() || !OidIsValid(tippy_registry_relid()))
 		return;
 

@@ -8,6 +8,7 @@
 #include "catalog/pg_authid.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "parser/analyze.h"
 #include "parser/parser.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -174,6 +175,16 @@ tippy_sql_run(const char *sql)
 		.statement = tippy_sql_parse(sql), .text = sql, .context = PROCESS_UTILITY_QUERY, .dest = None_Receiver};
 
 	PushActiveSnapshot(GetLatestSnapshot());
+
+	/* No other statement of a script needs to be analyzed first. */
+	if (IsA(utility.statement->utilityStmt, CreateTableAsStmt))
+	{
+		RawStmt *raw = makeNode(RawStmt);
+
+		raw->stmt = utility.statement->utilityStmt;
+		utility.statement->utilityStmt = parse_analyze_fixedparams(raw, sql, NULL, 0, NULL)->utilityStmt;
+	}
+
 	if (IsA(utility.statement->utilityStmt, SelectStmt))
 	{
 		SPI_connect();

@@ -203,7 +203,12 @@ classify_link(TippyDdl *ddl, Oid relid, const RangeVar *name, bool makes)
 static void
 classify_method(TippyDdl *ddl, Oid relid, const char *method)
 {
-	if (tippy_table_is_shared(relid))
+	if (get_rel_relkind(relid) == RELKIND_MATVIEW)
+	{
+		if (tippy_names_tippy(method))
+			tippy_refuse("materialized views that are stored by tippy", "Leave it a heap; each node has all its rows.");
+	}
+	else if (tippy_table_is_shared(relid))
 	{
 		if (!tippy_names_tippy(method))
 			tippy_refuse("a change to another access method",
@@ -223,10 +228,6 @@ classify_command(TippyDdl *ddl, Oid relid, AlterTableCmd *command)
 	{
 		case AT_SetAccessMethod:
 			classify_method(ddl, relid, command->name);
-			break;
-		case AT_SetUnLogged:
-			if (shared)
-				tippy_refuse("unlogged tables", "Copy the rows into an unlogged table USING heap.");
 			break;
 		case AT_AddColumn:
 		case AT_AddConstraint:

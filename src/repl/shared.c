@@ -42,7 +42,7 @@ tippy_relation_is_shared(Oid relid)
 		return false;
 	class = (Form_pg_class) GETSTRUCT(tuple);
 	if (class->relkind == RELKIND_PARTITIONED_TABLE || class->relkind == RELKIND_VIEW ||
-		class->relkind == RELKIND_SEQUENCE)
+		class->relkind == RELKIND_MATVIEW || class->relkind == RELKIND_SEQUENCE)
 		shared = tippy_is_registered(&object);
 	else
 		shared = tippy_class_can_replicate(class) && class->relam == get_table_am_oid("tippy", true) &&

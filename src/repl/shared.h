@@ -18,7 +18,7 @@ tippy_class_can_replicate(const FormData_pg_class *class)
 	return class->relkind == RELKIND_RELATION && class->relpersistence == RELPERSISTENCE_PERMANENT;
 }
 
-/* For a table, partitioned or not, a view, or a sequence that is no identity column's.  Needs no lock. */
+/* For a table or view of any kind, or a sequence that is no identity column's.  Needs no lock. */
 extern bool tippy_relation_is_shared(Oid relid);
 
 /* InvalidOid while the extension is being created or dropped. */

@@ -94,6 +94,33 @@ def test_changes_under_statements_that_span_nodes(nodes):
     assert assert_copies_match(nodes, "t") == [f"({writer.result()},,,)"] * 3
 
 
+def test_steady_scans_across_a_slow_link_do_not_starve_a_change(make_cluster):
+    cluster = make_cluster({"singapore": ["sg1"], "virginia": ["va1"]}, round_trip_ms=100)
+    cluster["sg1"].sql("CREATE TABLE t (n int) USING tippy")
+    stop = threading.Event()
+    started = threading.Barrier(7)
+
+    def scan(node):
+        with node.connect() as session:
+            session.sql("SELECT count(*) FROM t")
+            started.wait(60)
+            while not stop.is_set():
+                # The table is held here for a while before the other node is asked for it.
+                with contextlib.suppress(psycopg.errors.DeadlockDetected):
+                    session.sql("LOCK t IN ACCESS SHARE MODE; SELECT pg_sleep(0.2); SELECT count(*) FROM t")
+
+    with ThreadPoolExecutor(6) as pool:
+        scanners = [pool.submit(scan, node) for node in [*cluster] * 3]
+        try:
+            started.wait(60)
+            cluster["va1"].sql("ALTER TABLE t ADD b int")
+        finally:
+            stop.set()
+        for scanner in scanners:
+            scanner.result()
+    assert_same(cluster)
+
+
 def test_change_waits_for_a_writer_that_then_needs_another_node(nodes):
     nodes["sg1"].sql("CREATE TABLE t (a int) USING tippy; INSERT INTO t VALUES (1)")
     with nodes["va1"].connect() as writer, ThreadPoolExecutor() as pool:
