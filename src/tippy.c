@@ -17,6 +17,7 @@
 #include "ddl/ddl.h"
 #include "failover/failover.h"
 #include "keys/home.h"
+#include "move/move.h"
 #include "peer/link.h"
 #include "repl/repl.h"
 #include "route/route.h"
@@ -71,6 +72,9 @@ _PG_init(void)
 
 	/* constraint */
 	tippy_constraint_init();
+
+	/* move */
+	tippy_move_init();
 
 	MarkGUCPrefixReserved("tippy");
 }

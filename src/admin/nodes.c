@@ -121,6 +121,12 @@ tippy_list_nodes(PG_FUNCTION_ARGS)
 	tippy_cluster_wait_registered();
 	records = tippy_records();
 	foreach_node_id (id, records->map.members)
-		add_node(result, &records->map.nodes[id], id == records->map.leader, distance_to(records, id));
+	{
+		TippyNode node = records->map.nodes[id];
+
+		if (node.state == TIPPY_NODE_UP && (records->duties[TIPPY_DUTY_DRAIN] & TIPPY_NODE_BIT(id)))
+			node.state = TIPPY_NODE_DRAINING;
+		add_node(result, &node, id == records->map.leader, distance_to(records, id));
+	}
 	return (Datum) 0;
 }

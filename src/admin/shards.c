@@ -2,7 +2,7 @@
  * shards.c
  *	  The functions behind tippy.shards.
  *
- * The map holds only runs of shards.  Where the shards of a run begin, and what
+ * The map holds only spans of shards.  Where the shards of a span begin, and what
  * they weigh, is known to its primary, so the view asks all primaries at once.
  */
 #include "postgres.h"
@@ -17,7 +17,9 @@
 
 #include "admin/admin.h"
 #include "cluster/membership.h"
+#include "cluster/spans.h"
 #include "common/identity.h"
+#include "move/move.h"
 #include "peer/link.h"
 #include "store/shard.h"
 
@@ -27,18 +29,39 @@
 PG_FUNCTION_INFO_V1(tippy_describe_shards);
 PG_FUNCTION_INFO_V1(tippy_list_shards);
 
-/* For each local shard in order: its origin, its first counter and its bytes, 8 bytes each. */
+static void
+describe(StringInfo out, const TippyShard *shards, int count, bool with_empty)
+{
+	for (const TippyShard *shard = shards; shard < shards + count; shard++)
+	{
+		if (!with_empty && shard->bytes == 0 && shard->number > 1 && shard->last != TIPPY_COUNTER_MAX)
+			continue;
+		pq_sendint64(out, shard->origin);
+		pq_sendint64(out, shard->first);
+		pq_sendint64(out, shard->bytes);
+	}
+}
+
+/*
+ * For each shard that is served here: its origin, its first counter and its bytes,
+ * 8 bytes each.  A node's origins close their shards together, so many are empty.
+ */
 static void
 describe_shards(StringInfo out)
 {
+	TippyShard *shards;
 	int count;
-	TippyShard *shards = tippy_local_shards(MyDatabaseId, &count);
 
-	for (int i = 0; i < count; i++)
+	if (!tippy_in_cluster())
 	{
-		pq_sendint64(out, shards[i].origin);
-		pq_sendint64(out, shards[i].number == 1 ? 0 : shards[i].first);
-		pq_sendint64(out, shards[i].bytes);
+		shards = tippy_local_shards(MyDatabaseId, &count);
+		describe(out, shards, count, true);
+		return;
+	}
+	foreach_node_id (holder, tippy_hosted_by(tippy_map(), tippy_map()->self))
+	{
+		shards = tippy_held_shards(tippy_records(), holder, &count);
+		describe(out, shards, count, false);
 	}
 }
 
@@ -126,23 +149,23 @@ add_shard(ReturnSetInfo *result, const TippyMap *map, const TippyRun *shard, int
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
-/* Add the described shards that lie in a run, or all if it is NULL.  Returns how many. */
+/* Add the described shards that lie in a span, or all if it is NULL.  Returns how many. */
 static int
-add_described(ReturnSetInfo *result, const TippyRecords *records, const TippyRun *run, StringInfo description)
+add_described(ReturnSetInfo *result, const TippyRecords *records, const TippySpan *span, StringInfo description)
 {
 	int count = 0;
 
 	for (description->cursor = 0; description->cursor < description->len;)
 	{
-		TippyRun shard = {.primary = run != NULL ? run->primary : TIPPY_NO_NODE};
+		TippyRun shard = {.primary = span != NULL ? tippy_span_owner(span) : TIPPY_NO_NODE};
 		int64 bytes;
 
 		shard.origin = pq_getmsgint64(description);
 		shard.first = pq_getmsgint64(description);
 		bytes = pq_getmsgint64(description);
-		if (run == NULL || tippy_records_find_run(records, shard.origin, shard.first) == run)
+		if (span == NULL || (shard.origin == span->origin && shard.first >= span->first && shard.first < span->end))
 		{
-			add_shard(result, run != NULL ? &records->map : NULL, &shard, bytes);
+			add_shard(result, span != NULL ? &records->map : NULL, &shard, bytes);
 			count++;
 		}
 	}
@@ -159,6 +182,8 @@ tippy_list_shards(PG_FUNCTION_ARGS)
 	TippyNodeSet peers = 0;
 
 	InitMaterializedSRF(fcinfo, 0);
+	if (tippy_in_cluster())
+		tippy_cluster_wait_registered();
 	initStringInfo(&local);
 	describe_shards(&local);
 	if (!tippy_in_cluster())
@@ -167,7 +192,6 @@ tippy_list_shards(PG_FUNCTION_ARGS)
 		return (Datum) 0;
 	}
 
-	tippy_cluster_wait_registered();
 	records = palloc(sizeof(*records));
 	*records = *tippy_records();
 	foreach_node_id (id, records->map.primaries)
@@ -179,8 +203,12 @@ tippy_list_shards(PG_FUNCTION_ARGS)
 	}
 	ask_nodes(peers, descriptions);
 
-	for (const TippyRun *run = records->runs; run < records->runs + records->nruns; run++)
-		if (add_described(result, records, run, &descriptions[run->primary]) == 0)
-			add_shard(result, &records->map, run, -1);
+	for (TippySpan span = {0}; tippy_span_next(records, &span);)
+	{
+		TippyRun whole = {span.origin, span.first, tippy_span_owner(&span)};
+
+		if (add_described(result, records, &span, &descriptions[records->map.nodes[whole.primary].host]) == 0)
+			add_shard(result, &records->map, &whole, -1);
+	}
 	return (Datum) 0;
 }

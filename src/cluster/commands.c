@@ -136,15 +136,32 @@ is_needed(Oid oid, TippyDatabase *database)
 	return needed;
 }
 
+/* A removed node is refused, and keeps the last records that listed it. */
+static bool
+was_removed(TippyDatabase *database)
+{
+	const TippyRecords *known = database != NULL && database->loaded && database->refused ? &database->records : NULL;
+	const TippyRecords *present;
+	TippyNodeId namesake;
+
+	if (known == NULL)
+		return false;
+	present = tippy_records_read(known->prefix);
+	namesake = tippy_records_find_node(present, tippy_node);
+	return strcmp(present->cluster_id, known->cluster_id) == 0 && present->roster > known->roster &&
+		   (namesake == TIPPY_NO_NODE ||
+			strcmp(present->members[namesake].token, known->members[known->map.self].token) != 0);
+}
+
 static void
 check_drop(Oid oid, TippyDatabase *database)
 {
-	if (!tippy_force_drop && is_needed(oid, database))
+	if (!tippy_force_drop && is_needed(oid, database) && !was_removed(database))
 		ereport(ERROR, (errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 						errmsg("cannot take database \"%s\" out of its cluster", get_database_name(oid)),
 						errdetail("Other members may need the rows that node \"%s\" holds.", tippy_node),
-						errhint("To give up the whole cluster's tables, SET tippy.force_drop = on and repeat the "
-								"command on every node.")));
+						errhint("Call tippy.remove_node() on another node first.  To give up the whole cluster's "
+								"tables, SET tippy.force_drop = on and repeat the command on every node.")));
 	if (!tippy_has_etcd())
 		stranded_database = oid;
 }

@@ -405,8 +405,6 @@ set_table_policy(Oid relid, const char *name, const char *text)
 						errhint("Leave out the table to set the policy for the cluster.")));
 
 	command = command_for(relid, info, require_value(info, text));
-	if (tippy_in_cluster())
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("a policy for one table is not supported")));
 	if (command != NULL)
 	{
 		SPI_connect();

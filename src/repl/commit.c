@@ -24,8 +24,10 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "cluster/database.h"
 #include "cluster/settings.h"
 #include "common/shared.h"
+#include "repl/demand.h"
 #include "repl/repl.h"
 #include "repl/state.h"
 
@@ -59,6 +61,12 @@ static uint64 written_tables;
 static Writer *registration;
 static bool abandoned;
 
+/* Of the present wait, of this backend's last commit, and of the transaction that it last prepared. */
+static TippyDemand demand;
+static TippyDemand commit_demand;
+static TippyDemand prepared_demand;
+static char prepared_gid[GIDSIZE];
+
 /* The epoch in which this backend last committed or prepared, and where the WAL ended after a PREPARE. */
 static uint64 commit_epoch;
 static XLogRecPtr prepared_at;
@@ -88,6 +96,7 @@ void
 tippy_repl_note_write(Relation rel)
 {
 	written_tables |= tippy_table_bit(RelationGetRelid(rel));
+	tippy_demand_raise(&tippy_own_demand, rel);
 	tippy_schema_note_write(rel);
 }
 
@@ -96,6 +105,7 @@ void
 tippy_commit_note_entry(void)
 {
 	written_tables |= tippy_table_bit(InvalidOid);
+	tippy_demand_raise(&tippy_own_demand, NULL);
 }
 
 static uint64
@@ -120,14 +130,16 @@ synchronous_followers(void)
 static bool
 is_acknowledged(TippyReplState *state, XLogRecPtr position)
 {
-	return tippy_repl_read(&state->acknowledged) >= position || synchronous_followers() == 0;
+	return demand.followers == 0 ||
+		   ((tippy_repl_read(&state->acknowledged) >= position || synchronous_followers() == 0) &&
+			tippy_demand_is_met(demand, position));
 }
 
 /* How many milliseconds to wait for the synchronous followers while they make no progress. */
 int
 tippy_commit_patience(void)
 {
-	TippyNodeSet awaited = synchronous_followers();
+	TippyNodeSet awaited = synchronous_followers() | tippy_demand_relies_on(demand);
 
 	foreach_node_id (id, awaited)
 		if (tippy_node_is_silent(MyDatabaseId, id))
@@ -273,6 +285,7 @@ finish_commit(XLogRecPtr position)
 	tippy_repl_wake(&state->decoder_latch);
 	LockRelease(&tag, ShareLock, true);
 
+	demand = commit_demand;
 	failure = await_acknowledgement(state, position);
 	if (failure != NULL)
 	{
@@ -297,6 +310,7 @@ tippy_repl_wait_prepared(void)
 	const char *failure;
 
 	prepared_at = InvalidXLogRecPtr;
+	demand = prepared_demand;
 	if (XLogRecPtrIsInvalid(position) || (failure = await_acknowledgement(tippy_repl_state(), position)) == NULL)
 		return;
 	CHECK_FOR_INTERRUPTS();
@@ -304,21 +318,17 @@ tippy_repl_wait_prepared(void)
 					errdetail_internal("%s", failure)));
 }
 
-/* Once for each session and state of the map.  A sole member knows that it has no copies. */
 static void
-warn_of_missing_followers(void)
+settle_demand(void)
 {
-	static int64 warned_at;
-	const TippyMap *map = tippy_map();
-	int count = pg_popcount64(synchronous_followers());
+	uint64 changed = tippy_schema_before_commit();
 
-	if (count >= Min(map->tolerate, pg_popcount64(map->primaries) - 1) || warned_at == map->revision)
-		return;
-	warned_at = map->revision;
-	ereport(WARNING, (errmsg("commits on this node wait for %d followers, but policy \"tolerate\" asks for %d", count,
-							 map->tolerate),
-					  errdetail("Too few followers are up and have a whole copy."),
-					  errhint("See tippy.replication and tippy.nodes.")));
+	if (changed != 0)
+		tippy_commit_note_entry();
+	written_tables |= changed;
+	commit_demand = tippy_own_demand;
+	if (written_tables != 0 && TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		tippy_demand_check(commit_demand);
 }
 
 static void
@@ -327,10 +337,9 @@ transaction_event(XactEvent event, void *argument)
 	switch (event)
 	{
 		case XACT_EVENT_PRE_COMMIT:
-			written_tables |= tippy_schema_before_commit();
+			settle_demand();
 			if (written_tables != 0 && TransactionIdIsValid(GetTopTransactionIdIfAny()))
 			{
-				warn_of_missing_followers();
 				commit_epoch = own_epoch();
 				tippy_permit_before_commit();
 
@@ -340,7 +349,8 @@ transaction_event(XactEvent event, void *argument)
 			}
 			return;
 		case XACT_EVENT_PRE_PREPARE:
-			written_tables |= tippy_schema_before_commit();
+			settle_demand();
+			prepared_demand = commit_demand;
 			commit_epoch = own_epoch();
 			tippy_permit_before_commit();
 			return;
@@ -363,6 +373,7 @@ transaction_event(XactEvent event, void *argument)
 			return;
 	}
 	written_tables = 0;
+	tippy_own_demand = (TippyDemand){0};
 	tippy_schema_end_transaction();
 	tippy_permit_end_transaction();
 }
@@ -393,8 +404,14 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree, P
 	bool commits = IsA(tree, TransactionStmt) && castNode(TransactionStmt, tree)->kind == TRANS_STMT_COMMIT_PREPARED &&
 				   !IsTransactionBlock() && !IsSubTransaction() && !RecoveryInProgress() && tippy_in_cluster();
 
+	if (IsA(tree, TransactionStmt) && castNode(TransactionStmt, tree)->kind == TRANS_STMT_PREPARE)
+		strlcpy(prepared_gid, castNode(TransactionStmt, tree)->gid, sizeof(prepared_gid));
+
 	if (commits)
 	{
+		/* The part was replicated as its own tables demand when it was prepared. */
+		commit_demand =
+			strcmp(prepared_gid, castNode(TransactionStmt, tree)->gid) == 0 ? prepared_demand : tippy_usual_demand();
 		commit_epoch = own_epoch();
 		if (commit_epoch != 0 && tippy_map()->nodes[tippy_map()->self].phase >= TIPPY_LOG_SEALED && tippy_fenced())
 			ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
@@ -419,6 +436,7 @@ bool
 tippy_commits_are_pending(void)
 {
 	TippyReplState *state = tippy_repl_state();
+	XLogRecPtr orphaned;
 	bool orphans;
 
 	/* A writer makes its orphan before it leaves, so look in the other order. */
@@ -427,9 +445,10 @@ tippy_commits_are_pending(void)
 		return true;
 
 	SpinLockAcquire(&state->mutex);
-	orphans = state->orphaned > state->acknowledged;
+	orphaned = state->orphaned;
+	orphans = orphaned > state->acknowledged;
 	SpinLockRelease(&state->mutex);
-	return orphans;
+	return orphans || !tippy_demand_is_met(tippy_most_demand(tippy_records()), orphaned);
 }
 
 static bool
@@ -459,7 +478,7 @@ reader_sleep(TippyReplState *state, ConditionVariable *event, XLogRecPtr positio
  * and is visible to an MVCC snapshot, or, without one, is visible now.
  */
 void
-tippy_wait_for_commits(Snapshot snapshot, uint64 tables)
+tippy_wait_for_commits(Snapshot snapshot, uint64 tables, TippyDemand of_tables)
 {
 	TippyReplState *state = tippy_repl_state();
 	TimestampTz start = GetCurrentTimestamp();
@@ -467,6 +486,7 @@ tippy_wait_for_commits(Snapshot snapshot, uint64 tables)
 	Awaited *awaited = palloc(MaxBackends * sizeof(Awaited));
 	int count = 0;
 
+	demand = of_tables;
 	for (int i = 0; i < MaxBackends; i++)
 	{
 		Writer *writer = &writers[i];
@@ -494,14 +514,14 @@ void
 tippy_repl_wait_visible(void)
 {
 	if (tippy_in_cluster() && !RecoveryInProgress() && tippy_commits_are_pending())
-		tippy_wait_for_commits(NULL, ALL_TABLES);
+		tippy_wait_for_commits(NULL, ALL_TABLES, tippy_usual_demand());
 }
 
 void
 tippy_repl_wait_distributed(void)
 {
 	if (tippy_commits_are_pending())
-		tippy_wait_for_commits(NULL, tippy_table_bit(InvalidOid));
+		tippy_wait_for_commits(NULL, tippy_table_bit(InvalidOid), tippy_usual_demand());
 }
 
 void

@@ -36,11 +36,13 @@ bool (*tippy_repl_runs_elsewhere)(const QueryDesc *query);
 static ExecutorRun_hook_type next_run_hook;
 
 static uint64
-shared_table_bit(Oid relid)
+shared_table_bit(Oid relid, TippyDemand *demand)
 {
 	Relation rel = RelationIdGetRelation(relid);
 	bool shared = RelationIsValid(rel) && tippy_is_shared_table(rel);
 
+	if (shared)
+		tippy_demand_raise(demand, rel);
 	if (RelationIsValid(rel))
 		RelationClose(rel);
 	return shared ? tippy_table_bit(relid) : 0;
@@ -60,7 +62,7 @@ is_blind_insert(const PlannedStmt *statement)
 
 /* The shared tables that a statement reads.  The executor has locked them all. */
 static uint64
-tables_read(const QueryDesc *query)
+tables_read(const QueryDesc *query, TippyDemand *demand)
 {
 	const PlannedStmt *statement = query->plannedstmt;
 	bool blind = is_blind_insert(statement);
@@ -73,21 +75,22 @@ tables_read(const QueryDesc *query)
 
 		if (entry->rtekind == RTE_RELATION && entry->relkind == RELKIND_RELATION &&
 			!(blind && list_member_int(statement->resultRelations, foreach_current_index(cell) + 1)))
-			tables |= shared_table_bit(entry->relid);
+			tables |= shared_table_bit(entry->relid, demand);
 	}
 	if (!blind)
 		foreach (cell, query->estate->es_tuple_routing_result_relations)
-			tables |= shared_table_bit(RelationGetRelid(((ResultRelInfo *) lfirst(cell))->ri_RelationDesc));
+			tables |= shared_table_bit(RelationGetRelid(((ResultRelInfo *) lfirst(cell))->ri_RelationDesc), demand);
 	return tables;
 }
 
 static void
 pass_gate(const QueryDesc *query, Snapshot snapshot)
 {
+	TippyDemand demand = {0};
 	uint64 tables;
 
-	if (tippy_commits_are_pending() && (tables = tables_read(query)) != 0)
-		tippy_wait_for_commits(snapshot, tables);
+	if (tippy_commits_are_pending() && (tables = tables_read(query, &demand)) != 0)
+		tippy_wait_for_commits(snapshot, tables, demand);
 }
 
 static void
@@ -199,12 +202,12 @@ executor_run(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 			 (is_blind_insert(statement) ||
 			  (statement->commandType == CMD_SELECT && !statement->hasModifyingCTE && statement->rowMarks == NIL)))
 	{
-		tippy_repl_check_lease(!is_blind_insert(statement) || tables_read(query) != 0);
+		tippy_repl_check_lease(!is_blind_insert(statement) || tables_read(query, &(TippyDemand){0}) != 0);
 		pass_gate(query, snapshot);
 		run_next(query, TIPPY_RUN_ARGUMENTS);
 		check_workers_agreed(statement);
 	}
-	else if (streams_rows(query) && tables_read(query) != 0)
+	else if (streams_rows(query) && tables_read(query, &(TippyDemand){0}) != 0)
 		run_holding_rows(query, TIPPY_RUN_ARGUMENTS);
 	else
 	{

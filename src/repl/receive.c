@@ -10,6 +10,7 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 
+#include "cluster/database.h"
 #include "cluster/monotonic.h"
 #include "cluster/settings.h"
 #include "common/compat.h"
@@ -106,14 +107,14 @@ map_says_follow(const TippyMap *map, TippyNodeId source)
 		   (map->nodes[source].followers & TIPPY_NODE_BIT(map->self));
 }
 
-/* Has a source, still a member, chosen other followers since we last heard from it? */
+/* Has a source chosen other followers, or been removed, since we last heard from it? */
 bool
 tippy_source_is_abandoned(TippyNodeId source, const TippyLogControl *control)
 {
 	const TippyMap *map = tippy_map();
 
-	return map->self != TIPPY_NO_NODE && (map->members & TIPPY_NODE_BIT(source)) && map->revision > control->revision &&
-		   !map_says_follow(map, source);
+	return map->self != TIPPY_NO_NODE && ((map->members | tippy_records()->retired) & TIPPY_NODE_BIT(source)) &&
+		   map->revision > control->revision && !map_says_follow(map, source);
 }
 
 static void

@@ -144,7 +144,7 @@ acknowledge(TippyRound *round, TippyNodeSet synchronous)
 	{
 		TippyFollower *follower = &state->followers[id];
 
-		news |= follower->applied != streams[id].applied;
+		news |= follower->applied != streams[id].applied || follower->received != streams[id].received;
 		follower->connected = streams[id].phase > TIPPY_STREAM_GREETING;
 		follower->received = streams[id].received;
 		follower->applied = streams[id].applied;

@@ -32,6 +32,7 @@
 
 #include "cluster/cluster.h"
 #include "repl/decisions.h"
+#include "repl/demand.h"
 #include "repl/log.h"
 
 #define TIPPY_ALL_NODES (~(TippyNodeSet) 0)
@@ -142,7 +143,7 @@ extern uint64 tippy_table_bit(Oid relid);
 extern void tippy_commit_note_entry(void);
 extern int tippy_commit_patience(void);
 extern bool tippy_commits_are_pending(void);
-extern void tippy_wait_for_commits(Snapshot snapshot, uint64 tables);
+extern void tippy_wait_for_commits(Snapshot snapshot, uint64 tables, TippyDemand of_tables);
 
 /* permit.c */
 extern void tippy_permit_init(void);

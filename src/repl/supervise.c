@@ -7,6 +7,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "cluster/database.h"
 #include "repl/state.h"
 
 #define RESTART_INTERVAL_MS 1000
@@ -111,7 +112,7 @@ tippy_supervise_apply(TimestampTz now, TimestampTz *wake_at)
 {
 	static int64 revision_seen = -1;
 	const TippyMap *map = tippy_map();
-	TippyNodeSet others = map->members & ~TIPPY_NODE_BIT(map->self);
+	TippyNodeSet others = (map->members | tippy_records()->retired) & ~TIPPY_NODE_BIT(map->self);
 	bool map_changed = map->revision != revision_seen;
 
 	revision_seen = map->revision;

@@ -283,6 +283,21 @@ run_as_caller(const Procedure *procedure, StringInfo request, StringInfo reply)
 	AtEOXact_GUC(false, level);
 }
 
+/* Only primaries are sure to know where shards have moved.  One that has just come back may know that first. */
+static void
+check_caller(void)
+{
+	TippyNodeSet caller = TIPPY_NODE_BIT(tippy_session_node());
+
+	if (likely(tippy_map()->primaries & caller))
+		return;
+	tippy_map_sync();
+	if (!(tippy_map()->primaries & caller))
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("the calling node was failed over, or is being removed"),
+						errhint("Try the transaction again on another node.")));
+}
+
 Datum
 tippy_serve(PG_FUNCTION_ARGS)
 {
@@ -313,6 +328,7 @@ tippy_serve(PG_FUNCTION_ARGS)
 	{
 		tippy_repl_expect_tenure(tenure);
 		tippy_repl_check_lease(true);
+		check_caller();
 		run_as_caller(procedure, &request, &reply);
 	}
 

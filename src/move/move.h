@@ -1,0 +1,16 @@
+/*
+ * move.h
+ *	  Moving shards between nodes.  docs/growth.md explains the protocol.
+ */
+#ifndef TIPPY_MOVE_H
+#define TIPPY_MOVE_H
+
+#include "cluster/records.h"
+#include "store/shard.h"
+
+extern void tippy_move_init(void);
+
+/* The shards of a node that this one hosts, in order, with their bytes; palloc'd. */
+extern TippyShard *tippy_held_shards(const TippyRecords *records, TippyNodeId holder, int *count);
+
+#endif /* TIPPY_MOVE_H */

@@ -1,0 +1,132 @@
+"""Nodes that join, are balanced, drained and removed, under a workload."""
+
+import psycopg
+import pytest
+
+from cluster.helpers import records, refusal, sets, states
+from harness import wait_until
+from move.helpers import (
+    NOISE,
+    SCHEMA,
+    SETTINGS,
+    SHARD,
+    Workload,
+    assert_balanced,
+    assert_sound,
+    contents,
+    fill,
+    own_rows,
+    spans,
+    wait_still,
+    weights,
+)
+
+
+def test_a_region_grows_and_shrinks(make_cluster):
+    cluster = make_cluster({"east": ["a"], "west": ["w"]}, SETTINGS)
+    a, w = cluster
+    a.sql(SCHEMA)
+    keys = fill(a, 1, 1200)
+    expected = contents(a)
+    assert own_rows(a) == 1200, "rows left a region of one node"
+
+    with Workload([a, w], keys):
+        b = cluster.add_node("east", "b")
+        c = cluster.add_node("east", "c")
+    with Workload(cluster, keys, seed=2):
+        w.sql("SELECT tippy.rebalance()")
+    assert_balanced(w, "abc")
+    assert min(own_rows(node) for node in (a, b, c)) > 200
+    assert own_rows(w) == 0
+    assert contents(c) == expected
+    assert_sound(cluster, keys)
+
+    # The founder keeps the schema lock, and is likely to lead.
+    with Workload([b, c, w], keys, seed=3):
+        b.sql("SELECT tippy.drain_node('a')")
+        assert states(b)["a"] == "draining"
+        assert "a" not in weights(b)
+        assert all("a" not in followers for followers in sets(cluster.etcd, "followers").values())
+        key = a.value("INSERT INTO loose VALUES (0, '') RETURNING tippy.next_key()")
+        a.sql("DELETE FROM loose WHERE n = 0")
+        assert_balanced(b, "bc")
+        b.sql("SELECT tippy.remove_node('a')")
+    assert set(states(b)) == {"b", "c", "w"}
+    assert b.sql("SELECT * FROM tippy.origin(%s)", [key]) == [("east", "a")]
+    assert not [name for name in records(cluster.etcd) if name.endswith("/a")]
+    wait_until(
+        lambda: "no longer" in refusal(a, "TABLE loose", "55000"), ignore=(AssertionError, pytest.fail.Exception)
+    )
+    a.sql("DROP EXTENSION tippy CASCADE")
+    cluster.nodes.pop("a").close()
+    c.sql("ALTER TABLE accounts ADD later int")
+    assert contents(w) == expected
+    assert_sound(cluster, keys)
+    wait_until(lambda: not [path for node in cluster for path in node.directory.glob("tippy_log/*/from_0")])
+
+    # A new node may have the name, and gets its new rows back.
+    a = cluster.add_node("east", "a")
+    insert = "INSERT INTO loose VALUES (0)"
+    wait_until(lambda: a.sql(insert) or own_rows(a, "loose"), "new rows to stay")
+    assert contents(a) == expected
+    assert_sound(cluster, keys)
+
+
+def test_new_rows_go_to_the_lightest_node_of_the_region(make_cluster):
+    cluster = make_cluster({"east": ["a", "b"], "west": ["w"]}, SETTINGS)
+    a, b, w = cluster
+    a.sql("CREATE TABLE t (id tippy.key PRIMARY KEY DEFAULT tippy.next_key(), pad bytea) USING tippy")
+    a.sql("CREATE TABLE loose (pad bytea) USING tippy")
+    keys = []
+
+    def write(session):
+        rows = f"SELECT {NOISE.format(16)} FROM generate_series({len(keys)}, {len(keys) + 3}) n"
+        keys.extend(session.column(f"INSERT INTO t (pad) {rows} RETURNING id"))
+        keys.append(session.value("INSERT INTO t DEFAULT VALUES RETURNING id"))
+        session.sql("INSERT INTO loose VALUES ('')")
+
+    with a.connect() as session:
+        while weights(a)["a"] < SHARD:
+            write(session)
+        assert spans(cluster.etcd) == []
+        wait_until(lambda: write(session) or own_rows(b, "t") > 0 < own_rows(b, "loose"), "rows to be redirected")
+        assert weights(a)["a"] > 2 * SHARD
+
+        wait_still(cluster)
+        stayed = own_rows(a, "t")
+        wait_until(lambda: write(session) or own_rows(a, "t") > stayed, "rows to come back")
+        assert weights(a)["b"] > SHARD
+
+    assert own_rows(w, "t") == own_rows(w, "loose") == 0
+    assert b.column("SELECT DISTINCT (tippy.origin(id)).node FROM t") == ["a"]
+    assert w.value("SELECT count(*) FROM t WHERE id = ANY (%s)", [keys]) == len(keys)
+    assert w.value("SELECT count(*) FROM loose") == len(keys) // 5
+    assert w.value("SELECT sum(bytes) FROM tippy.shards WHERE origin_node = 'a' AND primary_node = 'b'") > SHARD
+
+
+def test_three_regions_of_one_node(make_cluster):
+    cluster = make_cluster({"east": ["e"], "north": ["n"], "west": ["w"]}, SETTINGS)
+    e, n, w = cluster
+    e.sql(SCHEMA)
+    fill(e, 1, 100)
+    keys = fill(w, 101, 300)
+    expected = contents(n)
+    n.sql("SELECT tippy.rebalance()")
+    assert [own_rows(node) for node in cluster] == [100, 0, 300]
+
+    assert "does not exist" in refusal(e, "SELECT tippy.drain_node('x')", "42704")
+    assert "on another node" in refusal(e, "SELECT tippy.remove_node('e')", "55006")
+    assert "of its own" in refusal(e, "BEGIN; INSERT INTO loose VALUES (1); SELECT tippy.rebalance()", "25001")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        e.sql("SET ROLE pg_monitor; SELECT tippy.drain_node('w')")
+
+    w.sql("SELECT tippy.drain_node('w')")
+    w.sql("SELECT tippy.drain_node('n')")
+    assert "no other node" in refusal(e, "SELECT tippy.drain_node('e')", "55000")
+    assert own_rows(e) == 400
+    assert contents(w) == expected
+
+    w.sql("SELECT tippy.undrain_node('w'), tippy.undrain_node('n')")
+    wait_until(lambda: w.sql("INSERT INTO loose VALUES (0)") or own_rows(w, "loose"), "new rows to stay")
+    cluster.wait_ready()
+    assert_sound(cluster, keys)

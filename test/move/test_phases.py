@@ -1,0 +1,106 @@
+"""A move that is held up in each of its phases, and interrupted."""
+
+import psycopg
+import pytest
+
+from cluster.helpers import TWO, refusal
+from harness import wait_until
+from move.helpers import SCHEMA, SETTINGS, assert_balanced, assert_sound, contents, fill, own_rows, wait_still
+from repl.helpers import Background
+
+DRAIN = "SELECT tippy.drain_node('a')"
+BY_KEY = "SELECT count(*) FROM accounts WHERE id = %s"
+
+
+def wait_for_move(node, phase, waiting_for):
+    query = "SELECT source, target, reason, rows_moved FROM tippy.moves WHERE phase = %s AND waiting_for ~ %s"
+    return wait_until(lambda: node.sql(query, [phase, waiting_for]), f"a move that is {phase}")[0]
+
+
+def test_a_move_is_held_up_and_interrupted(make_cluster):
+    cluster = make_cluster(TWO)
+    a, b = cluster
+    a.sql(SCHEMA)
+    keys = fill(a, 1, 200)
+    held, moved = keys[-1], keys[0]
+    expected = contents(a)
+
+    old = b.connect()
+    old.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    user = b.connect()
+    user.sql("BEGIN")
+    user.sql(BY_KEY, [held])
+
+    # It takes no key to lock a row, so this holds up the row and not the phases.
+    locker = a.connect()
+    locker.sql("BEGIN; SELECT FROM accounts WHERE name || '' = '200' FOR UPDATE")
+
+    stall = refusal(b, f"SET tippy.move_timeout = '3s'; {DRAIN}", "57014")
+    assert "goes on in the background" in stall
+    assert wait_for_move(b, "announced", f'process {user.info.backend_pid} on node "b"') == ("a", "b", "drain", 0)
+    assert own_rows(b) == 0
+    user.close()
+
+    wait_for_move(b, "emptying", "a lock")
+    wait_until(lambda: b.value("SELECT rows_moved FROM tippy.moves") > 400)
+    assert (own_rows(a), own_rows(b)) == (1, 199)
+    for node in cluster:
+        assert contents(node) == expected
+        assert [node.value(BY_KEY, [key]) for key in (held, moved)] == [1, 1]
+        assert node.value("SET tippy.read = nearest; SELECT count(*) FROM accounts") == 200
+        for key in (held, moved):
+            refusal(node, f"INSERT INTO accounts (id) VALUES ('{key}')", "23505")
+            assert node.sql("INSERT INTO accounts (id) VALUES (%s) ON CONFLICT DO NOTHING RETURNING 1", [key]) == []
+        refusal(node, "INSERT INTO accounts (name) VALUES ('200')", "23505")
+        refusal(node, f"DELETE FROM accounts WHERE id = '{moved}'", "23503")
+
+    drain = Background(b, DRAIN)
+    locker.close()
+    drain.result()
+    assert own_rows(b) == 200
+
+    # Its snapshot has the rows on a node that no longer is theirs.
+    assert old.value(BY_KEY, [moved]) == 1
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        old.sql("UPDATE accounts SET balance = 0 WHERE id = %s", [moved])
+    old.close()
+
+    # Back again, through a crash of each node and of etcd.
+    b.sql("SELECT tippy.undrain_node('a')")
+    wait_still(cluster)
+    b.sql("BEGIN; CREATE TABLE unrelated (n int); PREPARE TRANSACTION 'long'")
+    refusal(b, "SET tippy.move_timeout = 1; SELECT tippy.drain_node('b')", "57014")
+    wait_for_move(a, "emptying", 'prepared transaction "long"')
+    for victim in (cluster.etcd, b, a):
+        victim.kill()
+    for victim in (cluster.etcd, b, a):
+        victim.start()
+    b.sql("ROLLBACK PREPARED 'long'")
+    wait_until(lambda: own_rows(a) == 200, "the move to resume")
+    assert contents(b) == expected
+    assert_sound(cluster, keys)
+
+
+@pytest.mark.parametrize("victim", ["a", "b"])
+def test_a_node_is_killed_between_batches(make_cluster, victim):
+    """The one shard is cut up first, too."""
+    cluster = make_cluster(TWO)
+    a, b = cluster
+    a.sql(SCHEMA)
+    keys = fill(a, 1, 600)
+    expected = contents(a)
+    for node in cluster:
+        node.reload(SETTINGS)
+
+    locker = a.connect()
+    locker.sql("BEGIN; SELECT FROM loose WHERE n + 0 = 1 FOR UPDATE")
+    refusal(b, "SET tippy.move_timeout = 1; SELECT tippy.rebalance()", "57014")
+    wait_until(lambda: own_rows(b) > 0, "rows to move")
+    cluster[victim].kill()
+    locker.close()
+    cluster[victim].start()
+
+    wait_still(cluster)
+    assert_balanced(a, "ab")
+    assert contents(b) == expected
+    assert_sound(cluster, keys)
