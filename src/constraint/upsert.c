@@ -28,6 +28,7 @@
 #include "constraint/trial.h"
 #include "constraint/upsert.h"
 #include "repl/repl.h"
+#include "route/call.h"
 #include "route/placement.h"
 #include "route/unique.h"
 
@@ -201,7 +202,7 @@ passes_trial(TippyQuestion *question, TupleTableSlot *row, TippyNodeId node)
 static TippyQuestion *
 decide(Relation rel, TupleTableSlot *row)
 {
-	TippyNodeId node = tippy_row_destination(rel, row);
+	TippyNodeId node = tippy_serving_peer() ? tippy_map()->self : tippy_row_destination(rel, row);
 	TippyQuestion *question = tippy_question(tippy_upsert_arbiters(running, rel), row);
 
 	/* The executor has just looked here. */

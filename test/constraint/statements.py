@@ -52,6 +52,32 @@ EVERYTHING = " UNION ALL ".join(
     f"SELECT '{table}', ROW({shown})::text FROM {table}" for table, shown in COLUMNS.items()
 )
 
+# Each finds the rows that break a constraint.
+VIOLATIONS = [
+    *(
+        f"SELECT {key} FROM {table} WHERE ({key}) IS NOT NULL GROUP BY {key} HAVING count(*) > 1"
+        for table, keys in {
+            "users": ["id", "email", "rank"],
+            "posts": ["id"],
+            "likes": ["post, who"],
+            "tags": ["id", "name"],
+            "events": ["k"],
+        }.items()
+        for key in keys
+    ),
+    *(
+        f"SELECT {column} FROM {child} WHERE {column} IS NOT NULL EXCEPT SELECT {key} FROM {parent}"
+        for child, column, parent, key in [
+            ("posts", "author", "users", "id"),
+            ("posts", "parent", "posts", "id"),
+            ("likes", "post", "posts", "id"),
+            ("tagged", "tag", "tags", "id"),
+            ("events", "email", "users", "email"),
+        ]
+    ),
+    "SELECT span FROM slots a WHERE (SELECT count(*) FROM slots b WHERE a.span && b.span) > 1",
+]
+
 # In these, each {name} is a fresh random value of that kind; but {t} and {u} are two tables, {shown} is {t}'s
 # columns, and {same} is one post.
 INSERTS = [
@@ -173,11 +199,10 @@ SCHEMA_CHANGES = [
 class Statements:
     """Draws from few values of each kind, so that statements meet each other's rows."""
 
-    def __init__(self, rng, new_keys):
-        """new_keys() returns literals for keys: one of each node, and one that names none."""
+    def __init__(self, rng, keys):
+        """Of the keys, which are literals, ten are for users and the rest for posts."""
         self.rng = rng
-        users = [key for _ in range(2) for key in new_keys()]
-        posts = [key for _ in range(3) for key in new_keys()]
+        users, posts = keys[:10], keys[10:]
         self.kinds = {
             "user": lambda: rng.choice(users),
             "post": lambda: rng.choice(posts),
