@@ -9,6 +9,8 @@
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
+#include "executor/tstoreReceiver.h"
+#include "miscadmin.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
@@ -64,19 +66,43 @@ query_text(const Query *query)
 	return sql;
 }
 
-/* Fill a new table as INSERT does, so that each row goes to its home. */
+/* Run a query now, and return one that gives its rows again.  Call within SPI_connect(). */
+static const char *
+set_aside(const char *query, Oid relid, SPIExecuteOptions options, Tuplestorestate *rows)
+{
+	EphemeralNamedRelation result = palloc0(sizeof(EphemeralNamedRelationData));
+
+	options.dest = CreateDestReceiver(DestTuplestore);
+	SetTuplestoreDestReceiverParams(options.dest, rows, CurrentMemoryContext, true, NULL, NULL);
+	if (SPI_execute_extended(query, &options) < 0)
+		elog(ERROR, "could not run the query of the new table");
+
+	result->md = (EphemeralNamedRelationMetadataData){.name = "tippy_rows",
+													  .reliddesc = relid,
+													  .enrtype = ENR_NAMED_TUPLESTORE,
+													  .enrtuples = (double) tuplestore_tuple_count(rows)};
+	result->reldata = rows;
+	SPI_register_relation(result);
+	return "TABLE tippy_rows";
+}
+
+/* Fill a new table as INSERT does, so that each row goes to its home.  A query that writes cannot be part of that. */
 static uint64
-fill(Oid relid, const char *query, ParamListInfo params)
+fill(Oid relid, const char *query, bool writes, ParamListInfo params)
 {
 	SPIExecuteOptions options = {.params = copyParamList(params)};
+	Tuplestorestate *rows = tuplestore_begin_heap(false, false, work_mem);
 	uint64 count;
 
 	SPI_connect();
+	if (writes)
+		query = set_aside(query, relid, options, rows);
 	if (SPI_execute_extended(psprintf("INSERT INTO %s %s", tippy_qualified_name(relid), query), &options) !=
 		SPI_OK_INSERT)
 		elog(ERROR, "could not fill the new table");
 	count = SPI_processed;
 	SPI_finish();
+	tuplestore_end(rows);
 	return count;
 }
 
@@ -86,6 +112,7 @@ create_from_query(const TippyUtility *utility, const TippyDdl *ddl)
 	CreateTableAsStmt *statement = castNode(CreateTableAsStmt, utility->statement->utilityStmt);
 	Query *query;
 	char *sql;
+	bool writes;
 	Oid relid;
 
 	statement->into->skipData = true;
@@ -94,11 +121,12 @@ create_from_query(const TippyUtility *utility, const TippyDdl *ddl)
 		tippy_refuse("CREATE TABLE AS EXECUTE", "Write the query itself after AS.");
 
 	sql = query_text(query);
+	writes = query->hasModifyingCTE;
 
 	relid = create_and_send(utility, ddl);
 	if (OidIsValid(relid))
 	{
-		uint64 count = fill(relid, sql, utility->params);
+		uint64 count = fill(relid, sql, writes, utility->params);
 
 		if (utility->completion != NULL)
 			SetQueryCompletion(utility->completion, CMDTAG_SELECT, count);

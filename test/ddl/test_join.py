@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 
 from ddl.helpers import EVERYTHING, assert_copies_match, assert_same, create_roles, everywhere, nodes_with
+from failover.helpers import FAILOVER, retry, settle, wait_failed_over
 from harness import wait_until
 from harness.workspace import free_port
 
@@ -114,6 +115,30 @@ def test_joining_starts_over_after_a_crash(make_cluster):
     assert nodes_with(cluster, "old") == []
     joiner.sql("ALTER TABLE new ADD n int")
     assert_same(cluster)
+
+
+def test_a_node_that_missed_a_change_copies_the_schema_anew(make_cluster):
+    cluster = make_cluster({"singapore": ["sg1", "sg2", "sg3"]}, FAILOVER | {"default_table_access_method": "tippy"})
+    sg1, sg2, _ = settle(cluster)
+    sg1.sql("""
+        CREATE TYPE kept AS ENUM ('a'); CREATE TYPE changed AS ENUM ('a'); CREATE SCHEMA gone;
+        CREATE TABLE t (id serial PRIMARY KEY, up int REFERENCES t, k kept, c changed) PARTITION BY HASH (id);
+        CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+        INSERT INTO t DEFAULT VALUES;
+        CREATE MATERIALIZED VIEW m AS SELECT count(*) FROM t;
+        CREATE TABLE own USING heap AS SELECT 'a'::kept AS k;
+        CREATE VIEW mixed AS SELECT id FROM t, own
+    """)
+    sg1.kill()
+    wait_failed_over(cluster, "sg1")
+    retry(sg2, "ALTER TYPE changed ADD VALUE 'b'; DROP SCHEMA gone; INSERT INTO t (up) VALUES (1)")
+    retry(sg2, "REFRESH MATERIALIZED VIEW m")
+
+    settle(cluster)
+    sg1.wait_for_log("dropping view public.mixed")
+    assert retry(sg1, "INSERT INTO t (c) VALUES ('b') RETURNING (TABLE m), (SELECT count(*) FROM t)") == [(2, 2)]
+    assert sg1.column("TABLE own") == ["a"]
+    assert_same(cluster, "--exclude-table=own")
 
 
 def test_tables_that_keep_a_server_out(make_cluster):

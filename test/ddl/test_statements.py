@@ -143,6 +143,12 @@ def test_create_table_as(nodes):
     assert everywhere(nodes, sums) == [49, 19, 0]
 
 
+def test_create_table_as_a_query_that_writes(nodes):
+    nodes["va1"].sql("CREATE TABLE t USING tippy AS SELECT generate_series(1, 3) AS n")
+    nodes["sg2"].sql("CREATE TABLE old USING tippy AS WITH d AS (DELETE FROM t WHERE n < 3 RETURNING *) TABLE d")
+    assert [assert_copies_match(nodes, table) for table in ["old", "t"]] == [["(1)", "(2)"], ["(3)"]]
+
+
 def test_create_table_as_keeps_the_meaning_of_its_query(nodes):
     with nodes["sg2"].connect() as session:
         session.sql("CREATE SCHEMA s; CREATE TABLE t AS SELECT 1 AS n")
