@@ -172,6 +172,13 @@
 #define tippy_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
 #endif
 
+/* May the current role refresh a materialized view that it does not own? */
+#if PG_VERSION_NUM >= 170000
+#define tippy_may_maintain(relid) (pg_class_aclcheck(relid, GetUserId(), ACL_MAINTAIN) == ACLCHECK_OK)
+#else
+#define tippy_may_maintain(relid) false
+#endif
+
 /* CREATE INDEX on a plain table, for a caller that has checked the rights. */
 #if PG_VERSION_NUM >= 160000
 #define tippy_define_index(table, statement) \

@@ -395,11 +395,9 @@ classify_refresh(TippyDdl *ddl, RefreshMatViewStmt *statement)
 
 	if (whole == NULL || get_rel_relkind(whole->objectId) != RELKIND_MATVIEW)
 		return;
-#ifdef ACL_MAINTAIN
-	add_permitted_target(ddl, whole, NoLock, ACL_MAINTAIN);
-#else
-	tippy_add_own_target(ddl, whole, NoLock);
-#endif
+	if (!tippy_may_maintain(whole->objectId))
+		tippy_check_owner(whole);
+	add_target(ddl, whole, NoLock);
 	ddl->kind = TIPPY_DDL_REFRESH;
 }
 
