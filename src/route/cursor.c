@@ -7,7 +7,7 @@
  *		query	string SQL, int8 partial, int8 vouched; if so claims, and if
  *				not string role to check privileges as;
  *				int16 count and the parameters' types, the same for the columns
- *		open	int32 cursor, viewpoint, query, the parameters' values
+ *		open	int32 cursor, int32 level, viewpoint, query, the parameters' values
  *		fetch	int32 cursor, int32 bytes wanted
  *		close	int32 cursor
  *		execute	viewpoint, int8 commits, int32 sets, query, all their values
@@ -20,6 +20,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
@@ -97,7 +98,7 @@ tippy_remote_query(const TippyAccess *access, const PlannedStmt *plan)
 /* Finish the request with the query and its parameters, and send it. */
 static TippyCursor *
 start_cursor(TippyNodeId node, TippyRemoteQuery *query, const char *procedure, StringInfo request,
-			 const StringInfoData *params, bool commit)
+			 const StringInfoData *params, int flags)
 {
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "tippy cursor", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
@@ -111,8 +112,9 @@ start_cursor(TippyNodeId node, TippyRemoteQuery *query, const char *procedure, S
 
 	pq_sendbytes(request, query->header.data, query->header.len);
 	pq_sendbytes(request, params->data, params->len);
-	cursor->exchange = tippy_call_start(node, procedure, request, commit ? TIPPY_THEN_COMMIT : NULL,
-										TIPPY_EXCHANGE_NOTICES | (commit ? TIPPY_EXCHANGE_COMMITS : 0));
+	cursor->exchange =
+		tippy_call_start(node, procedure, request, (flags & TIPPY_EXCHANGE_COMMITS) ? TIPPY_THEN_COMMIT : NULL,
+						 flags | TIPPY_EXCHANGE_NOTICES);
 	pfree(request->data);
 	MemoryContextSwitchTo(caller);
 	return cursor;
@@ -120,7 +122,7 @@ start_cursor(TippyNodeId node, TippyRemoteQuery *query, const char *procedure, S
 
 TippyCursor *
 tippy_cursor_open(TippyNodeId node, TippyRemoteQuery *query, const TippyViewpoint *viewpoint,
-				  const StringInfoData *params)
+				  const StringInfoData *params, int level)
 {
 	static int32 last_id;
 	StringInfoData request;
@@ -129,8 +131,11 @@ tippy_cursor_open(TippyNodeId node, TippyRemoteQuery *query, const TippyViewpoin
 	last_id = last_id % PG_INT32_MAX + 1;
 	initStringInfo(&request);
 	pq_sendint32(&request, last_id);
+	pq_sendint32(&request, level);
 	tippy_viewpoint_put(&request, viewpoint);
-	cursor = start_cursor(node, query, "open", &request, params, false);
+	cursor = start_cursor(node, query, "open", &request, params,
+						  level < GetCurrentTransactionNestLevel() ? TIPPY_EXCHANGE_READ_AHEAD : 0);
+	tippy_participant_keep(node, level);
 	cursor->id = last_id;
 	cursor->more = true;
 	cursor->batch_size = TIPPY_FIRST_BATCH;
@@ -148,7 +153,7 @@ tippy_cursor_execute(TippyNodeId node, TippyRemoteQuery *query, const TippyViewp
 	tippy_viewpoint_put(&request, viewpoint);
 	pq_sendint8(&request, commit);
 	pq_sendint32(&request, sets);
-	return start_cursor(node, query, "execute", &request, params, commit);
+	return start_cursor(node, query, "execute", &request, params, commit ? TIPPY_EXCHANGE_COMMITS : 0);
 }
 
 /* Wait for the request under way, and return the number in its reply. */

@@ -70,6 +70,9 @@ typedef struct RowWriter
 	bool streams; /* send each part when it is full */
 } RowWriter;
 
+/* The id of the latest subtransaction at each level from 2 on. */
+static List *savepoints;
+
 bool
 tippy_wants_local_rows(const RangeTblEntry *rte)
 {
@@ -317,26 +320,60 @@ send_batch(Portal portal, RowWriter *writer, int size, StringInfo reply)
 		PortalDrop(portal, false);
 }
 
+/* Savepoints are the caller's, level for level. */
+static void
+hand_to_level(Portal portal, int level)
+{
+	ResourceOwner owner = CurTransactionResourceOwner;
+
+	for (int i = GetCurrentTransactionNestLevel(); i > level; i--)
+		owner = ResourceOwnerGetParent(owner);
+	ResourceOwnerNewParent(portal->resowner, owner);
+	portal->createSubid = level > 1 ? (SubTransactionId) list_nth_int(savepoints, level - 2) : TopSubTransactionId;
+	portal->createLevel = level;
+}
+
+static void
+on_savepoint_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
+{
+	if (event == SUBXACT_EVENT_START_SUB)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		while (list_length(savepoints) > GetCurrentTransactionNestLevel() - 2)
+			savepoints = list_delete_last(savepoints);
+		savepoints = lappend_int(savepoints, (int) id);
+		MemoryContextSwitchTo(caller);
+	}
+}
+
 static void
 serve_open(StringInfo in, StringInfo reply)
 {
 	Portal portal = CreatePortal(portal_name(in), false, false);
+	int level = (int) pq_getmsgint(in, 4);
 	StringInfoData viewpoint = tippy_viewpoint_get(in);
 	MemoryContext caller = MemoryContextSwitchTo(portal->portalContext);
+	ResourceOwner owner = CurrentResourceOwner;
 	ParamListInfo params;
 	Request request;
 	RowWriter writer;
 
+	/* So that the tables' locks last as long as the portal. */
+	CurrentResourceOwner = portal->resowner;
 	read_query(in, &request);
 	params = read_params(in, &request);
 	portal->cursorOptions = CURSOR_OPT_NO_SCROLL;
 	portal->visible = false;
 	PortalDefineQuery(portal, NULL, request.sql, CMDTAG_SELECT, list_make1(plan_request(&request, params)), NULL);
+	CurrentResourceOwner = owner;
 	MemoryContextSwitchTo(caller);
 
 	tippy_viewpoint_push(&viewpoint, false);
 	PortalStart(portal, params, 0, GetActiveSnapshot());
 	PopActiveSnapshot();
+	if (level < GetCurrentTransactionNestLevel())
+		hand_to_level(portal, level);
 
 	begin_rows(&writer, &request);
 	send_batch(portal, &writer, TIPPY_FIRST_BATCH, reply);
@@ -468,6 +505,7 @@ serve_execute(StringInfo in, StringInfo reply)
 void
 tippy_execute_init(void)
 {
+	RegisterSubXactCallback(on_savepoint_event, NULL);
 	tippy_call_register("open", serve_open);
 	tippy_call_register("fetch", serve_fetch);
 	tippy_call_register_internal("close", serve_close);

@@ -4,10 +4,12 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
 #include "port/pg_bitutils.h"
+#include "tcop/pquery.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 
@@ -180,11 +182,15 @@ tippy_fetch_send(TippyFetch *fetch)
 {
 	MemoryContext caller = MemoryContextSwitchTo(fetch->context);
 
+	/* A cursor may be fetched from within a later savepoint. */
+	int level = ActivePortal && ActivePortal->queryDesc == fetch->query_desc ? ActivePortal->createLevel :
+																			   GetCurrentTransactionNestLevel();
+
 	while (fetch->cursors != NIL)
 		close_first_cursor(fetch);
 	foreach_node_id (node, fetch->far_nodes)
 		fetch->cursors =
-			lappend(fetch->cursors, tippy_cursor_open(node, fetch->query, &fetch->viewpoint, &fetch->values));
+			lappend(fetch->cursors, tippy_cursor_open(node, fetch->query, &fetch->viewpoint, &fetch->values, level));
 	MemoryContextSwitchTo(caller);
 }
 

@@ -384,6 +384,12 @@ tippy_exchange_free(TippyExchange *exchange)
 	MemoryContextDelete(exchange->context);
 }
 
+void
+tippy_participant_keep(TippyNodeId node, int level)
+{
+	participants[node].first_level = Min(participants[node].first_level, level);
+}
+
 TippyNodeSet
 tippy_participants(void)
 {

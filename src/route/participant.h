@@ -45,6 +45,9 @@ extern bool tippy_exchange_succeeds(TippyExchange *exchange, TimestampTz deadlin
 
 extern void tippy_exchange_free(TippyExchange *exchange);
 
+/* Keep the node's transaction until this level of savepoints ends. */
+extern void tippy_participant_keep(TippyNodeId node, int level);
+
 /* The nodes that the transaction has used, and those among them where it wrote. */
 extern TippyNodeSet tippy_participants(void);
 extern TippyNodeSet tippy_participants_written(void);

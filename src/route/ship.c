@@ -20,14 +20,17 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "nodes/execnodes.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "rewrite/rowsecurity.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/rls.h"
 #include "utils/ruleutils.h"
+#include "utils/typcache.h"
 
 #include "common/compat.h"
 #include "common/wire.h"
@@ -284,6 +287,45 @@ hides_operator(Node *node)
 	}
 }
 
+/* The functions that a shared table's definition calls are on every node. */
+static bool
+definition_call_differs(Oid function, void *unused)
+{
+	if (function == F_CURRENT_SETTING_TEXT || function == F_CURRENT_SETTING_TEXT_BOOL)
+		return false;
+	return func_volatile(function) != PROVOLATILE_IMMUTABLE && function_stays_here(function, NULL);
+}
+
+static bool
+definition_differs(Node *node, void *unused)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, SQLValueFunction))
+		return ((SQLValueFunction *) node)->type != NAMEOID;
+	return IsA(node, SubLink) || check_functions_in_node(node, definition_call_differs, NULL) ||
+		   expression_tree_walker(node, definition_differs, NULL);
+}
+
+bool
+tippy_ship_definition(Node *expression)
+{
+	return !definition_differs(expression, NULL);
+}
+
+static bool
+domain_stays_here(Oid domain)
+{
+	DomainConstraintRef *constraints = palloc(sizeof(DomainConstraintRef));
+	ListCell *cell;
+
+	InitDomainConstraintRef(domain, constraints, CurrentMemoryContext, false);
+	foreach (cell, constraints->constraints)
+		if (!tippy_ship_definition((Node *) lfirst_node(DomainConstraintState, cell)->check_expr))
+			return true;
+	return false;
+}
+
 static bool
 operation_stays_here(TippyShipping *shipping, Node *node)
 {
@@ -321,6 +363,8 @@ operation_stays_here(TippyShipping *shipping, Node *node)
 		case T_CaseExpr:
 			/* Once simplified, the comparisons of CASE x WHEN may have no text. */
 			return shipping->relid != 0 && ((CaseExpr *) node)->arg != NULL;
+		case T_CoerceToDomain:
+			return domain_stays_here(exprType(node));
 		case T_SubscriptingRef:
 		case T_FieldStore:
 			return is_merged_assignment(node);
@@ -333,7 +377,6 @@ operation_stays_here(TippyShipping *shipping, Node *node)
 		case T_BoolExpr:
 		case T_CaseTestExpr:
 		case T_CoalesceExpr:
-		case T_CoerceToDomain:
 		case T_CoerceViaIO:
 		case T_CollateExpr:
 		case T_FieldSelect:
@@ -357,21 +400,6 @@ has_bare_column(RangeTblEntry *join)
 	return false;
 }
 
-static bool
-is_users_own(Oid function, void *unused)
-{
-	return !is_everywhere(ProcedureRelationId, function);
-}
-
-static bool
-may_read_tables(Node *node, void *unused)
-{
-	if (node == NULL)
-		return false;
-	return IsA(node, SubLink) || check_functions_in_node(node, is_users_own, NULL) ||
-		   expression_tree_walker(node, may_read_tables, NULL);
-}
-
 bool
 tippy_ship_policies(Oid table, Oid role)
 {
@@ -387,8 +415,7 @@ tippy_ship_policies(Oid table, Oid role)
 	{
 		RowSecurityPolicy *policy = lfirst(cell);
 
-		ship &=
-			!may_read_tables((Node *) policy->qual, NULL) && !may_read_tables((Node *) policy->with_check_qual, NULL);
+		ship &= tippy_ship_definition((Node *) policy->qual) && tippy_ship_definition((Node *) policy->with_check_qual);
 	}
 	table_close(rel, NoLock);
 	return ship;

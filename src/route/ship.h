@@ -33,6 +33,9 @@ extern Expr *tippy_ship_parameter(TippyShipping *shipping, Expr *value);
 /* Is this the function of that name in schema tippy? */
 extern bool tippy_is_own_function(Oid function, const char *name);
 
+/* Does a constraint or policy, which is not sent but evaluated as that node has it, mean the same there? */
+extern bool tippy_ship_definition(Node *expression);
+
 /* Can another node apply the table's policies for this role, or the current one, with no help? */
 extern bool tippy_ship_policies(Oid table, Oid role);
 

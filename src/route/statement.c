@@ -13,7 +13,9 @@
 #include "access/xact.h"
 #include "executor/executor.h"
 #include "optimizer/optimizer.h"
+#include "miscadmin.h"
 #include "port/pg_bitutils.h"
+#include "utils/acl.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -128,6 +130,32 @@ reads_alone(TippyFetch *whole, ExprContext *econtext)
 	return tippy_snapshot_is_implied(pg_rightmost_one_pos64(whole->far_nodes));
 }
 
+/* The attempt reads columns that the statement only assigns, and the local plan may need later snapshots. */
+static void
+choose_attempt(TippyStatement *statement, const TippyAccess *access)
+{
+	TippyFetch *scan = linitial(statement->fetches);
+
+	if (scan->reaches_self || pg_popcount64(scan->far_nodes) != 1 || IsolationUsesXactSnapshot() ||
+		!statement->query->plannedstmt->canSetTag ||
+		pg_class_aclcheck(access->table, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+		return;
+	choose_whole(statement, access);
+	statement->attempts = statement->whole != NULL;
+}
+
+void
+tippy_statement_run_here(TippyStatement *statement)
+{
+	TippyFetch *scan = linitial(statement->fetches);
+
+	tippy_fetch_close(scan);
+	scan->far_nodes = statement->whole->far_nodes;
+	statement->whole = NULL;
+	statement->runs_here = true;
+	statement->covered = 0;
+}
+
 /*
  * A write by a unique key can take its commit along if it goes to one node.  Should
  * it find nothing there, the others need no common snapshot: a row that they all
@@ -138,9 +166,10 @@ try_likely_node(TippyStatement *statement, TippyNodeId likely)
 {
 	TippyFetch *whole = statement->whole;
 
-	if (whole == NULL || whole->access->kind != TIPPY_ACCESS_DIVISIBLE || !OidIsValid(whole->access->table) ||
-		list_length(statement->fetches) != 1 || !(whole->far_nodes & TIPPY_NODE_BIT(likely)) ||
-		IsolationUsesXactSnapshot() || !tippy_snapshot_is_implied(likely) || !tippy_results_may_commit(statement))
+	if (whole == NULL || statement->attempts || whole->access->kind != TIPPY_ACCESS_DIVISIBLE ||
+		!OidIsValid(whole->access->table) || list_length(statement->fetches) != 1 ||
+		!(whole->far_nodes & TIPPY_NODE_BIT(likely)) || IsolationUsesXactSnapshot() ||
+		!tippy_snapshot_is_implied(likely) || !tippy_results_may_commit(statement))
 		return;
 	statement->fallback = whole->far_nodes & ~TIPPY_NODE_BIT(likely);
 	statement->runs_here = false;
@@ -255,7 +284,9 @@ tippy_statement_begin(QueryDesc *query, int eflags)
 		statement->fetches = lappend(statement->fetches, fetch);
 	}
 	likely = (eflags & EXEC_FLAG_EXPLAIN_ONLY) ? TIPPY_NO_NODE : tippy_narrow_by_keys(statement, econtext);
-	if (tippy_top_whole(top) != NIL)
+	if (tippy_top_attempt(top) != NIL)
+		choose_attempt(statement, tippy_access_unpack(tippy_top_attempt(top)));
+	if (tippy_top_whole(top) != NIL && statement->whole == NULL)
 		choose_whole(statement, tippy_access_unpack(tippy_top_whole(top)));
 	if (likely != TIPPY_NO_NODE)
 		try_likely_node(statement, likely);

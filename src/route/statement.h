@@ -28,6 +28,7 @@ typedef struct TippyStatement
 
 	/* If "whole" goes to its row's likely node, the others, in case it changes nothing there. */
 	TippyNodeSet fallback;
+	bool attempts; /* it is an attempt, and the local plan is for that case */
 
 	/* What a statement that writes on other nodes returned. */
 	struct TippyResults *results;
@@ -49,6 +50,9 @@ extern TippyStatement *tippy_statement_of(EState *estate);
  * "expressions" replace the access's own.
  */
 extern TippyFetch *tippy_statement_claim_fetch(EState *estate, int access, List *expressions);
+
+/* After an attempt has changed nothing. */
+extern void tippy_statement_run_here(TippyStatement *statement);
 
 /* Send prepared fetches, getting the snapshots that they lack in the same round trip. */
 extern void tippy_statement_send(TippyStatement *statement, List *fetches);

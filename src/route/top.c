@@ -103,9 +103,13 @@ run_everywhere(TopState *top)
 	tippy_results_wait(statement->results);
 
 	/* The far transaction has committed nothing; begin afresh. */
-	if (statement->fallback != 0 && statement->estate->es_processed == 0)
-	{
+	if (statement->estate->es_processed == 0 && tippy_participant_committed() != TIPPY_NO_NODE &&
+		(statement->attempts || statement->fallback != 0))
 		tippy_participants_release();
+	if (statement->estate->es_processed == 0 && statement->attempts)
+		tippy_statement_run_here(statement);
+	else if (statement->estate->es_processed == 0 && statement->fallback != 0)
+	{
 		whole->viewpoint.snapshot = NULL;
 		foreach_node_id (node, statement->fallback)
 			tippy_results_send(statement->results, node, &params, 1, false);
@@ -245,11 +249,11 @@ create_state(CustomScan *plan)
 static const CustomScanMethods plan_methods = {TOP_NAME, create_state};
 
 Plan *
-tippy_top_plan(Plan *local, List *accesses, List *whole)
+tippy_top_plan(Plan *local, List *accesses, List *whole, List *attempt)
 {
 	CustomScan *top = tippy_wrap_plan(local, &plan_methods);
 
-	top->custom_private = list_make2(accesses, whole);
+	top->custom_private = list_make3(accesses, whole, attempt);
 	return &top->scan.plan;
 }
 

@@ -169,3 +169,54 @@ def test_a_join_asks_for_the_few_rows_that_it_needs(nodes, far):
             assert session.sql(query) == rows
             assert explain(session, query)["Round Trips"] <= 3
             assert "= $1" in "".join(session.column(f"EXPLAIN (VERBOSE) {query}"))
+
+
+def test_checks_see_this_nodes_time_and_all_nodes_rows(nodes, far):
+    nodes["sg1"].sql(
+        """
+        CREATE FUNCTION route_known(int) RETURNS bool LANGUAGE sql STABLE
+            AS 'SELECT $1 IN (SELECT n FROM public.cells)';
+        CREATE DOMAIN route_now AS timestamptz CHECK (VALUE = now());
+        CREATE TABLE timed (cell tippy.key, at timestamptz CHECK (at = current_timestamp)) USING tippy;
+        CREATE TABLE typed (cell tippy.key, at route_now) USING tippy;
+        CREATE TABLE listed (cell tippy.key, n int CHECK (route_known(n))) USING tippy
+        """
+    )
+    nodes["sg2"].sql("INSERT INTO cells (n) VALUES (7)")
+    for table, column, value in [("timed", "at", "now()"), ("typed", "at", "now()"), ("listed", "n", "7")]:
+        nodes["sg1"].sql(f"INSERT INTO {table} VALUES (%s, {value})", [far])
+        assert nodes["sg1"].sql(f"UPDATE {table} SET {column} = {value} WHERE cell = %s RETURNING 1", [far]) == [(1,)]
+    with fails_with("23514"):
+        nodes["sg1"].sql("UPDATE listed SET n = 8")
+    nodes["sg1"].sql("DROP TABLE timed, typed, listed; DROP DOMAIN route_now; DROP FUNCTION route_known")
+
+
+@pytest.mark.parametrize("begin", ["SELECT", "BEGIN"])
+def test_saving_all_columns_costs_more_only_if_a_key_changes(nodes, far, begin):
+    columns = f"{KEYED}, name varchar(9) UNIQUE, cell uuid REFERENCES cells, n int"
+    nodes["sg1"].sql(f"CREATE TABLE saved ({columns}) USING tippy")
+    nodes["sg2"].sql("INSERT INTO saved (name) VALUES ('taken')")
+    key = nodes["va2"].value("INSERT INTO saved (name, cell) VALUES ('a', %s) RETURNING id", [far])
+    save = "UPDATE saved SET id = %s, name = %s, cell = %s, n = %s WHERE id = %s RETURNING name, cell, n"
+    with nodes["sg1"].connect() as session:
+        session.sql(begin)
+        assert session.sql(save, [key, "a", far, 1, key]) == [("a", far, 1)]
+        assert session.value("SELECT tippy.round_trips()") == 1
+        assert session.sql(save, [key, "b", None, 2, key]) == [("b", None, 2)]
+        assert session.sql(save, [key, "b", None, 3, key]) == [("b", None, 3)]
+        session.sql("COMMIT")
+        for name, cell, sqlstate in [("taken", None, "23505"), ("b", key, "23503")]:
+            with fails_with(sqlstate):
+                session.sql(save, [key, name, cell, 4, key])
+        assert session.sql("SELECT name, n FROM saved WHERE id = %s", [key]) == [("b", 3)]
+        session.sql("DROP TABLE saved")
+
+
+def test_a_cursor_outlives_the_savepoint_in_which_it_reached_a_node(nodes, far):
+    nodes["va1"].sql("INSERT INTO cells (n, pad) SELECT 1, repeat('x', 1500) FROM generate_series(1, 400)")
+    with nodes["sg1"].connect() as session, session.transaction():
+        inner = "SELECT pad FROM cells WHERE n >= g AND pad IS NOT NULL OFFSET 0"
+        session.sql(f"SAVEPOINT a; DECLARE c CURSOR FOR SELECT pad FROM generate_series(0, 1) g, LATERAL ({inner}) c")
+        session.sql("SAVEPOINT b; MOVE 10 c; ROLLBACK TO b")
+        assert session.execute("MOVE 400 c").statusmessage == "MOVE 400"
+        session.sql("ROLLBACK TO a; TRUNCATE cells")
