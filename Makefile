@@ -20,6 +20,11 @@ PG_CFLAGS += -fsanitize=$(SANITIZE)
 PG_CXXFLAGS += -fsanitize=$(SANITIZE)
 endif
 
+# Only for "make test-unfenced": such a build loses commits.
+ifeq ($(FENCING),off)
+PG_CFLAGS += -DTIPPY_NO_FENCING
+endif
+
 # SERVER names one of the servers that the development targets can fetch.
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tippy
 PG_CONFIG ?= $(if $(SERVER),$(CACHE)/server-$(SERVER)/bin/)pg_config

@@ -3,7 +3,7 @@
 # They work before PostgreSQL is installed: each installs what is missing, and
 # leaves what needs PGXS to another run of make.
 
-.PHONY: test test-long test-sanitize demo conformance lint lint-c format server
+.PHONY: test test-long test-faults test-unfenced test-sanitize demo conformance lint lint-c format server
 
 TEST_PYTHON ?= /usr/bin/python3
 HARNESS = PG_CONFIG='$(PG_CONFIG)' PYTHONPATH=test $(TEST_PYTHON)
@@ -20,6 +20,13 @@ test-long: export TMPDIR ?= /tmp
 test-long: server
 	@$(PACKAGES) test
 	@$(PYTEST) -m slow $(T)
+
+test-faults:
+	@$(MAKE) --no-print-directory test-long T='-s test/faults -k many_faults'
+
+# The checker must catch a build that lacks the fences.
+test-unfenced:
+	@$(MAKE) --no-print-directory test-long T='-s test/faults -k without_fencing' FENCING=off
 
 test-sanitize:
 	@$(MAKE) --no-print-directory test SANITIZE=address,undefined
@@ -58,6 +65,7 @@ RUFF_VERSION = 0.14.0
 RUFF = $(CACHE)/ruff-$(RUFF_VERSION)/bin/ruff
 FORMATTED = $(wildcard src/*.c src/*/*.c src/*/*.cpp src/*/*.h test/*/*.c test/*/*.cpp)
 SCRIPTS_CHECKED = .ci/run $(wildcard test/*/*.sh)
+CHECKER = test/faults/checker
 TYPED = test/harness test/demo test/conformance
 
 $(RUFF):
@@ -69,6 +77,7 @@ format: $(RUFF)
 	clang-format -i $(FORMATTED)
 	$(RUFF) check --quiet --fix-only --select I .
 	$(RUFF) format --quiet .
+	gofmt -w $(CHECKER)
 
 lint: $(RUFF)
 	@$(PACKAGES) lint
@@ -76,6 +85,7 @@ lint: $(RUFF)
 	$(RUFF) check --quiet .
 	$(RUFF) format --quiet --diff .
 	shellcheck $(SCRIPTS_CHECKED)
+	test -z "$$(gofmt -d $(CHECKER))" && cd $(CHECKER) && go vet .
 	$(TEST_PYTHON) -m mypy --strict --ignore-missing-imports $(TYPED)
 	@$(MAKE) --no-print-directory --keep-going --output-sync -j$$(nproc) lint-c
 

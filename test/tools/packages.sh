@@ -9,13 +9,14 @@ major=15
 wanted=(build-essential "postgresql-$major" "postgresql-server-dev-$major" libpq-dev libleveldb-dev liblz4-dev
 	libcurl4-openssl-dev libjansson-dev libkrb5-dev libssl-dev)
 harness=(etcd-server etcd-client python3-psycopg python3-psutil)
-testers=(python3-pytest python3-pytest-xdist pgbouncer python3-django python3-psycopg2)
+testers=(python3-pytest python3-pytest-xdist pgbouncer python3-django python3-psycopg2 libfaketime)
+if command -v go >/dev/null; then go=(); else go=(golang-go ca-certificates); fi
 
 for group in "$@"; do
 	case $group in
-	test) wanted+=("${harness[@]}" "${testers[@]}" "postgresql-$major-pgtap" libtimezonemap-data) ;;
+	test) wanted+=("${harness[@]}" "${testers[@]}" "${go[@]}" "postgresql-$major-pgtap" libtimezonemap-data) ;;
 	demo) wanted+=("${harness[@]}" libtimezonemap-data) ;;
-	lint) wanted+=("${harness[@]}" clang-format clang-tidy shellcheck mypy python3-venv) ;;
+	lint) wanted+=("${harness[@]}" "${go[@]}" clang-format clang-tidy shellcheck mypy python3-venv) ;;
 	source) wanted+=("${harness[@]}" bzip2 pkgconf bison flex zlib1g-dev libxml2-dev) ;;
 	*)
 		echo "$0: there is no group \"$group\"" >&2
