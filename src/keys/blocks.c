@@ -254,7 +254,7 @@ static bool
 lease(TippyBlocks *blocks, int64 from, uint64 size, bool needed, TippyBlock *block)
 {
 	TippyBlock *previous;
-	Vacancy vacancy;
+	Vacancy vacancy = {0};
 	uint64 span;
 
 	if (!find_vacancy(blocks, from, &vacancy))
