@@ -4,20 +4,34 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "utils/wait_event.h"
+
+#include "cluster/monotonic.h"
 #include "repl/progress.h"
 #include "repl/state.h"
 
-/* A commit returns only after it was decoded, except for those that were given up or found at a start. */
+/* The decoder is normally a moment behind; at a large transaction, give up. */
+#define DECODER_WAIT_MS 100
+
 XLogRecPtr
 tippy_repl_covering_position(void)
 {
 	TippyReplState *state = tippy_repl_state();
-	XLogRecPtr position;
+	XLogRecPtr flushed = GetFlushRecPtr(NULL);
+	int64 deadline = tippy_now_ms() + DECODER_WAIT_MS;
 
-	SpinLockAcquire(&state->mutex);
-	position = state->decoded >= state->orphaned ? state->last : InvalidXLogRecPtr;
-	SpinLockRelease(&state->mutex);
-	return position;
+	for (long nap_ms = 1; tippy_repl_read(&state->decoded) < flushed; nap_ms = Min(2 * nap_ms, DECODER_WAIT_MS / 4))
+	{
+		if (tippy_now_ms() >= deadline)
+			return InvalidXLogRecPtr;
+		tippy_repl_wake(&state->decoder_latch);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, nap_ms, PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
+	return tippy_repl_read(&state->last);
 }
 
 XLogRecPtr

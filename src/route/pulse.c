@@ -78,18 +78,20 @@ tippy_pulse(PG_FUNCTION_ARGS)
 {
 	TippyMoment fresh[TIPPY_MAX_NODES];
 	StringInfoData answer;
+	XLogRecPtr position;
 	TippyMoment floor;
 
 	if (!tippy_history_is_kept() || !tippy_cluster_is_open())
 		PG_RETURN_NULL();
 	tippy_ledger_recover();
+	position = tippy_repl_covering_position();
 	floor = tippy_view_floor();
 	tippy_near_get_freshness(tippy_map()->self, fresh);
 
 	pq_begintypsend(&answer);
 	pq_sendint64(&answer, tippy_moment_now());
 	pq_sendint64(&answer, floor);
-	pq_sendint64(&answer, tippy_repl_covering_position());
+	pq_sendint64(&answer, position);
 	for (TippyNodeId node = 0; node < TIPPY_MAX_NODES; node++)
 		pq_sendint64(&answer, fresh[node]);
 	PG_RETURN_BYTEA_P(pq_endtypsend(&answer));

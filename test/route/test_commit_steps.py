@@ -1,6 +1,8 @@
 """A commit on three nodes, stopped at each of its steps."""
 
 import contextlib
+import itertools
+import time
 from pathlib import Path
 
 import psycopg
@@ -8,6 +10,7 @@ import pytest
 
 from harness import Cluster, wait_until, workspace
 from route.helpers import ADD, KEYED, coins, fails_with, in_background, make_wallets, outcome
+from store.helpers import Faults
 
 ONE = "SELECT coins FROM wallets WHERE id = %s"
 WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'Extension' AND query ~ 'serve|wallets'"
@@ -74,7 +77,7 @@ def transfer_paused(cluster, wallets, step, name, also="SELECT"):
 
 
 def wait_resolved(cluster):
-    query = "SELECT (SELECT count(*) FROM pg_prepared_xacts) + (SELECT count(*) FROM tippy.decisions)"
+    query = "SELECT count(*) FROM pg_prepared_xacts"
     wait_until(lambda: not any(node.value(query) for node in cluster), "every part to be finished")
 
 
@@ -166,3 +169,19 @@ def test_a_participant_lost_before_the_commit_fails_it(fragile, wallets):
             session.sql("COMMIT")
     wait_resolved(fragile)
     assert eventually(coins, fragile["sg1"]) == BEFORE
+
+
+def test_wall_clocks_that_are_days_apart(fragile, wallets):
+    for name, days in (("va1", -1), ("va2", 1)):
+        Faults(fragile[name]).shift_clock(days * 24 * 3600)
+        fragile[name].restart({"fsync": False})
+        assert round((fragile[name].value("SELECT extract(epoch FROM now())::float") - time.time()) / 86400) == days
+    for node in fragile:
+        eventually(coins, node)
+
+    for number, (writer, reader) in enumerate(itertools.permutations(fragile, 2)):
+        with reader.connect() as session:
+            session.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+            assert coins(reader) == [100 + number] * 3
+            writer.sql("UPDATE wallets SET coins = coins + 1")
+            assert coins(session) == [100 + number] * 3

@@ -86,18 +86,13 @@ def test_a_session_reads_its_own_writes(ocean, wallets):
 
 
 def test_a_two_region_commit_takes_two_round_trips(ocean, wallets):
-    """The counter is the server's, and now and then counts a background worker's call too."""
-    calls = "SELECT remote_calls FROM tippy.stats"
-
-    def batches(session):
-        session.sql("BEGIN")
-        for name in ("sg1", "va1"):
-            session.sql(ADD, [1, wallets[name]])
-        before = session.value(calls)
-        return session.value(f"COMMIT; {calls}") - before
-
     with ocean["sg1"].connect() as session:
-        assert any(batches(session) == 2 for _ in range(10))
+        session.sql("BEGIN")
+        for name in ("sg1", "va1", "va2"):
+            session.sql(ADD, [1, wallets[name]])
+        before = session.value("SELECT tippy.round_trips()")
+        session.sql("COMMIT")
+        assert session.value("SELECT tippy.round_trips()") - before == 2
 
 
 @pytest.mark.parametrize("waits_are_far", [True, False])
@@ -124,6 +119,26 @@ def test_the_first_check_ends_a_deadlock(ocean, wallets, waits_are_far):
 
     [victim] = [number for number, node in enumerate(ends) if "ended the lock wait" in node.log(positions[number])]
     assert ends[victim].log(cycle[victim]).split("ended the lock wait")[0].count("looking for deadlocks") <= 1
+
+
+def test_a_restore_point_holds_commits_between_two_of_its_three_calls(ocean, wallets):
+    """The counter is the server's, and now and then counts a background worker's call too."""
+    calls = "SELECT remote_calls FROM tippy.stats"
+
+    def calls_for(name):
+        longest = 0
+        before = session.value(calls)
+        point = in_background(session.sql, "SELECT tippy.create_restore_point(%s)", [name])
+        while not point.done():
+            began = time.monotonic()
+            writer.sql(ADD, [0, wallets["va1"]])
+            longest = max(longest, time.monotonic() - began)
+        point.result()
+        print(f"the longest commit took {longest * 1000:.0f} ms")
+        return session.value(calls) - before
+
+    with ocean["sg1"].connect() as session, ocean["va1"].connect() as writer:
+        assert any(calls_for(f"across {number}") == 3 * len(ocean.nodes) for number in range(10))
 
 
 def test_with_the_link_cut(ocean, wallets):

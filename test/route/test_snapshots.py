@@ -94,6 +94,19 @@ def test_a_node_that_is_reached_late_shows_the_past(nodes, wallets):
             session.sql(ADD, [1, wallets["va1"]])
 
 
+def test_an_index_that_was_built_since_is_not_used_for_the_past(nodes, wallets):
+    """A concurrent build waits for old snapshots only where they have been taken."""
+    nodes["va1"].sql("INSERT INTO wallets (coins) SELECT generate_series(1000, 3000); ANALYZE wallets")
+    with nodes["sg1"].connect() as session:
+        session.sql(f"{READ_ONLY}; SELECT")
+        nodes["va1"].sql("DELETE FROM wallets WHERE coins = 2000")
+        build = in_background(nodes["va1"].sql, "CREATE INDEX CONCURRENTLY by_coins ON wallets (coins)")
+        wait_until(lambda: build.done() or nodes["sg1"].value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+        assert session.column("SELECT coins FROM wallets WHERE coins = 2000") == [2000]
+        session.sql("COMMIT")
+        build.result()
+
+
 def wait_for_pulses(node):
     query = "SELECT query_start FROM pg_stat_activity WHERE application_name LIKE 'tippy pulse from%sg1'"
     seen = set()
