@@ -52,6 +52,11 @@ static bool started;
 static TippyRecords records;
 static int64 next_read;
 
+/* What they were decoded from. */
+static MemoryContext pairs_context;
+static List *known_pairs;
+static int64 known_revision;
+
 static int64 lease;
 static int lease_seconds;
 static int64 next_renewal;
@@ -263,12 +268,33 @@ load_from_disk(const char *prefix)
 		tippy_database_publish(tippy_my_database, found);
 }
 
+static void
+remember_pairs(List *pairs, int64 revision)
+{
+	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "tippy records", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	ListCell *cell;
+
+	known_pairs = NIL;
+	known_revision = revision;
+	foreach (cell, pairs)
+	{
+		TippyEtcdPair *pair = memcpy(palloc(sizeof(*pair)), lfirst(cell), sizeof(*pair));
+
+		pair->key = pstrdup(pair->key);
+		pair->value = pstrdup(pair->value);
+		known_pairs = lappend(known_pairs, pair);
+	}
+	MemoryContextSwitchTo(caller);
+	if (pairs_context != NULL)
+		MemoryContextDelete(pairs_context);
+	pairs_context = context;
+}
+
 /* Returns false if the records must be read again before they can be used. */
 static bool
-read_records(const char *prefix, uint64 syncs)
+take_records(const char *prefix, List *pairs, int64 revision, uint64 syncs)
 {
-	int64 revision;
-	List *pairs = tippy_etcd_read(prefix, &revision);
 	TippyRecords *found = tippy_records_decode(prefix, pairs, revision);
 
 	verify(found);
@@ -284,6 +310,7 @@ read_records(const char *prefix, uint64 syncs)
 		ereport(LOG, (errmsg("node \"%s\" has the records of \"%s\" from etcd again", tippy_node, prefix)));
 	tippy_database_publish(tippy_my_database, found);
 	memcpy(&records, found, sizeof(records));
+	remember_pairs(pairs, revision);
 
 	LWLockAcquire(tippy_cluster_lock, LW_EXCLUSIVE);
 	tippy_my_database->syncs_done = syncs;
@@ -430,6 +457,9 @@ static int64
 run_round(void)
 {
 	char *prefix = tippy_records_prefix(tippy_cluster, NameStr(tippy_my_database->name));
+	List *pairs = list_copy(known_pairs);
+	int64 revision = known_revision;
+	bool watch_suffices;
 	uint64 syncs;
 
 	if (!registered && !(registered = find_membership()))
@@ -442,10 +472,18 @@ run_round(void)
 	syncs = tippy_my_database->syncs_wanted;
 	LWLockRelease(tippy_cluster_lock);
 
-	if (tippy_etcd_watch_fired() || syncs != tippy_my_database->syncs_done || tippy_now_ms() >= next_read)
+	/* What the watch has brought comes first, since a failover may be waiting for it. */
+	watch_suffices = tippy_etcd_watch_apply(prefix, &pairs, &revision);
+	if (watch_suffices && next_read != 0 && revision != known_revision &&
+		!take_records(prefix, pairs, revision, tippy_my_database->syncs_done))
+		next_read = 0;
+
+	if (!watch_suffices || syncs != tippy_my_database->syncs_done || tippy_now_ms() >= next_read ||
+		(twin_deadline != 0 && twin_deadline < next_read))
 	{
 		next_read = 0;
-		if (!read_records(prefix, syncs))
+		pairs = tippy_etcd_read(prefix, &revision);
+		if (!take_records(prefix, pairs, revision, syncs))
 			return 0;
 		next_read = twin_deadline != 0 ? twin_deadline : tippy_now_ms() + REREAD_INTERVAL_MS;
 	}

@@ -187,6 +187,22 @@ call(const char *method, const json_t *request)
 			 errhint("Check that etcd is running and has a quorum, and that tippy.etcd lists its client URLs.")));
 }
 
+static TippyEtcdPair *
+decode_pair(const char *prefix, const json_t *item)
+{
+	TippyEtcdPair *pair = palloc(sizeof(*pair));
+	char *key = decode(json_object_get(item, "key"));
+
+	if (strncmp(key, prefix, strlen(prefix)) != 0)
+		ereport(ERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("etcd sent a key that was not asked for")));
+	pair->key = key + strlen(prefix);
+	pair->value = decode(json_object_get(item, "value"));
+	pair->created = get_integer(item, "create_revision");
+	pair->modified = get_integer(item, "mod_revision");
+	pair->lease = get_integer(item, "lease");
+	return pair;
+}
+
 List *
 tippy_etcd_read(const char *prefix, int64 *revision)
 {
@@ -195,20 +211,7 @@ tippy_etcd_read(const char *prefix, int64 *revision)
 	List *pairs = NIL;
 
 	for (size_t i = 0; i < json_array_size(found); i++)
-	{
-		json_t *item = json_array_get(found, i);
-		TippyEtcdPair *pair = palloc(sizeof(*pair));
-		char *key = decode(json_object_get(item, "key"));
-
-		if (strncmp(key, prefix, strlen(prefix)) != 0)
-			ereport(ERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("etcd sent a key that was not asked for")));
-		pair->key = key + strlen(prefix);
-		pair->value = decode(json_object_get(item, "value"));
-		pair->created = get_integer(item, "create_revision");
-		pair->modified = get_integer(item, "mod_revision");
-		pair->lease = get_integer(item, "lease");
-		pairs = lappend(pairs, pair);
-	}
+		pairs = lappend(pairs, decode_pair(prefix, json_array_get(found, i)));
 	*revision = get_integer(json_object_get(answer, "header"), "revision");
 	return pairs;
 }
@@ -334,7 +337,50 @@ tippy_etcd_watch(const char *prefix)
 bool
 tippy_etcd_watch_fired(void)
 {
-	return tippy_http_stream_take_news();
+	return tippy_http_stream_take() != NULL;
+}
+
+static List *
+apply_event(List *pairs, TippyEtcdPair *pair, bool deletes)
+{
+	int place = 0;
+
+	while (place < list_length(pairs) && strcmp(((TippyEtcdPair *) list_nth(pairs, place))->key, pair->key) < 0)
+		place++;
+	if (place < list_length(pairs) && strcmp(((TippyEtcdPair *) list_nth(pairs, place))->key, pair->key) == 0)
+		pairs = list_delete_nth_cell(pairs, place);
+	return deletes ? pairs : list_insert_nth(pairs, place, pair);
+}
+
+/* A message without events says that the watch has begun or ended, so changes may have been missed. */
+bool
+tippy_etcd_watch_apply(const char *prefix, List **pairs, int64 *revision)
+{
+	char *lines = tippy_http_stream_take();
+	int64 known = *revision;
+	char *rest;
+
+	for (char *line = lines != NULL ? strtok_r(lines, "\n", &rest) : NULL; line; line = strtok_r(NULL, "\n", &rest))
+	{
+		json_t *message = json_loads(line, 0, NULL);
+		json_t *events =
+			message != NULL ? json_object_get(json_object_get(tippy_json(message), "result"), "events") : NULL;
+
+		if (json_array_size(events) == 0)
+			return false;
+		for (size_t i = 0; i < json_array_size(events); i++)
+		{
+			json_t *event = json_array_get(events, i);
+			const char *type = json_string_value(json_object_get(event, "type"));
+			TippyEtcdPair *pair = decode_pair(prefix, json_object_get(event, "kv"));
+
+			if (pair->modified <= known)
+				continue;
+			*pairs = apply_event(*pairs, pair, type != NULL && strcmp(type, "DELETE") == 0);
+			*revision = pair->modified;
+		}
+	}
+	return true;
 }
 
 void

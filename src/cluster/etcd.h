@@ -78,6 +78,13 @@ extern void tippy_etcd_revoke(int64 lease);
 extern void tippy_etcd_watch(const char *prefix);
 extern bool tippy_etcd_watch_fired(void);
 
+/*
+ * In place of asking and reading, which costs a round trip: bring the result of
+ * a read up to date with the changes that the watch has reported.  Returns false
+ * if a read is needed after all.  A transaction's changes arrive together.
+ */
+extern bool tippy_etcd_watch_apply(const char *prefix, List **pairs, int64 *revision);
+
 /* Sleep until the latch is set, the watch may have fired, or the time is up. */
 extern void tippy_etcd_sleep(long timeout_ms);
 

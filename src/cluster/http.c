@@ -46,7 +46,6 @@ static Socket sockets[MAX_SOCKETS];
 static int nsockets;
 static Transfer request;
 static Transfer stream;
-static bool stream_has_news;
 
 static int
 track_socket(CURL *handle, curl_socket_t descriptor, int what, void *argument, void *socket_argument)
@@ -74,11 +73,6 @@ receive(char *data, size_t size, size_t count, void *argument)
 	Transfer *transfer = argument;
 	char *answer;
 
-	if (transfer == &stream)
-	{
-		stream_has_news = true;
-		return count;
-	}
 	if (transfer->length + count > MAX_ANSWER)
 		return 0;
 	answer = realloc(transfer->answer, transfer->length + count + 1);
@@ -265,11 +259,18 @@ tippy_http_stream_is_open(void)
 	return stream.handle != NULL;
 }
 
-bool
-tippy_http_stream_take_news(void)
+char *
+tippy_http_stream_take(void)
 {
-	bool news = stream_has_news;
+	size_t length = stream.length;
+	char *lines;
 
-	stream_has_news = false;
-	return news;
+	while (length > 0 && stream.answer[length - 1] != '\n')
+		length--;
+	if (length == 0)
+		return NULL;
+	lines = pnstrdup(stream.answer, length);
+	stream.length -= length;
+	memmove(stream.answer, stream.answer + length, stream.length);
+	return lines;
 }

@@ -9,13 +9,13 @@
 extern char *tippy_http_post(const char *url, const char *body, long timeout_ms, char **failure);
 
 /*
- * The process's one stream: a request whose answer never ends, and of which we
- * only learn that more has arrived.  Opening it closes the previous one.
+ * The process's one stream: a request whose answer never ends.  Opening it closes
+ * the previous one.  "take" returns the whole lines that have arrived, or NULL.
  */
 extern void tippy_http_stream_open(const char *url, const char *body);
 extern void tippy_http_stream_close(void);
 extern bool tippy_http_stream_is_open(void);
-extern bool tippy_http_stream_take_news(void);
+extern char *tippy_http_stream_take(void);
 
 /* Wait for the latch, which this resets, for traffic or for the timeout.  Serves interrupts. */
 extern void tippy_http_wait(long timeout_ms);

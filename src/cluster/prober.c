@@ -30,6 +30,9 @@
 #define PROBES_PER_TIMEOUT 4
 #define LONGEST_INTERVAL_MS 1000
 
+/* For a peer that this node would succeed, since silence begins only with a probe. */
+#define HEIR_PROBES_PER_TIMEOUT 12
+
 #define SAMPLES 32
 #define FIRST_SAMPLES 5 /* taken in quick succession, before a distance is given */
 #define FIRST_INTERVAL_MS 5
@@ -62,6 +65,7 @@ typedef struct Peer
 	char failure[256]; /* why the last probe failed, if it did */
 	bool confirmed;	   /* the present probe's answer was yes */
 	bool silent;
+	bool trusts_us;
 	int64 lease; /* the last that it was seen to hold */
 
 	PGconn *connection;
@@ -187,6 +191,8 @@ finish_probe(Peer *peer)
 		peer->unanswered_us = peer->retry_ms = 0;
 		peer->failure[0] = '\0';
 		peer->due_us = now + (peer->nsamples < FIRST_SAMPLES ? (int64) FIRST_INTERVAL_MS * 1000 : interval_us());
+		if (peer->trusts_us && tippy_failover)
+			peer->due_us = Min(peer->due_us, now + (int64) tippy_failure_timeout * 1000 / HEIR_PROBES_PER_TIMEOUT);
 	}
 
 	/* Keep listening, to notice a connection that closes. */
@@ -232,6 +238,8 @@ follow_map(void)
 		bool wanted = (records->map.members & TIPPY_NODE_BIT(id)) && id != records->map.self;
 		const char *token = wanted ? records->members[id].token : "";
 		Peer *peer = &peers[id];
+
+		peer->trusts_us = wanted && (node->trusted & TIPPY_NODE_BIT(records->map.self));
 
 		/* A new lease is a sign of life, most often of a restart. */
 		if (wanted && records->members[id].lease != 0 && records->members[id].lease != peer->lease)

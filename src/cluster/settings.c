@@ -59,7 +59,7 @@ tippy_settings_init(void)
 	DefineCustomStringVariable("tippy.peer_conninfo", "Further libpq options for connections to peers.", NULL,
 							   &peer_conninfo, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
 	DefineCustomIntVariable("tippy.failure_timeout", "Silence after which a node counts as failed.", NULL,
-							&tippy_failure_timeout, 2000, 100, 3600 * 1000, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
+							&tippy_failure_timeout, 1250, 100, 3600 * 1000, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomBoolVariable("tippy.failover", "Lets this node take over the shards of a node that has failed.", NULL,
 							 &tippy_failover, true, PGC_SIGHUP, 0, NULL, NULL, NULL);
 	DefineCustomBoolVariable("tippy.force_drop", "Allows dropping a member that other members depend on.", NULL,

@@ -209,6 +209,7 @@ tippy_promote(TippyNodeId node, uint64 epoch)
 	Promotion promotion = {.node = node, .epoch = epoch};
 	TippyNodeSet self = TIPPY_NODE_BIT(tippy_map()->self);
 	List *parts;
+	int64 deadline;
 	bool heard;
 
 	promotion.log = tippy_sealed_extend(node, epoch, NULL);
@@ -236,5 +237,12 @@ tippy_promote(TippyNodeId node, uint64 epoch)
 	if (!(promotion.applied & self) || is_worth_waiting(&promotion) ||
 		(tippy_fenced() && tippy_now_ms() < tippy_source_lease_end(node, &heard)))
 		return false;
-	return tippy_record_promotion(node, epoch, &promotion.log, promotion.applied);
+	if (!tippy_record_promotion(node, epoch, &promotion.log, promotion.applied))
+		return false;
+
+	deadline = tippy_now_ms() + ANSWER_WAIT_MS;
+	while (tippy_map()->nodes[node].phase == TIPPY_LOG_SEALED && tippy_map_wait(deadline))
+		;
+	ConditionVariableCancelSleep();
+	return true;
 }

@@ -28,6 +28,7 @@
 #define IDLE_MS 1000
 #define FIRST_RETRY_MS 10
 #define LAST_RETRY_MS 500
+#define ETCD_USE_INTERVAL_MS 60000
 
 /* Nodes that start together do not start at once.  One that has not been heard yet has so many timeouts. */
 #define STARTING_TIMEOUTS 10
@@ -121,6 +122,7 @@ watch_over(TippyNodeId node)
 	TippyNodeId self = records->map.self;
 	TippyGrounds grounds = (watched->trusted & TIPPY_NODE_BIT(self)) ? TIPPY_GROUNDS_TRUSTED : TIPPY_GROUNDS_POLICY;
 	bool is_empty = tippy_hosted_by(&records->map, node) == 0;
+	TippyLogControl control;
 	uint64 epoch;
 
 	if (watched->phase == TIPPY_LOG_SEALED && watched->heir == self)
@@ -132,16 +134,28 @@ watch_over(TippyNodeId node)
 				   !tippy_may_seal(records, node, self, grounds) ||
 					   (grounds == TIPPY_GROUNDS_POLICY && tippy_choose_heir(records, node) != self))
 		return true;
+	if (!is_empty && (!tippy_log_read_control(node, &control) || control.state != TIPPY_COPY_WHOLE))
+		return true;
 	if (tippy_now_ms() < fails_at(node))
 		return false;
 
 	if (is_empty)
 		return tippy_record_dismissal(node);
 	epoch = tippy_record_seal(node, self, grounds);
-	if (epoch == 0 || !tippy_promote(node, epoch))
-		return false;
-	tippy_map_sync();
-	return true;
+	return epoch != 0 && tippy_promote(node, epoch);
+}
+
+/* A new connection would add round trips to a failover. */
+static void
+keep_etcd_warm(void)
+{
+	static int64 next_use;
+	int64 revision;
+
+	if (tippy_now_ms() < next_use)
+		return;
+	next_use = tippy_now_ms() + ETCD_USE_INTERVAL_MS;
+	(void) tippy_etcd_read(psprintf("%sleader", tippy_records()->prefix), &revision);
 }
 
 /* Returns false if something is under way. */
@@ -166,6 +180,8 @@ run_round(void)
 			tippy_map_sync();
 			return false;
 		case TIPPY_LOG_SEALED:
+			if (tippy_record_return(map->nodes[map->self].epoch))
+				tippy_map_sync();
 			return true;
 		case TIPPY_LOG_DEPOSED:
 			return (tippy_records()->duties[TIPPY_DUTY_CLOSED] & TIPPY_NODE_BIT(map->self)) || tippy_return();
@@ -179,6 +195,8 @@ run_round(void)
 		end_transactions_of(node);
 		done &= watch_over(node);
 	}
+	if (done && tippy_failover && others != 0)
+		keep_etcd_warm();
 	return done && tippy_yield();
 }
 

@@ -6,6 +6,7 @@
  *		serving		sealed		an heir		the node is silent; also from yielding
  *		sealed		sealed		an heir		the earlier heir is silent or unfit
  *		sealed		deposed		the heir	it has applied the whole log, and takes the shards
+ *		sealed		serving		the node	no follower has a whole copy, and no verdict was given
  *		serving		deposed		its host	it is silent, and has no shards
  *		deposed		serving		the node	its copies and its schema are in order
  *		serving		yielding	the node	it hosts shards that belong nearer to their origin
@@ -373,15 +374,16 @@ static bool
 edit_return(TippyRecords *records, TippyEtcdTxn *txn, Change *change)
 {
 	TippyNode *self = &records->map.nodes[records->map.self];
+	bool is_heirless = self->phase == TIPPY_LOG_SEALED && self->caught_up == 0 && self->end == 0;
 
-	if (self->phase != TIPPY_LOG_DEPOSED || self->epoch != change->epoch)
+	if ((self->phase != TIPPY_LOG_DEPOSED && !is_heirless) || self->epoch != change->epoch)
 		return false;
 	self->phase = TIPPY_LOG_SERVING;
 	self->epoch++;
 	set_state(records, txn, records->map.self, TIPPY_NODE_UP);
 	change->logs = TIPPY_NODE_BIT(records->map.self);
-	change->message = psprintf("node \"%s\" goes from down to up, and will get its shards back once it has caught up",
-							   NameStr(self->name));
+	change->message = psprintf("node \"%s\" goes from down to up: %s", NameStr(self->name),
+							   is_heirless ? "nobody can succeed it" : "it is fit to catch up and get its shards back");
 	return true;
 }
 

@@ -175,6 +175,8 @@ check_health(TippyConnection *connection, const TippyMap *map)
 
 	if (!is_member(map, connection->node) || strcmp(map->nodes[connection->node].address, connection->address) != 0)
 		tippy_connection_fail(connection, "The node has moved or left the cluster.");
+	else if (map->nodes[connection->node].phase >= TIPPY_LOG_SEALED && connection->node != map->self)
+		tippy_connection_fail(connection, "The node has been failed over.");
 	else if (tippy_peer_elapsed(connection->last_heard, SILENCE_GRACE_MS) &&
 			 tippy_node_is_silent(MyDatabaseId, connection->node))
 		tippy_connection_fail(connection, "The node has been silent for longer than tippy.failure_timeout.");
@@ -197,10 +199,13 @@ is_surplus(const TippyConnection *connection)
 void
 tippy_pool_advance(void)
 {
+	static int64 revision_seen;
 	const TippyMap *map = tippy_map();
-	bool check = tippy_peer_elapsed(last_check, CHECK_INTERVAL_MS) || tippy_peer_now < last_check;
+	bool check = tippy_peer_elapsed(last_check, CHECK_INTERVAL_MS) || tippy_peer_now < last_check ||
+				 map->revision != revision_seen;
 	dlist_mutable_iter iter;
 
+	revision_seen = map->revision;
 	if (check)
 		last_check = tippy_peer_now;
 

@@ -213,7 +213,7 @@ tippy_builder_main(Datum argument)
 	tippy_entry_put_integer(&entry, TIPPY_OP_TENURE, tenure);
 	tippy_entry_put_marker(&entry, version, TIPPY_ALL_NODES);
 	put_decisions(&entry, snapshot);
-	foreach (cell, tippy_shared_tables())
+	foreach (cell, tippy_hosted_by(tippy_map(), tippy_map()->self) != 0 ? tippy_shared_tables() : NIL)
 		put_table(&entry, lfirst_oid(cell), snapshot);
 
 	/* A table that was truncated or rewritten since shows the wrong rows to the snapshot. */

@@ -288,6 +288,10 @@ handle_answer(TippyStream *stream, TippyRound *round, StringInfo answer)
 	stream->snapshot = pq_getmsgint64(answer);
 	stream->lease_ms = (int) pq_getmsgint(answer, 4);
 	stream->regressed |= stream->received < received_before;
+
+	/* An old copy of the follower's files may be from before this node gained shards. */
+	if (stream->received < received_before && stream->phase == TIPPY_STREAM_GREETING && round->tenure > 0)
+		stream->valid_from = GetFlushRecPtr(NULL);
 	if (stream->applied != applied_before)
 		stream->ask_ms = Max(stream->ask_ms / 2, MIN_ASK_MS);
 

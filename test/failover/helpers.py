@@ -13,7 +13,7 @@ from cluster.helpers import records
 from harness import wait_until
 from repl.helpers import assert_copies_match
 
-FAILOVER = {"tippy.failover": "on"}
+FAILOVER = {"tippy.failover": "on", "tippy.failure_timeout": "1250ms"}  # the defaults, which the harness changes
 COLUMNS = "(id tippy.key PRIMARY KEY DEFAULT tippy.next_key(), n int DEFAULT 0, filler text) USING tippy"
 
 

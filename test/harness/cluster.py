@@ -19,6 +19,7 @@ NODE_SETTINGS: Settings = {
     "max_replication_slots": 64,
     "tippy.peer_conninfo": "user=postgres",
     "tippy.failover": "off",  # so that a node which a test has stopped stays the primary of its rows
+    "tippy.failure_timeout": "2s",
 }
 
 DEFAULT_COPIES = 3
