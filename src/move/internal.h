@@ -69,7 +69,7 @@ extern bool tippy_still_hosts(const TippyRecords *before, TippyNodeId holder);
 
 /* rows.c */
 extern void tippy_rows_init(void);
-extern bool tippy_move_rows(const TippyRecords *records, const TippySpan *span);
+extern bool tippy_move_rows(const TippyRecords *records, const TippySpan *span, bool *patient);
 
 /* leave.c */
 extern void tippy_leave_init(void);

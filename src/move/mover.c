@@ -54,7 +54,7 @@ static MemoryContext round_context;
 static bool constraints_changed = true;
 
 static Progress progress;
-static Progress reported;
+static Progress reported = {.bytes = -1}; /* an earlier run may have left a report */
 static int64 next_report;
 static bool waited; /* in this round */
 
@@ -228,6 +228,7 @@ static bool
 take_step(TippyRecords *records)
 {
 	static int64 roster_seen;
+	static TippyNodeSet fit_seen;
 	static bool reconsider;
 	const TippyNodeSet *duties = records->duties;
 	TippyNodeId self = records->map.self;
@@ -239,7 +240,8 @@ take_step(TippyRecords *records)
 		close_guest_shards(records);
 		reconsider = true;
 	}
-	reconsider |= records->roster != roster_seen;
+	reconsider |= records->roster != roster_seen || tippy_fit_nodes(records) != fit_seen;
+	fit_seen = tippy_fit_nodes(records);
 	roster_seen = records->roster;
 
 	for (TippySpan span = {0}; tippy_span_next(records, &span);)
@@ -302,6 +304,7 @@ note_error(void)
 	HOLD_INTERRUPTS();
 	AbortOutOfAnyTransaction();
 	LWLockReleaseAll();
+	ConditionVariableCancelSleep();
 	RESUME_INTERRUPTS();
 	MemoryContextSwitchTo(round_context);
 

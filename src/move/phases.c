@@ -180,6 +180,7 @@ empty(const TippyRecords *records, const TippySpan *span, int64 roster)
 {
 	TippyNodeSet self = TIPPY_NODE_BIT(records->map.self);
 	TippyNodeSet taker = TIPPY_NODE_BIT(records->map.nodes[span->holder].host);
+	bool patient = false;
 	uint64 bytes = 0;
 	int count;
 	TippyShard *shards;
@@ -192,7 +193,7 @@ empty(const TippyRecords *records, const TippySpan *span, int64 roster)
 	for (int i = 0; i < count; i++)
 		bytes += shards[i].bytes;
 	tippy_progress_expect(bytes);
-	while (tippy_move_rows(records, span))
+	while (tippy_move_rows(records, span, &patient))
 		;
 
 	/* No snapshot that is taken after this, on any node, leaves a batch out. */

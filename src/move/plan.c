@@ -83,13 +83,15 @@ announce(TippyRecords *records, TippySpan span, TippyNodeId taker, const char *r
 	return true;
 }
 
-/* Where a drained node's shards go: its region, or else the nearest one. */
+/* Where a drained node's shards go: its region, or else the nearest one, as when the region is lost. */
 static TippyNodeSet
 takers_for(const TippyRecords *records, TippyNodeId node)
 {
+	const TippyMap *map = &records->map;
 	TippyNodeSet fit = tippy_fit_nodes(records);
+	TippyNodeSet counted = map->nodes[node].phase == TIPPY_LOG_DEPOSED ? map->primaries : map->admitted;
 
-	if (fit == 0 || (region_of(records, node) & records->map.admitted & ~records->duties[TIPPY_DUTY_DRAIN]) != 0)
+	if (fit == 0 || (region_of(records, node) & counted & ~records->duties[TIPPY_DUTY_DRAIN]) != 0)
 		return fit & region_of(records, node);
 	return fit & region_of(records, tippy_nearest_node(records, node, fit));
 }

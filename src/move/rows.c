@@ -49,7 +49,9 @@ typedef struct Sweep
 	TippyKey last;
 	TippyNodeId holder;
 	TippyOrigin stored_as; /* with the holder */
-	bool found;			   /* some row, whether it could be moved or not */
+	bool patient;		   /* wait for a row that is in use */
+	bool moved;
+	bool found; /* some row, whether it could be moved or not */
 } Sweep;
 
 typedef struct OwnerScope
@@ -177,10 +179,7 @@ begin_request(StringInfo request, Relation rel)
 	pq_sendbytes(request, description.data, description.len);
 }
 
-/*
- * Delete the row, in its newest version, which is left in the slot.  A row that
- * is in use is passed over, unless the batch has no locks to hold while it waits.
- */
+/* Delete the row, in its newest version, which is left in the slot. */
 static bool
 take_row(Relation rel, TupleTableSlot *row, const TippyRowId *id, bool wait)
 {
@@ -239,7 +238,7 @@ gather(Sweep *sweep, Relation rel, TippyNodeId taker, StringInfo request, bool *
 
 		sweep->found = true;
 		tippy_slot_identity(row, &sweep->next, &clock);
-		if (take_row(rel, row, &sweep->next, count == 0))
+		if (take_row(rel, row, &sweep->next, sweep->patient && count == 0))
 		{
 			put_row(request, sweep, &columns, row);
 			tippy_unique_note_far_row(rel, NULL, row, false, taker);
@@ -305,16 +304,23 @@ move_batch(Sweep *sweep)
 
 	if (count > 0)
 		tippy_progress_add(count, bytes);
+	sweep->moved |= count > 0;
 	return more;
 }
 
-/* Pass once over all tables.  Returns false if there was no row of the span to be found. */
+/*
+ * Pass once over all tables.  Returns false if there was no row of the span to be found.
+ *
+ * Rows that are in use are passed over, until a pass has moved none; that sets "patient".
+ * The next then waits for them, though only with a batch that holds no locks yet.
+ */
 bool
-tippy_move_rows(const TippyRecords *records, const TippySpan *span)
+tippy_move_rows(const TippyRecords *records, const TippySpan *span, bool *patient)
 {
 	TippyOrigin stored_as = tippy_stored_origin(records, span->origin, span->giver);
 	MemoryContext caller = CurrentMemoryContext;
 	bool found = false;
+	bool moved = false;
 	List *tables;
 	ListCell *cell;
 
@@ -330,14 +336,17 @@ tippy_move_rows(const TippyRecords *records, const TippySpan *span)
 			.next.key = tippy_key_make(stored_as, span->first),
 			.last = tippy_key_make(stored_as, span->end - 1),
 			.holder = span->holder,
+			.patient = *patient,
 			.stored_as = tippy_stored_origin(records, span->origin, span->holder),
 		};
 
 		while (move_batch(&sweep))
 			;
 		found |= sweep.found;
+		moved |= sweep.moved;
 	}
 	list_free(tables);
+	*patient = !moved;
 	return found && tippy_still_hosts(records, span->giver);
 }
 

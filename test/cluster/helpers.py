@@ -2,11 +2,12 @@
 
 import base64
 import json
+import shutil
 
 import psycopg
 import pytest
 
-from harness import wait_until
+from harness import wait_until, workspace
 
 PREFIX = "/tippy/postgres/"
 ONE = {"east": ["a"]}
@@ -28,6 +29,16 @@ def put(etcd, key, value):
 
 def revision(etcd):
     return json.loads(etcd.ctl("get", "--write-out=json", "none"))["header"]["revision"]
+
+
+def replace_data(etcd, source=None):
+    """Restart etcd without data, or with a copy of a "member" directory."""
+    etcd.kill()
+    shutil.rmtree(etcd.directory / "member")
+    if source:
+        shutil.copytree(source, etcd.directory / "member")
+        workspace().give(etcd.directory)
+    etcd.start()
 
 
 def sets(etcd, kind):

@@ -4,21 +4,12 @@ import shutil
 
 import psycopg
 
-from cluster.helpers import TWO, put, records, refusal, sets, states
+from cluster.helpers import TWO, put, records, refusal, replace_data, sets, states
 from harness import wait_until, workspace
 
 RESTORE = "SELECT tippy.restore_etcd()"
 COPIES = "SELECT value FROM tippy.policies WHERE name = 'copies'"
 REFUSED = psycopg.errors.ObjectNotInPrerequisiteState
-
-
-def replace_data(etcd, source=None):
-    etcd.kill()
-    shutil.rmtree(etcd.directory / "member")
-    if source:
-        shutil.copytree(source, etcd.directory / "member")
-        workspace().give(etcd.directory)
-    etcd.start()
 
 
 def wait_refused(node, reason):

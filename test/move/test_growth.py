@@ -1,5 +1,7 @@
 """Nodes that join, are balanced, drained and removed, under a workload."""
 
+import time
+
 import psycopg
 import pytest
 
@@ -20,6 +22,7 @@ from move.helpers import (
     wait_still,
     weights,
 )
+from repl.helpers import Background, assert_copies_match
 
 
 def test_a_region_grows_and_shrinks(make_cluster):
@@ -93,11 +96,13 @@ def test_new_rows_go_to_the_lightest_node_of_the_region(make_cluster):
         assert weights(a)["a"] > 2 * SHARD
 
         wait_still(cluster)
+        session.sql("CREATE TABLE late AS SELECT generate_series(1, 10) n; ALTER TABLE late SET ACCESS METHOD tippy")
         stayed = own_rows(a, "t")
         wait_until(lambda: write(session) or own_rows(a, "t") > stayed, "rows to come back")
         assert weights(a)["b"] > SHARD
 
     assert own_rows(w, "t") == own_rows(w, "loose") == 0
+    assert w.value("SELECT sum(n) FROM late") == 55
     assert b.column("SELECT DISTINCT (tippy.origin(id)).node FROM t") == ["a"]
     assert w.value("SELECT count(*) FROM t WHERE id = ANY (%s)", [keys]) == len(keys)
     assert w.value("SELECT count(*) FROM loose") == len(keys) // 5
@@ -120,6 +125,10 @@ def test_three_regions_of_one_node(make_cluster):
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         e.sql("SET ROLE pg_monitor; SELECT tippy.drain_node('w')")
 
+    # A rewrite must leave the rows where a move looks for them.
+    e.sql("ALTER TABLE accounts ALTER balance TYPE bigint")
+    w.sql("VACUUM FULL loose")
+    w.sql("CLUSTER events USING events_pkey")
     w.sql("SELECT tippy.drain_node('w')")
     w.sql("SELECT tippy.drain_node('n')")
     assert "no other node" in refusal(e, "SELECT tippy.drain_node('e')", "55000")
@@ -130,3 +139,28 @@ def test_three_regions_of_one_node(make_cluster):
     wait_until(lambda: w.sql("INSERT INTO loose VALUES (0)") or own_rows(w, "loose"), "new rows to stay")
     cluster.wait_ready()
     assert_sound(cluster, keys)
+
+
+@pytest.mark.slow
+def test_many_batches_across_an_ocean(make_cluster, capsys):
+    cluster = make_cluster({"east": ["a"], "west": ["w"]}, {"tippy.shard_size": "4MB"}, round_trip_ms=253.5)
+    a, w = cluster
+    a.sql("CREATE TABLE t (id tippy.key PRIMARY KEY DEFAULT tippy.next_key(), n int, pad bytea) USING tippy")
+    a.sql(f"INSERT INTO t (n, pad) SELECT n, {NOISE.format(4)} FROM generate_series(1, 100000) n")
+    digest = "SELECT count(*), sum(hashtext(t::text)) FROM t"
+    expected = a.sql(digest)
+    b = cluster.add_node("east", "b")
+    cluster.wait_for_replication()
+
+    started = time.monotonic()
+    rebalance = Background(a, "SELECT tippy.rebalance()")
+    while rebalance.is_alive():
+        assert w.value("SELECT count(*) FROM t") == 100000
+        rebalance.join(1)
+    rebalance.result()
+    with capsys.disabled():
+        print(f"\nmoved {own_rows(b, 't')} rows in {time.monotonic() - started:.1f} s; bytes: {weights(a)}")
+
+    assert abs(weights(a)["a"] - weights(a)["b"]) <= a.value("SELECT max(bytes) FROM tippy.shards") < 8_000_000
+    assert b.sql(digest) == expected
+    assert_copies_match(cluster, "t")

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from cluster.helpers import TWO, refusal
+from cluster.helpers import TWO, refusal, replace_data
 from harness import wait_until
 from move.helpers import SCHEMA, SETTINGS, assert_balanced, assert_sound, contents, fill, own_rows, wait_still
 from repl.helpers import Background
@@ -65,20 +65,29 @@ def test_a_move_is_held_up_and_interrupted(make_cluster):
         old.sql("UPDATE accounts SET balance = 0 WHERE id = %s", [moved])
     old.close()
 
-    # Back again, through a crash of each node and of etcd.
+    # Back again, through a crash of each node and the loss of etcd's data.
     b.sql("SELECT tippy.undrain_node('a')")
     wait_still(cluster)
     b.sql("BEGIN; CREATE TABLE unrelated (n int); PREPARE TRANSACTION 'long'")
     refusal(b, "SET tippy.move_timeout = 1; SELECT tippy.drain_node('b')", "57014")
     wait_for_move(a, "emptying", 'prepared transaction "long"')
-    for victim in (cluster.etcd, b, a):
-        victim.kill()
-    for victim in (cluster.etcd, b, a):
-        victim.start()
+    for node in cluster:
+        node.kill()
+    replace_data(cluster.etcd)
+    for node in cluster:
+        node.start()
+    a.sql("SELECT tippy.restore_etcd()")
+    wait_until(lambda: b.sql("TABLE tippy.moves"), ignore=psycopg.errors.ObjectNotInPrerequisiteState)
     b.sql("ROLLBACK PREPARED 'long'")
     wait_until(lambda: own_rows(a) == 200, "the move to resume")
     assert contents(b) == expected
     assert_sound(cluster, keys)
+
+    # Integers have followed their rows, none is issued twice, and a node without shards sends its rows on.
+    for n, node in enumerate(cluster):
+        node.sql("INSERT INTO events (n) SELECT generate_series(%s * 2000 + 1, %s * 2000 + 2000)", [n, n])
+    assert own_rows(a, "events") == b.value("SELECT count(DISTINCT id) FROM events") == 4020
+    assert b.value("SELECT n FROM events WHERE id = %s", [a.value("SELECT id FROM events WHERE n = -1")]) == -1
 
 
 @pytest.mark.parametrize("victim", ["a", "b"])
