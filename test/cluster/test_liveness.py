@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from cluster.helpers import ONE, TWO, leaders, put, records, refusal, revision, sets, states, warnings, worker_pid
-from harness import Etcd, wait_until
+from harness import Etcd, processes, wait_until
 
 THREE = {"east": ["a", "b"], "west": ["c"]}
 NEIGHBOURS = {"sg1": {"sg2"}, "sg2": {"sg1"}, "va1": {"va2"}, "va2": {"va1"}}
@@ -83,8 +83,14 @@ def test_a_deposed_leader_stands_back(make_cluster):
 
 def test_a_stall_of_the_whole_machine_is_no_silence(make_cluster):
     cluster = make_cluster(TWO)
-    with cluster["a"].frozen(), cluster["b"].frozen():
+
+    # Listing a server's processes can take seconds, during which it would really be the only one stopped.
+    everything = [*cluster["a"].processes(), *cluster["b"].processes()]
+    processes.send(everything, signal.SIGSTOP)
+    try:
         wait_until(lambda: not any(key.startswith("alive/") for key in records(cluster.etcd)), "the leases to end")
+    finally:
+        processes.send(everything, signal.SIGCONT)
     wait_until(lambda: {"alive/a", "alive/b", "leader"} <= records(cluster.etcd).keys())
     wait_for_probes(cluster["a"], 2)
     for node in cluster:
