@@ -172,7 +172,10 @@ LANGUAGE sql STABLE AS $$
     JOIN pg_class owner ON owner.oid = attrelid
     WHERE s.relkind = 'S' AND (owner.relkind = 'p' OR tippy.relation_is_shared(attrelid))
     UNION ALL
-    SELECT phase, rank, concat('ALTER TABLE ', CASE WHEN phase <> 3 THEN 'ONLY ' END, rel::regclass, ' ') || action
+    -- From version 17 on, ONLY is refused for an identity of a partitioned table, which has no partitions yet.
+    SELECT phase, rank,
+           concat('ALTER TABLE ', CASE WHEN phase <> 3 AND (phase, rank) <> (1, 4) THEN 'ONLY ' END, rel::regclass, ' ')
+           || action
     FROM alterations
     UNION ALL
     SELECT phase, 3, pg_get_indexdef(indexrelid) FROM indexes WHERE conname IS NULL
