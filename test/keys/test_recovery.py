@@ -51,7 +51,7 @@ def test_etcd_is_needed_neither_for_ids_nor_after_a_crash(make_cluster):
     assert draw(nodes["va1"])[0] > 35_000
 
 
-@pytest.mark.parametrize("loss", ["deleted", "outdated"])
+@pytest.mark.parametrize("loss", [pytest.param("deleted", marks=pytest.mark.slow), "outdated"])
 def test_a_record_that_etcd_lost_is_mended_before_it_is_used(make_cluster, loss):
     nodes = make_cluster(TWO_NODES)
     nodes["sg1"].sql(TABLE)
@@ -74,6 +74,7 @@ def test_a_record_that_etcd_lost_is_mended_before_it_is_used(make_cluster, loss)
     assert json.loads(nodes.etcd.ctl("get", key, "--print-value-only"))["doubt"] == 0
 
 
+@pytest.mark.slow
 def test_blocks_that_were_leased_twice_come_to_name_no_shard(make_cluster):
     nodes = make_cluster(TWO_NODES)
     nodes["sg1"].sql(f"{TABLE}; SELECT tippy.set_policy('tolerate', '0')")
@@ -129,6 +130,20 @@ def test_blocks_follow_a_failover(make_cluster):
     assert min(ids[-3:]) > 100_000
     assert nodes["va1"].column("SELECT id FROM t ORDER BY id") == sorted(ids)
     assert primaries(nodes, "t") == {"sg1": 3, "sg2": 2, "va1": 2}
+
+
+def test_blocks_follow_their_shards_off_a_drained_node(make_cluster):
+    nodes = make_cluster({"singapore": ["sg1", "sg2"]})
+    nodes["sg1"].sql(TABLE)
+    insert_on_each(nodes, "t", 20)
+    nodes["sg2"].sql("SELECT tippy.drain_node('sg1')")
+    assert nodes["sg1"].value("INSERT INTO t (v) VALUES ('sent on') RETURNING id") == 21
+    assert primaries(nodes, "t") == {"sg2": 41}
+    with nodes["sg2"].connect() as session:
+        assert remote_calls(session, "UPDATE t SET v = 'near' WHERE id IN (1, 21)") == 0
+        assert session.value("SELECT count(*) FROM t WHERE v = 'near'") == 2
+        with fails_with("23505"):
+            session.sql("INSERT INTO t (id) VALUES (20)")
 
 
 def test_a_single_server_grows_into_a_cluster(make_cluster):

@@ -132,6 +132,7 @@ def test_setval_reaches_every_node(nodes, value):
         assert remote_calls(session, "INSERT INTO t (v) VALUES ('near')") == 0
 
 
+@pytest.mark.slow
 def test_repeated_resets_do_not_inflate_ids(nodes):
     nodes["sg1"].sql("CREATE TABLE t (id serial PRIMARY KEY, v text) USING tippy")
     for _ in range(10):

@@ -97,6 +97,11 @@ def test_a_sparse_import_does_not_cost_a_lease_a_row(nodes):
         assert remote_calls(session, "INSERT INTO t (v) VALUES ('near')") == 0
 
 
+def test_an_unlogged_table_has_a_logged_sequence(nodes):
+    nodes["sg1"].sql("CREATE UNLOGGED TABLE t (id serial PRIMARY KEY, v text) USING tippy")
+    assert insert_on_each(nodes, "t")["sg2"] == [10001]
+
+
 def test_changing_an_id_moves_the_row(nodes):
     create(nodes["sg1"])
     nodes["sg1"].sql("INSERT INTO t (v) VALUES ('mover')")
@@ -152,7 +157,9 @@ def test_a_wider_type_keeps_the_homes(nodes, key):
         nodes["sg2"].sql("ALTER SEQUENCE t_id_seq AS int")
 
 
-@pytest.mark.parametrize(("key", "reach"), [("smallserial", 32_767), ("serial", 3_000_000)])
+@pytest.mark.parametrize(
+    ("key", "reach"), [pytest.param("smallserial", 32_767, marks=pytest.mark.slow), ("serial", 3_000_000)]
+)
 def test_random_use_agrees_with_a_set(nodes, cleanup, key, reach):
     rng = random.Random(reach)
     create(nodes["sg1"], key)
