@@ -374,9 +374,31 @@ LANGUAGE sql STABLE AS $$
 $$;
 COMMENT ON FUNCTION tippy.describe_extension(oid) IS 'internal: the statement that makes an extension';
 
+CREATE FUNCTION tippy.describe_own_uses() RETURNS SETOF text LANGUAGE sql STABLE AS $$
+    SELECT statement FROM (
+        SELECT 1, concat(format('ALTER PUBLICATION %I ADD TABLE ONLY %s', pubname, prrelid::regclass),
+            (SELECT ' (' || string_agg(quote_ident(attname), ', ') || ')'
+             FROM pg_attribute WHERE attrelid = prrelid AND attnum = ANY (prattrs)),
+            ' WHERE (' || pg_get_expr(prqual, prrelid) || ')')
+        FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE tippy.relation_is_shared(prrelid)
+        UNION ALL
+        SELECT 1, format('ALTER PUBLICATION %I ADD TABLES IN SCHEMA %s', pubname, pnnspid::regnamespace)
+        FROM pg_publication_namespace JOIN pg_publication p ON p.oid = pnpubid
+        UNION ALL
+        SELECT step.* FROM pg_statistic_ext, LATERAL (VALUES
+            (1, pg_get_statisticsobjdef(oid)),
+            (2, format('ALTER STATISTICS %s.%I OWNER TO %s', stxnamespace::regnamespace, stxname, stxowner::regrole))
+        ) AS step
+        WHERE tippy.relation_is_shared(stxrelid)
+    ) AS _ (rank, statement)
+    ORDER BY rank
+$$;
+COMMENT ON FUNCTION tippy.describe_own_uses() IS
+    'internal: the statements that put shared tables in this node''s publications, and make its extended statistics';
+
 REVOKE ALL ON FUNCTION
     tippy.describe_options, tippy.describe_column_type, tippy.describe_name, tippy.describe_counting,
     tippy.set_inherited, tippy.describe_relation, tippy.describe_type, tippy.describe_aggregate,
     tippy.describe_function, tippy.describe_collation, tippy.describe_default_privileges, tippy.describe_schema,
-    tippy.describe_extension
+    tippy.describe_extension, tippy.describe_own_uses
 FROM PUBLIC;

@@ -2,10 +2,11 @@
  * discard.c
  *	  Drop a returning node's outdated copy of the shared schema.
  *
- * The node's own views over shared relations go too, as they would have with a
- * DROP ... CASCADE from another node.  A type, function or schema that its own
- * objects use stays, and must then equal the cluster's.  Anything else of its own
- * that rests on a shared relation makes this fail.
+ * The node's own views and functions that rest on shared relations go too, as they
+ * would have with a DROP ... CASCADE from another node.  Its publications and
+ * extended statistics are given the new tables.  A type, function or schema that its
+ * own objects use stays, and must then equal the cluster's.  A table of its own that
+ * rests on a shared relation makes this fail.
  */
 #include "postgres.h"
 
@@ -13,6 +14,9 @@
 #include "catalog/dependency.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_namespace.h"
+#include "catalog/pg_proc.h"
+#include "miscadmin.h"
+#include "utils/resowner.h"
 
 #include "ddl/internal.h"
 
@@ -35,21 +39,24 @@ add_users(List *users, const ObjectAddress *object)
 }
 
 static List *
-add_own_views(List *doomed, HTAB *is_doomed)
+add_own_users(List *doomed, HTAB *is_doomed)
 {
+	int shared = list_length(doomed);
+
 	for (int i = 0; i < list_length(doomed); i++)
 	{
 		const ObjectAddress *whole = list_nth(doomed, i);
 		ListCell *cell;
 
-		foreach (cell, whole->classId == RelationRelationId ? add_users(NIL, whole) : NIL)
+		foreach (cell, whole->classId == RelationRelationId || i >= shared ? add_users(NIL, whole) : NIL)
 		{
 			ObjectAddress *user = lfirst(cell);
 
-			if (!tippy_is_view(user) || !tippy_object_set_add(is_doomed, user))
+			if (!(tippy_is_view(user) || user->classId == ProcedureRelationId) ||
+				!tippy_object_set_add(is_doomed, user))
 				continue;
-			ereport(WARNING, (errmsg("dropping view %s, since the tables that it uses are made anew",
-									 tippy_qualified_name(user->objectId)),
+			ereport(WARNING, (errmsg("dropping %s, since the tables that it uses are made anew",
+									 tippy_recipe(user)->description),
 							  errdetail_internal("%s", tippy_recipe_text(tippy_recipe(user)))));
 			doomed = lappend(doomed, user);
 		}
@@ -72,19 +79,20 @@ must_stay(const ObjectAddress *whole, HTAB *is_doomed)
 	return false;
 }
 
-/* "shared" lists all shared objects.  Afterwards none is. */
-void
+/* "shared" lists all shared objects.  Afterwards none is.  Pass the result to tippy_restore_own() after the copy. */
+List *
 tippy_discard_schema(List *shared)
 {
 	HTAB *is_doomed = tippy_object_set();
 	List *doomed = NIL;
+	List *own = tippy_sql_rows("SELECT tippy.describe_own_uses()", InvalidOid, NULL);
 	int count;
 	ListCell *cell;
 
 	foreach (cell, shared)
 		if (tippy_object_set_add(is_doomed, lfirst(cell)))
 			doomed = lappend(doomed, lfirst(cell));
-	doomed = add_own_views(doomed, is_doomed);
+	doomed = add_own_users(doomed, is_doomed);
 
 	do
 	{
@@ -102,4 +110,47 @@ tippy_discard_schema(List *shared)
 	CommandCounterIncrement();
 	tippy_drop_unwatched(doomed);
 	hash_destroy(is_doomed);
+	return own;
+}
+
+/* A statement may no longer fit the tables, which must not keep the node out. */
+static void
+try_to_run(const char *sql)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+
+	BeginInternalSubTransaction(NULL);
+	PG_TRY();
+	{
+		TippySqlScope scope;
+
+		tippy_sql_begin(&scope, GetUserId());
+		tippy_sql_run(sql);
+		tippy_sql_end(&scope);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+		if (error->sqlerrcode != ERRCODE_DUPLICATE_OBJECT)
+			ereport(WARNING, (errmsg("could not repeat \"%s\" on the new tables: %s", sql, error->message)));
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+}
+
+void
+tippy_restore_own(List *statements)
+{
+	ListCell *cell;
+
+	foreach (cell, statements)
+		try_to_run(linitial((List *) lfirst(cell)));
 }

@@ -288,8 +288,12 @@ take_locks(Node *statement, TippyDdl *ddl, const Waits *waits)
 	return true;
 }
 
+/*
+ * A deadlock that comes again is over something that the transaction had before,
+ * such as its snapshot, and no further attempt would end it.
+ */
 static bool
-attempt(Node *statement, TippyDdl *ddl, const Waits *waits)
+attempt(Node *statement, TippyDdl *ddl, const Waits *waits, int *deadlocks)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -318,7 +322,7 @@ attempt(Node *statement, TippyDdl *ddl, const Waits *waits)
 	CurrentResourceOwner = owner;
 
 	if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
-		error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED)
+		(error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED || ++*deadlocks > 1))
 		ReThrowError(error);
 	return taken;
 }
@@ -332,6 +336,7 @@ tippy_ddl_lock(Node *statement, TippyDdl *ddl)
 {
 	bool nowait = ddl->nowait;
 	int patience = LEAST_PATIENCE_MS;
+	int deadlocks = 0;
 	TimestampTz deadline;
 
 	if (tippy_serving_peer() || creating_extension)
@@ -346,7 +351,7 @@ tippy_ddl_lock(Node *statement, TippyDdl *ddl)
 		int left = (int) Max(TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline), 1);
 		Waits waits = {nowait ? 1 : left, nowait ? 1 : Min(patience, left), ddl_timeout_ms};
 
-		if (attempt(statement, ddl, &waits))
+		if (attempt(statement, ddl, &waits, &deadlocks))
 			return;
 		if (nowait || GetCurrentTimestamp() >= deadline)
 			ereport(ERROR,

@@ -263,7 +263,8 @@ extern void tippy_refresh_everywhere(const TippyUtility *utility, const TippyDdl
 
 /* discard.c */
 
-extern void tippy_discard_schema(List *shared);
+extern List *tippy_discard_schema(List *shared);
+extern void tippy_restore_own(List *statements);
 
 /* extension.c */
 

@@ -292,8 +292,10 @@ rejoin(bool distrust, void (*before_rebuild)(void), void (*admit)(void))
 	begin_transaction();
 	if (outdated)
 	{
-		tippy_discard_schema(all_shared_objects());
+		List *own = tippy_discard_schema(all_shared_objects());
+
 		copy_schema(schema, version);
+		tippy_restore_own(own);
 	}
 
 	/* A refresh makes no new version of the schema. */

@@ -167,6 +167,17 @@ tippy_sql_parse(const char *sql)
 	return planned;
 }
 
+/* A script adds checks only to empty tables.  Validating one would inline functions, whose tables may not exist yet. */
+static void
+trust_checks(Node *statement)
+{
+	AlterTableCmd *command = IsA(statement, AlterTableStmt) ? linitial(((AlterTableStmt *) statement)->cmds) : NULL;
+
+	if (command != NULL && command->subtype == AT_AddConstraint &&
+		castNode(Constraint, command->def)->contype == CONSTR_CHECK)
+		castNode(Constraint, command->def)->skip_validation = true;
+}
+
 /* Run a statement that another node wrote, on this node alone.  Call within a scope. */
 void
 tippy_sql_run(const char *sql)
@@ -175,6 +186,7 @@ tippy_sql_run(const char *sql)
 		.statement = tippy_sql_parse(sql), .text = sql, .context = PROCESS_UTILITY_QUERY, .dest = None_Receiver};
 
 	PushActiveSnapshot(GetLatestSnapshot());
+	trust_checks(utility.statement->utilityStmt);
 
 	/* No other statement of a script needs to be analyzed first. */
 	if (IsA(utility.statement->utilityStmt, CreateTableAsStmt))

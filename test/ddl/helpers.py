@@ -114,3 +114,11 @@ def fails(sqlstate, match=None):
     with pytest.raises(psycopg.Error, match=match) as caught:
         yield caught
     assert caught.value.sqlstate == sqlstate, caught.value
+
+
+def outcome(node, statement):
+    try:
+        node.sql(statement)
+    except psycopg.Error as error:
+        return error.sqlstate
+    return "ok"

@@ -6,20 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 
-from ddl.helpers import assert_copies_match, assert_same, everywhere, fails, nodes_with
+from ddl.helpers import assert_copies_match, assert_same, everywhere, fails, nodes_with, outcome
 from harness import wait_until
 
 
 def wait_for_lock_wait(node):
     wait_until(lambda: node.value("SELECT count(*) FROM pg_locks WHERE NOT granted"), "a wait for a lock")
-
-
-def outcome(node, statement):
-    try:
-        node.sql(statement)
-    except psycopg.Error as error:
-        return error.sqlstate
-    return "ok"
 
 
 def test_racing_changes_take_turns(nodes):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ddl.helpers import assert_same, everywhere, fails, nodes_with
+from ddl.helpers import assert_same, everywhere, fails, nodes_with, outcome
 from harness import wait_until
 
 VALID = "SELECT indisvalid FROM pg_index WHERE indexrelid = 'i'::regclass"
@@ -106,3 +106,21 @@ def test_postgresqls_own_limits_hold(nodes, table):
     with fails("23505"):
         sg1.sql("INSERT INTO t VALUES (2)")
     assert_same(nodes)
+
+
+def test_changes_that_deadlock_with_a_build_do_not_wait_for_ever(nodes, table):
+    sg1, sg2, va1 = nodes
+
+    # The build will wait for the changes' snapshots, and they are waiting for its lock.
+    with va1.connect() as old, ThreadPoolExecutor() as pool:
+        old.sql("BEGIN; INSERT INTO t VALUES (9)")
+        jobs = [pool.submit(outcome, va1, "CREATE INDEX CONCURRENTLY i ON t (a)")]
+        wait_for_old_transactions(va1)
+        jobs += [pool.submit(outcome, node, f"ALTER TABLE t ADD {node.name} int") for node in (sg2, va1)]
+        wait_until(lambda: sg1.value("SELECT count(*) FROM pg_locks WHERE NOT granted"), "a wait for the schema")
+        old.sql("COMMIT")
+        outcomes = {job.result() for job in jobs}
+
+    # A change that gets in between two stages of the build drops the unfinished index.
+    assert "ok" in outcomes
+    assert outcomes <= {"ok", "40P01", "42704", "42P01"}

@@ -127,7 +127,10 @@ def test_a_node_that_missed_a_change_copies_the_schema_anew(make_cluster):
         INSERT INTO t DEFAULT VALUES;
         CREATE MATERIALIZED VIEW m AS SELECT count(*) FROM t;
         CREATE TABLE own USING heap AS SELECT 'a'::kept AS k;
-        CREATE VIEW mixed AS SELECT id FROM t, own
+        CREATE VIEW mixed AS SELECT id FROM t, own;
+        SET default_table_access_method = heap;
+        CREATE FUNCTION everyone() RETURNS SETOF t LANGUAGE sql AS 'TABLE t';
+        CREATE PUBLICATION feed FOR TABLE t0 (id, up) WHERE (id > 0)
     """)
     sg1.kill()
     wait_failed_over(cluster, "sg1")
@@ -138,7 +141,9 @@ def test_a_node_that_missed_a_change_copies_the_schema_anew(make_cluster):
     sg1.wait_for_log("dropping view public.mixed")
     assert retry(sg1, "INSERT INTO t (c) VALUES ('b') RETURNING (TABLE m), (SELECT count(*) FROM t)") == [(2, 2)]
     assert sg1.column("TABLE own") == ["a"]
-    assert_same(cluster, "--exclude-table=own")
+    sg1.wait_for_log("dropping function public.everyone")
+    assert sg1.sql("SELECT attnames, rowfilter FROM pg_publication_tables") == [(["id", "up"], "(id > 0)")]
+    assert_same(cluster, "--exclude-table=own", "--no-publications")
 
 
 def test_tables_that_keep_a_server_out(make_cluster):

@@ -149,6 +149,15 @@ def test_create_table_as_a_query_that_writes(nodes):
     assert [assert_copies_match(nodes, table) for table in ["old", "t"]] == [["(1)", "(2)"], ["(3)"]]
 
 
+def test_a_check_may_call_a_function_that_names_a_later_table(nodes):
+    nodes["sg2"].sql("""
+        SET check_function_bodies = off;
+        CREATE FUNCTION ok(int) RETURNS boolean LANGUAGE sql STABLE AS 'SELECT $1 IN (TABLE later)';
+        CREATE TABLE t (n int CHECK (ok(n))) USING tippy
+    """)
+    assert everywhere(nodes, "SELECT convalidated FROM pg_constraint WHERE conrelid = 't'::regclass")
+
+
 def test_create_table_as_keeps_the_meaning_of_its_query(nodes):
     with nodes["sg2"].connect() as session:
         session.sql("CREATE SCHEMA s; CREATE TABLE t AS SELECT 1 AS n")
