@@ -150,13 +150,13 @@ advance_claim(TippyRecords *stored, List *pairs, const char *name)
 {
 	TippyRecords *present = tippy_restore_read(stored->prefix);
 	TippyNodeId self = tippy_records_find_node(present, tippy_node);
-	TippyMember *me = self != TIPPY_NO_NODE ? &present->members[self] : NULL;
+	TippyMember *me = &present->members[Max(self, 0)];
 	TippyEtcdTxn *txn;
 
 	tippy_restore_check_cluster(present, stored);
-	if (me != NULL && me->timeline == GetWALInsertionTimeLine() && me->backup == tippy_backup_id())
+	if (self != TIPPY_NO_NODE && me->timeline == GetWALInsertionTimeLine() && me->backup == tippy_backup_id())
 		return true;
-	if (me == NULL || me->timeline != 0 || me->backup != point_id(name))
+	if (self == TIPPY_NO_NODE || me->timeline != 0 || me->backup != point_id(name))
 	{
 		put_records(present, stored, pairs, name);
 		return false;

@@ -358,6 +358,10 @@ choose_copies(TippyView *view, const QueryDesc *query, TippyNodeSet copies)
 	else if (view->amendable && view != lasting && !tippy_snapshot_latest && !scope.writing &&
 			 only_reads(query->plannedstmt) && tippy_near_is_wanted())
 	{
+		/* This pins the map, which says whose rows each copy holds. */
+		if (tippy_top_of(query->plannedstmt) != NULL)
+			tippy_cluster_wait_open();
+
 		/* The snapshot has to be as new as the news of the copies. */
 		view->near = tippy_near_choose(tippy_view_context(view));
 		tippy_view_amend(view, GetLatestSnapshot());
