@@ -64,9 +64,10 @@ typedef struct TippyNode
 
 	/* Of a log that is sealed or deposed. */
 	TippyNodeId heir;
-	bool forced;  /* the heir may lack acknowledged commits */
-	uint64 end;	  /* the last entry that counts; 0 until that is settled */
-	uint64 birth; /* of the log that "end" is in */
+	bool forced;   /* the heir may lack acknowledged commits */
+	uint64 end;	   /* the last entry that counts; 0 until that is settled */
+	uint64 birth;  /* of the log that "end" is in */
+	uint64 resume; /* where the heir's log stood, if this node had no whole copy of it; else 0 */
 } TippyNode;
 
 typedef struct TippyMap

@@ -165,6 +165,18 @@ successors(const TippyRecords *records, TippyNodeId primary)
 	return set & ~TIPPY_NODE_BIT(primary);
 }
 
+/*
+ * Neighbours share their far follower, which then still has a whole copy when one
+ * succeeds another.  They go by the first of them that is up.
+ */
+static TippyNodeSet
+shared_followers(const TippyRecords *records, TippyNodeId primary)
+{
+	TippyNodeSet earlier = same_region(&records->map, primary) & available(records) & (TIPPY_NODE_BIT(primary) - 1);
+
+	return earlier != 0 ? records->map.nodes[pg_rightmost_one_pos64(earlier)].followers : 0;
+}
+
 bool
 tippy_place_followers(TippyRecords *records, TippyNodeId primary, TippyNodeSet absent)
 {
@@ -188,7 +200,8 @@ tippy_place_followers(TippyRecords *records, TippyNodeId primary, TippyNodeSet a
 						   candidates, region);
 	}
 	if (count >= 2 || demand.abroad)
-		wanted = fill_part(records, primary, wanted, 1, candidates, abroad);
+		wanted = fill_part(records, primary, wanted, 1, prefer(candidates & abroad, shared_followers(records, primary)),
+						   abroad);
 	wanted = fill(records, primary, wanted, count, candidates, before);
 
 	/* But commits need enough that are up, and a stale or a draining copy is better than none. */

@@ -8,7 +8,7 @@
  *	cluster			{format, id, roster, eras, traits: {encoding, locale, architecture}}
  *	nodes/NAME		{id, region, address, state, token, server, timeline, backup, dropped}
  *	logs/NAME		{epoch, phase, host, tenure, leased, followers, synchronous, caught_up, trusted, stale, unheard,
- *					 seal: null or {heir, forced, end, birth}}
+ *					 seal: null or {heir, forced, end, birth, resume}}
  *	origins/HEX		{region, node, owner, floor}
  *	runs/HEX/HEX	{primary}, by origin and first counter
  *	spans/, duties	see spans.c
@@ -293,18 +293,21 @@ decode_seal(const TippyRecords *records, json_t *seal, TippyNode *node)
 	const char *heir;
 	const char *end;
 	const char *birth;
+	const char *resume;
 	int forced;
 
 	if (node->phase < TIPPY_LOG_SEALED)
 		return true;
-	if (json_unpack(seal, "{ss sb ss ss}", "heir", &heir, "forced", &forced, "end", &end, "birth", &birth) != 0)
+	if (json_unpack(seal, "{ss sb ss ss ss}", "heir", &heir, "forced", &forced, "end", &end, "birth", &birth, "resume",
+					&resume) != 0)
 		return false;
 
 	/* The heir of a deposed node may have been removed since. */
 	node->heir = tippy_records_find_node(records, heir);
 	node->forced = forced;
 	return (node->heir != TIPPY_NO_NODE || node->phase == TIPPY_LOG_DEPOSED) &&
-		   tippy_parse_hex(end, '\0', &node->end) && tippy_parse_hex(birth, '\0', &node->birth);
+		   tippy_parse_hex(end, '\0', &node->end) && tippy_parse_hex(birth, '\0', &node->birth) &&
+		   tippy_parse_hex(resume, '\0', &node->resume);
 }
 
 static bool
@@ -592,9 +595,10 @@ encode_seal(const TippyRecords *records, const TippyNode *node)
 {
 	if (node->phase < TIPPY_LOG_SEALED)
 		return json_null();
-	return tippy_json(json_pack("{ss sb ss ss}", "heir",
+	return tippy_json(json_pack("{ss sb ss ss ss}", "heir",
 								node->heir != TIPPY_NO_NODE ? NameStr(records->map.nodes[node->heir].name) : "",
-								"forced", node->forced, "end", tippy_hex(node->end), "birth", tippy_hex(node->birth)));
+								"forced", node->forced, "end", tippy_hex(node->end), "birth", tippy_hex(node->birth),
+								"resume", tippy_hex(node->resume)));
 }
 
 /* Whoever takes a follower out of the synchronous set thereby ends the trust in it. */

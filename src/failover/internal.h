@@ -47,7 +47,8 @@ extern bool tippy_record_end(TippyNodeId node, uint64 epoch, const TippySealedLo
 extern bool tippy_record_unfit(TippyNodeId node, uint64 epoch);
 
 /* Here they have also applied it. */
-extern bool tippy_record_promotion(TippyNodeId node, uint64 epoch, const TippySealedLog *log, TippyNodeSet holders);
+extern bool tippy_record_promotion(TippyNodeId node, uint64 epoch, const TippySealedLog *log, TippyNodeSet holders,
+								   XLogRecPtr own_last);
 extern bool tippy_record_handover(TippyNodeId ward, TippyNodeId taker, TippyNodeSet holders);
 
 extern bool tippy_record_yielding(bool yielding);

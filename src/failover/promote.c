@@ -209,6 +209,8 @@ tippy_promote(TippyNodeId node, uint64 epoch)
 	Promotion promotion = {.node = node, .epoch = epoch};
 	TippyNodeSet self = TIPPY_NODE_BIT(tippy_map()->self);
 	List *parts;
+	XLogRecPtr own_last;
+	XLogRecPtr birth;
 	int64 deadline;
 	bool heard;
 
@@ -237,7 +239,8 @@ tippy_promote(TippyNodeId node, uint64 epoch)
 	if (!(promotion.applied & self) || is_worth_waiting(&promotion) ||
 		(tippy_fenced() && tippy_now_ms() < tippy_source_lease_end(node, &heard)))
 		return false;
-	if (!tippy_record_promotion(node, epoch, &promotion.log, promotion.applied))
+	own_last = tippy_outgoing_await(false, tippy_now_ms() + FOLLOWER_PATIENCE_MS, &birth);
+	if (!tippy_record_promotion(node, epoch, &promotion.log, promotion.applied, own_last))
 		return false;
 
 	deadline = tippy_now_ms() + ANSWER_WAIT_MS;

@@ -5,7 +5,8 @@
  * Its tables are as its own log left them, and its heir's began from that log's
  * end.  So it need only go on with its heir's log, if the rows that differ are
  * put right: those that it changed past the end, and those of the parts that the
- * heir finished for it.  The heir sends them again, in its log.
+ * heir finished for it.  The heir sends them again, in its log.  A node that did
+ * not follow its heir begins to, but only for its own shards.
  */
 #include "postgres.h"
 
@@ -56,10 +57,19 @@ serve_resend(StringInfo request, StringInfo reply)
 	table_close(rel, NoLock);
 }
 
+/* reply := epoch:int64 system:int64 birth:int64 last:int64 */
 static void
 serve_position(StringInfo request, StringInfo reply)
 {
-	pq_sendint64(reply, GetFlushRecPtr(NULL));
+	XLogRecPtr birth;
+	XLogRecPtr last = tippy_outgoing_await(false, tippy_now_ms() + STEP_MS, &birth);
+
+	if (XLogRecPtrIsInvalid(last))
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE), errmsg("the log is not up to date yet")));
+	pq_sendint64(reply, tippy_map()->nodes[tippy_map()->self].epoch);
+	pq_sendint64(reply, GetSystemIdentifier());
+	pq_sendint64(reply, birth);
+	pq_sendint64(reply, last);
 }
 
 static StringInfo
@@ -94,7 +104,26 @@ request_repair(void)
 			(void) call_heir("failover.resend", &request);
 		}
 	}
-	tippy_source_expect_repair(deposed.heir, pq_getmsgint64(call_heir("failover.position", NULL)));
+}
+
+static void
+go_on_with_heir(void)
+{
+	TippyLogControl log = {.revision = tippy_map()->revision};
+	StringInfo reply;
+
+	request_repair();
+	reply = call_heir("failover.position", NULL);
+	log.epoch = pq_getmsgint64(reply);
+	log.system = pq_getmsgint64(reply);
+	log.birth = pq_getmsgint64(reply);
+
+	if (deposed.resume >= log.birth)
+		tippy_source_follow_own(deposed.heir, &log, deposed.resume);
+	else if (deposed.resume != 0)
+		tippy_source_give_up(deposed.heir);
+	if (damage->rows > 0)
+		tippy_source_expect_repair(deposed.heir, pq_getmsgint64(reply));
 }
 
 static void
@@ -113,13 +142,13 @@ readmit(void)
 {
 	const TippyMap *map = tippy_map();
 
-	if (damage != NULL && damage->rows > 0 && deposed.heir != TIPPY_NO_NODE)
+	if (damage != NULL && deposed.heir != TIPPY_NO_NODE)
 	{
 		const TippyNode *heir = &map->nodes[deposed.heir];
 
 		if (!damage->boundless && heir->phase < TIPPY_LOG_SEALED &&
 			(heir->followers & ~heir->stale & TIPPY_NODE_BIT(map->self)))
-			request_repair();
+			go_on_with_heir();
 		else
 			tippy_source_give_up(deposed.heir);
 	}

@@ -34,6 +34,7 @@ typedef struct Change
 	const TippySealedLog *log;
 	TippyNodeSet holders;
 	TippyLogPhase phase;
+	XLogRecPtr own_last;
 
 	/* Set by an edit. */
 	TippyNodeSet logs;
@@ -272,6 +273,8 @@ edit_promotion(TippyRecords *records, TippyEtcdTxn *txn, Change *change)
 
 	if (!is_sealed_in(node, change->epoch) || !is_serving(records, self))
 		return false;
+	if (keeps_copy == 0 && node->host == change->node)
+		node->resume = change->own_last;
 	set_end(node, change->log);
 	depose(node);
 	set_host(records, tippy_hosted_by(&records->map, change->node), self, change);
@@ -279,7 +282,8 @@ edit_promotion(TippyRecords *records, TippyEtcdTxn *txn, Change *change)
 
 	heir->followers |= TIPPY_NODE_BIT(change->node);
 	next_tenure(records, self, change);
-	heir->stale &= ~keeps_copy;
+	if (keeps_copy != 0 || node->resume != 0)
+		heir->stale &= ~TIPPY_NODE_BIT(change->node);
 
 	change->message =
 		psprintf("node \"%s\" takes over the shards of node \"%s\"; they are also on: %s", NameStr(heir->name),
@@ -288,9 +292,11 @@ edit_promotion(TippyRecords *records, TippyEtcdTxn *txn, Change *change)
 }
 
 bool
-tippy_record_promotion(TippyNodeId node, uint64 epoch, const TippySealedLog *log, TippyNodeSet holders)
+tippy_record_promotion(TippyNodeId node, uint64 epoch, const TippySealedLog *log, TippyNodeSet holders,
+					   XLogRecPtr own_last)
 {
-	return commit_change(edit_promotion, &(Change){.node = node, .epoch = epoch, .log = log, .holders = holders});
+	return commit_change(edit_promotion,
+						 &(Change){.node = node, .epoch = epoch, .log = log, .holders = holders, .own_last = own_last});
 }
 
 static bool
@@ -298,13 +304,17 @@ edit_handover(TippyRecords *records, TippyEtcdTxn *txn, Change *change)
 {
 	TippyNodeId self = records->map.self;
 	TippyNode *giver = &records->map.nodes[self];
+	TippyNodeSet taker = TIPPY_NODE_BIT(change->taker);
+	TippyNodeSet eligible = change->taker == change->node ? giver->followers & ~giver->stale : giver->caught_up;
 
 	if (giver->phase != TIPPY_LOG_YIELDING || giver->epoch != change->epoch ||
 		records->map.nodes[change->node].host != self || !is_serving(records, change->taker) ||
-		!(giver->caught_up & change->holders & TIPPY_NODE_BIT(change->taker)) ||
+		!(eligible & change->holders & taker) ||
 		(records->map.nodes[change->taker].synchronous & ~change->holders) != 0)
 		return false;
 
+	/* A taker that has followed only its own shards has no more to follow. */
+	giver->followers &= ~taker | giver->caught_up;
 	giver->phase = TIPPY_LOG_SERVING;
 	set_host(records, TIPPY_NODE_BIT(change->node), change->taker, change);
 	next_tenure(records, self, change);

@@ -23,14 +23,24 @@
 
 #define FIRST_RETRY_MS 500
 #define LAST_RETRY_MS 30000
-#define PREPARED_RECHECK_MS 20
+#define RECHECK_MS 20
+
+/* The followers whose copies have a node's shards. */
+static TippyNodeSet
+followers_with(TippyNodeId ward)
+{
+	TippyNodeSet nodes = tippy_map()->nodes[tippy_map()->self].caught_up;
+
+	return tippy_confer_reachable(
+		XLogRecPtrIsInvalid(tippy_follower_own_position(ward)) ? nodes : nodes | TIPPY_NODE_BIT(ward));
+}
 
 static bool
-is_ready_to_take(const TippyMap *map, TippyNodeId id, bool insist)
+is_ready_to_take(TippyNodeId ward, TippyNodeId id, bool insist)
 {
-	const TippyNode *self = &map->nodes[map->self];
+	TippyNodeSet holders = followers_with(ward) | TIPPY_NODE_BIT(tippy_map()->self);
+	const TippyMap *map = tippy_map();
 	const TippyNode *taker = &map->nodes[id];
-	TippyNodeSet holders = tippy_confer_reachable(self->caught_up) | TIPPY_NODE_BIT(map->self);
 
 	return taker->phase == TIPPY_LOG_SERVING && (holders & TIPPY_NODE_BIT(id)) &&
 		   (map->tolerate == 0 || taker->synchronous != 0) && (taker->synchronous & ~(holders & taker->trusted)) == 0 &&
@@ -56,18 +66,18 @@ quiesce(void)
 	{
 		if (tippy_now_ms() >= deadline)
 			return InvalidXLogRecPtr;
-		tippy_repl_nap(PREPARED_RECHECK_MS);
+		tippy_repl_nap(RECHECK_MS);
 	}
 	return tippy_outgoing_await(true, tippy_now_ms() + STEP_MS, &birth);
 }
 
 static TippyNodeSet
-find_holders(XLogRecPtr last)
+find_holders(TippyNodeId ward, XLogRecPtr last)
 {
 	TippyNodeId self = tippy_map()->self;
 	TippyNodeSet holders = TIPPY_NODE_BIT(self);
 	TippyConference conference = {0};
-	TippyNodeSet nodes = tippy_confer_reachable(tippy_map()->nodes[self].caught_up);
+	TippyNodeSet nodes = followers_with(ward);
 
 	tippy_steward_begin();
 	foreach_node_id (id, nodes)
@@ -80,22 +90,39 @@ find_holders(XLogRecPtr last)
 	return holders;
 }
 
+/* This keeps the pause short. */
+static bool
+let_followers_catch_up(TippyNodeId ward)
+{
+	int64 deadline = tippy_now_ms() + STEP_MS;
+	XLogRecPtr birth;
+	XLogRecPtr last = tippy_outgoing_await(false, deadline, &birth);
+	XLogRecPtr position;
+
+	tippy_steward_begin();
+	tippy_repl_wait_applied(STEP_MS);
+	tippy_steward_commit();
+
+	while (!XLogRecPtrIsInvalid(position = tippy_follower_own_position(ward)) && position < last)
+	{
+		if (tippy_now_ms() >= deadline)
+			return false;
+		tippy_repl_nap(RECHECK_MS);
+	}
+	return true;
+}
+
 /* If this fails, the steward's next round finds the node yielding and ends that. */
 static bool
 hand_over(TippyNodeId ward, TippyNodeId taker)
 {
 	XLogRecPtr last;
 
-	/* Keep the pause short. */
-	tippy_steward_begin();
-	tippy_repl_wait_applied(STEP_MS);
-	tippy_steward_commit();
-
-	if (!tippy_record_yielding(true))
+	if (!let_followers_catch_up(ward) || !tippy_record_yielding(true))
 		return false;
 	tippy_map_sync();
 	if (tippy_map()->nodes[tippy_map()->self].phase != TIPPY_LOG_YIELDING || XLogRecPtrIsInvalid(last = quiesce()) ||
-		!tippy_record_handover(ward, taker, find_holders(last)))
+		!tippy_record_handover(ward, taker, find_holders(ward, last)))
 		return false;
 	tippy_map_sync();
 	return true;
@@ -119,8 +146,7 @@ tippy_yield(void)
 			continue;
 		wanted = true;
 		wanted_since = wanted_since != 0 ? wanted_since : tippy_now_ms();
-		if (tippy_now_ms() < retry_at ||
-			!is_ready_to_take(tippy_map(), taker, tippy_now_ms() - wanted_since > SETTLING_MS))
+		if (tippy_now_ms() < retry_at || !is_ready_to_take(ward, taker, tippy_now_ms() - wanted_since > SETTLING_MS))
 			continue;
 
 		retry_ms = Min(Max(2 * retry_ms, FIRST_RETRY_MS), LAST_RETRY_MS);

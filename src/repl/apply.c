@@ -31,6 +31,8 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
+#include "cluster/database.h"
+#include "cluster/spans.h"
 #include "common/compat.h"
 #include "repl/copies.h"
 #include "repl/reader.h"
@@ -60,6 +62,7 @@ static TippyNodeId source_id;
 static TippySource *source;
 static uint64 generation;
 static bool removing;
+static bool own_only;
 
 static TippyEntryReader input;
 
@@ -333,6 +336,7 @@ clear_all_tables(void)
 				TippyCopies *table = tippy_copies_open(lfirst_oid(cell));
 
 				empty = !tippy_is_replicated_kind(table->rel) || tippy_copies_clear(table, CLEAR_BATCH_ROWS);
+				check_tenure();
 			}
 		}
 	}
@@ -402,6 +406,23 @@ read_row(TippyCopies *table, bool is_update)
 	ExecStoreVirtualTuple(row);
 }
 
+/* Is an operation, which this leaves unread, about a row of this node's own shards? */
+static bool
+is_own_row(TippyOperation kind, StringInfoData body)
+{
+	const TippyRecords *records = tippy_records();
+	TippyRowId id = tippy_get_row_id(&body);
+	bool own = tippy_row_holder(records, &id.key) == records->map.self;
+
+	if (kind == TIPPY_OP_UPDATE)
+	{
+		id = tippy_get_row_id(&body);
+		if ((tippy_row_holder(records, &id.key) == records->map.self) != own)
+			tippy_entry_damaged("a row moves between shards of which this node follows only some");
+	}
+	return own;
+}
+
 static void
 apply_row(TippyOperation kind, StringInfo body)
 {
@@ -410,7 +431,7 @@ apply_row(TippyOperation kind, StringInfo body)
 	bool found = true;
 	uint64 clock;
 
-	if (table == NULL)
+	if (table == NULL || (own_only && !is_own_row(kind, *body)))
 		return;
 	batch_rows++;
 
@@ -733,25 +754,36 @@ recover_from_error(void)
 	proc_exit(1);
 }
 
-/* Have this session's changes left out of the outgoing log, and learn how far it had got. */
-static void
-take_origin(bool from_start)
+/* A source's replication origin, made if need be, and durably set to a position if one is given. */
+RepOriginId
+tippy_source_origin(TippyNodeId id, const XLogRecPtr *position)
 {
+	MemoryContext caller = CurrentMemoryContext;
 	RepOriginId origin;
 	char *name;
 
 	StartTransactionCommand();
-	name = tippy_repl_origin_name(source_id);
+	name = tippy_repl_origin_name(id);
 	origin = replorigin_by_name(name, true);
 	if (origin == InvalidRepOriginId)
 		origin = replorigin_create(name);
-	if (from_start)
+	if (position != NULL)
 	{
 		LockRelationOid(ReplicationOriginRelationId, RowExclusiveLock);
-		replorigin_advance(origin, InvalidXLogRecPtr, InvalidXLogRecPtr, true, true);
+		replorigin_advance(origin, *position, InvalidXLogRecPtr, true, true);
+		XLogFlush(XactLastRecEnd);
 	}
 	ForceSyncCommit();
 	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
+	return origin;
+}
+
+/* Have this session's changes left out of the outgoing log, and learn how far it had got. */
+static void
+take_origin(bool from_start)
+{
+	RepOriginId origin = tippy_source_origin(source_id, from_start ? &(XLogRecPtr){InvalidXLogRecPtr} : NULL);
 
 	SpinLockAcquire(&state->mutex);
 	source->origin = origin;
@@ -769,6 +801,7 @@ begin_removal(void)
 	TippyLogControl control;
 	bool abandoned;
 
+	entry_tenure = tippy_map()->nodes[source_id].tenure;
 	tippy_source_lock(source_id);
 	(void) tippy_log_read_control(source_id, &control);
 	abandoned = tippy_source_is_abandoned(source_id, &control);
@@ -824,7 +857,8 @@ tippy_apply_main(Datum argument)
 	if (start.generation != generation || (start.state == TIPPY_COPY_VOID && !removing))
 		return;
 
-	take_origin(start.state != TIPPY_COPY_WHOLE);
+	own_only = start.state == TIPPY_COPY_OWN;
+	take_origin(start.state != TIPPY_COPY_WHOLE && !own_only);
 	if (removing)
 	{
 		remove_copy();

@@ -55,6 +55,15 @@ extern bool tippy_source_apply_all(TippyNodeId source, uint64 tenure, XLogRecPtr
 /* Give up the copy of a source, which will build a new one. */
 extern void tippy_source_give_up(TippyNodeId source);
 
+/*
+ * Begin to follow this node's heir for the sake of this node's own shards, whose
+ * rows are here as they were at that position of its log.  Call outside a transaction.
+ */
+extern void tippy_source_follow_own(TippyNodeId source, const TippyLogControl *log, XLogRecPtr position);
+
+/* How far a follower that does so has applied this node's log; invalid for any other. */
+extern XLogRecPtr tippy_follower_own_position(TippyNodeId follower);
+
 /* Let the source's entries up to a position find rows missing, for it has sent those again by then. */
 extern void tippy_source_expect_repair(TippyNodeId source, XLogRecPtr position);
 

@@ -46,7 +46,8 @@ typedef enum TippyCopyState
 {
 	TIPPY_COPY_VOID = 0,	/* nothing here can be relied on */
 	TIPPY_COPY_LOADING = 1, /* the log begins with a snapshot that is not yet applied */
-	TIPPY_COPY_WHOLE = 2
+	TIPPY_COPY_WHOLE = 2,
+	TIPPY_COPY_OWN = 3 /* only the shards that the source has inherited from this node */
 } TippyCopyState;
 
 typedef struct TippyLogControl

@@ -210,9 +210,11 @@ tippy_source_apply_all(TippyNodeId source_id, uint64 tenure, XLogRecPtr last, in
 		now = *source;
 		SpinLockRelease(&state->mutex);
 
-		if (now.state == TIPPY_COPY_WHOLE && now.applied == last)
+		if (now.state != TIPPY_COPY_WHOLE && now.state != TIPPY_COPY_OWN)
+			return false;
+		if (now.applied == last)
 			break;
-		if (now.state != TIPPY_COPY_WHOLE || tippy_now_ms() >= deadline)
+		if (tippy_now_ms() >= deadline)
 			return false;
 		tippy_repl_wake(&source->apply_latch);
 		tippy_repl_nap(RECHECK_MS);
@@ -235,6 +237,36 @@ tippy_source_give_up(TippyNodeId source)
 	if (tippy_log_read_control(source, &control))
 		tippy_source_discard(source, &control, TIPPY_COPY_VOID);
 	tippy_source_unlock(source);
+}
+
+/* The copy is void until all else is durable.  An apply worker that has yet to exit makes this fail. */
+void
+tippy_source_follow_own(TippyNodeId source, const TippyLogControl *log, XLogRecPtr position)
+{
+	TippyLogControl control = *log;
+
+	tippy_source_lock(source);
+	tippy_source_discard(source, &control, TIPPY_COPY_VOID);
+	(void) tippy_source_origin(source, &position);
+
+	tippy_log_create(&writer, source, position);
+	tippy_log_close(&writer);
+	control.state = TIPPY_COPY_OWN;
+	control.snapshot = position;
+	tippy_log_write_control(source, &control);
+	tippy_source_unlock(source);
+}
+
+XLogRecPtr
+tippy_follower_own_position(TippyNodeId id)
+{
+	TippyReplState *state = tippy_repl_state();
+	TippyFollower follower;
+
+	SpinLockAcquire(&state->mutex);
+	follower = state->followers[id];
+	SpinLockRelease(&state->mutex);
+	return follower.connected && follower.own_only ? follower.applied : InvalidXLogRecPtr;
 }
 
 void

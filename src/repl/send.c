@@ -146,6 +146,7 @@ acknowledge(TippyRound *round, TippyNodeSet synchronous)
 
 		news |= follower->applied != streams[id].applied || follower->received != streams[id].received;
 		follower->connected = streams[id].phase > TIPPY_STREAM_GREETING;
+		follower->own_only = streams[id].copy_state == TIPPY_COPY_OWN;
 		follower->received = streams[id].received;
 		follower->applied = streams[id].applied;
 		follower->building |= follower->connected && streams[id].copy_state != TIPPY_COPY_WHOLE;

@@ -41,6 +41,7 @@
 typedef struct TippyFollower
 {
 	bool connected;
+	bool own_only;			  /* its copy is TIPPY_COPY_OWN */
 	bool building;			  /* schema changes do not wait for it */
 	TransactionId skipped_by; /* the last one that did not */
 	XLogRecPtr received;
@@ -166,6 +167,9 @@ extern int64 tippy_schema_version_at(Snapshot snapshot);
 extern bool tippy_schema_has_reached(int64 version);
 extern bool tippy_is_outbox(Relation rel);
 extern void tippy_drain(long timeout_ms, bool builds_too);
+
+/* apply.c */
+extern RepOriginId tippy_source_origin(TippyNodeId source, const XLogRecPtr *position);
 
 /* supervise.c */
 extern void tippy_supervise_apply(TimestampTz now, TimestampTz *wake_at);

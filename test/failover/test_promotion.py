@@ -202,6 +202,27 @@ def test_with_tolerate_2_two_nodes_can_fail_at_once(make_cluster):
     assert retry(cluster["a"], "SELECT sum(n) FROM t") == [(3,)]
 
 
+def test_a_node_that_did_not_follow_its_heir_fetches_only_its_own_changes(make_cluster):
+    cluster = settle(make_cluster({"singapore": ["sg1", "sg2", "sg3"], "virginia": ["va1"]}, FAILOVER))
+    before = logs(cluster)
+    name = next(name for name, log in before.items() if name not in before[log["trusted"][0]]["followers"])
+    victim, heir = cluster[name], cluster[before[name]["trusted"][0]]
+    heir.sql(f"CREATE TABLE t {COLUMNS}")
+    for node in (victim, heir):
+        node.sql(FILL.format("t"))
+    changed, deleted, foreign = add_row(victim, "t"), add_row(victim, "t"), add_row(heir, "t")
+
+    victim.kill()
+    wait_failed_over(cluster, name)
+    retry(heir, "UPDATE t SET n = 1 WHERE id IN (%s, %s)", [changed, foreign])
+    heir.sql("DELETE FROM t WHERE id = %s", [deleted])
+    since = heir.log_position()
+
+    assert assert_sound(cluster, "t") == 4002
+    assert retry(victim, "SELECT count(*), sum(n) FROM t") == [(4002, 2)]
+    assert f'building a new copy on node "{name}"' not in heir.log(since)
+
+
 def test_the_heir_can_fail_too(quad, table):
     key = add_row(quad["sg1"], table)
     quad["sg1"].kill()
