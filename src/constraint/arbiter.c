@@ -217,10 +217,8 @@ lock_rival(Inquiry *inquiry, TippySearch *search, LockTupleMode mode)
 {
 	ItemPointerData tid = search->row->tts_tid;
 	TM_FailureData failure;
-	bool isnull;
 
-	if (TransactionIdIsCurrentTransactionId(
-			DatumGetTransactionId(slot_getsysattr(search->row, MinTransactionIdAttributeNumber, &isnull))))
+	if (tippy_search_found_ours(search))
 		return true;
 	LockRelationOid(RelationGetRelid(search->table), RowExclusiveLock);
 	inquiry->locked = table_tuple_lock(search->table, &tid, GetActiveSnapshot(), search->row, GetCurrentCommandId(true),

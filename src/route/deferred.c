@@ -17,7 +17,6 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_constraint.h"
 #include "executor/executor.h"
-#include "libpq/pqformat.h"
 #include "port/pg_bitutils.h"
 #include "tcop/utility.h"
 #include "utils/fmgroids.h"
@@ -102,27 +101,6 @@ is_deferred(Oid constraint)
 	return read_constraint(constraint).condeferred;
 }
 
-static void
-check_run(TippyRun run)
-{
-	StringInfoData message;
-	StringInfoData request;
-
-	/* Nodes may have come or gone since. */
-	run.nodes = tippy_map()->primaries & (pg_popcount64(run.nodes) > 1 ? ~UINT64CONST(0) : run.nodes);
-	tippy_probe_sift(&run);
-	if (run.keys.len == 0)
-		return;
-
-	initStringInfo(&message);
-	tippy_run_put_start(&message, run.kind, run.index);
-	pq_sendint64(&message, run.nodes);
-	pq_sendbytes(&message, run.keys.data, run.keys.len);
-	initStringInfo(&request);
-	tippy_probe_add(&request, &message);
-	tippy_probe(run.nodes, &request);
-}
-
 /* An index that is gone, or was replaced by a rewrite, has nothing left to check. */
 static void
 check_suspects(int from_depth, bool deferred_too)
@@ -130,6 +108,7 @@ check_suspects(int from_depth, bool deferred_too)
 	for (int i = 0; i < list_length(suspects); i++)
 	{
 		Suspects *entry = list_nth(suspects, i);
+		TippyRun run = entry->run;
 		Oid constraint;
 
 		if (entry->checked_in != InvalidSubTransactionId || entry->depth < from_depth)
@@ -138,9 +117,12 @@ check_suspects(int from_depth, bool deferred_too)
 		if (!OidIsValid(constraint) || (!deferred_too && is_deferred(constraint)))
 			continue;
 
+		/* Nodes may have come or gone since. */
+		if (pg_popcount64(run.nodes) > 1)
+			run.nodes = tippy_map()->primaries;
 		entry->checked_in = GetCurrentSubTransactionId();
 		PushActiveSnapshot(GetTransactionSnapshot());
-		check_run(entry->run);
+		tippy_probe_again(run);
 		PopActiveSnapshot();
 	}
 }

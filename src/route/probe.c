@@ -5,6 +5,10 @@
  * A probe sees uncommitted rows and waits for their fate, as a local check
  * does.  Two writers of one key may so wait for each other.  The deadlock
  * detector then picks one of the probes, which concedes the key.
+ *
+ * A rival that this very transaction wrote may have come after a trigger took the
+ * key from its first row.  Such keys are sent back, in the form of a request, and
+ * checked again as deferrable ones are.
  */
 #include "postgres.h"
 
@@ -134,31 +138,85 @@ next_key(TippySearch *search, TippyRun *run)
 }
 
 static void
-probe_run(TippyRun *run)
+put_run(StringInfo out, const TippyRun *run)
+{
+	tippy_run_put_start(out, run->kind, run->index);
+	pq_sendint64(out, run->nodes);
+	pq_sendbytes(out, run->keys.data + run->keys.cursor, run->keys.len - run->keys.cursor);
+}
+
+static void
+add_run(StringInfo request, const TippyRun *run)
+{
+	StringInfoData message;
+
+	initStringInfo(&message);
+	put_run(&message, run);
+	tippy_probe_add(request, &message);
+	pfree(message.data);
+}
+
+static TippyRun
+next_run(StringInfo request)
+{
+	StringInfoData message = {.len = (int) pq_getmsgint(request, 4)};
+
+	message.data = unconstify(char *, pq_getmsgbytes(request, message.len));
+	return tippy_run_read(&message);
+}
+
+static void
+add_key(TippyRun *run, TippyNodeId holder, const TippySearch *search)
+{
+	pq_sendint8(&run->keys, holder);
+	pq_sendbytes(&run->keys, search->key.data, search->key.len);
+}
+
+/* Is there a rival that is committed, or ours? */
+static bool
+find_settled_rival(TippySearch *search, TippyRunKind kind, const ItemPointerData *except)
+{
+	while (tippy_search_rival(search, except))
+	{
+		if (!TransactionIdIsValid(search->pending))
+			return true;
+		wait_or_concede(search, kind);
+	}
+	return false;
+}
+
+static void
+probe_run(TippyRun *run, StringInfo reply)
 {
 	TippySearch *search = tippy_search_begin(run->index);
+	TippyNodeId self = tippy_map()->self;
+	TippyRun doubtful = {TIPPY_RUN_DEFERRABLE, run->index, TIPPY_NODE_BIT(self)};
 
+	initStringInfo(&doubtful.keys);
 	while (run->keys.cursor < run->keys.len)
 	{
-		bool here = next_key(search, run) == tippy_map()->self;
+		TippyNodeId holder = next_key(search, run);
 		ItemPointerData own;
 
-		if (!here)
+		if (holder != self)
 			pg_atomic_fetch_add_u32(tippy_search_counter(search->form, search->values, search->nulls), 1);
 		else if (run->kind != TIPPY_RUN_DEFERRABLE || !tippy_search_own(search, &own))
 			continue;
+		if (!find_settled_rival(search, run->kind, holder == self ? &own : NULL))
+			continue;
 
-		while (tippy_search_rival(search, here ? &own : NULL))
+		if (run->kind == TIPPY_RUN_DEFERRABLE || run->kind == TIPPY_RUN_EXISTING || !tippy_search_found_ours(search))
 		{
-			if (!TransactionIdIsValid(search->pending))
-			{
-				tippy_repl_wait_visible();
-				report_rival(search, run->kind);
-			}
-			wait_or_concede(search, run->kind);
+			tippy_repl_wait_visible();
+			report_rival(search, run->kind);
 		}
+		doubtful.nodes |= TIPPY_NODE_BIT(holder);
+		add_key(&doubtful, holder, search);
 	}
 	tippy_search_end(search);
+	if (doubtful.keys.len > 0)
+		add_run(reply, &doubtful);
+	pfree(doubtful.keys.data);
 }
 
 static void
@@ -167,13 +225,10 @@ serve_probe(StringInfo request, StringInfo reply)
 	tippy_cluster_wait_open();
 	while (request->cursor < request->len)
 	{
-		StringInfoData message = {.len = (int) pq_getmsgint(request, 4)};
-		TippyRun run;
+		TippyRun run = next_run(request);
 
-		message.data = unconstify(char *, pq_getmsgbytes(request, message.len));
-		run = tippy_run_read(&message);
 		if (OidIsValid(run.index) && (run.nodes & TIPPY_NODE_BIT(tippy_map()->self)))
-			probe_run(&run);
+			probe_run(&run, reply);
 	}
 
 	/* A key may be free only through a deletion that is not yet acknowledged. */
@@ -190,8 +245,28 @@ tippy_probe_add(StringInfo request, const StringInfoData *run)
 void
 tippy_probe(TippyNodeSet nodes, const StringInfoData *request)
 {
-	if (nodes != 0)
-		tippy_call(nodes, "probe", request, NULL);
+	StringInfoData replies[TIPPY_MAX_NODES];
+
+	tippy_call(nodes, "probe", request, replies);
+	foreach_node_id (node, nodes)
+	{
+		while (replies[node].cursor < replies[node].len)
+			tippy_probe_again(next_run(&replies[node]));
+		pfree(replies[node].data);
+	}
+}
+
+void
+tippy_probe_again(TippyRun run)
+{
+	StringInfoData request;
+
+	tippy_probe_sift(&run);
+	if (run.keys.len == 0)
+		return;
+	initStringInfo(&request);
+	add_run(&request, &run);
+	tippy_call(run.nodes, "probe", &request, NULL);
 }
 
 static void
@@ -220,16 +295,14 @@ tippy_probe_sift(TippyRun *run)
 {
 	StringInfoData replies[TIPPY_MAX_NODES];
 	StringInfoData request;
-	StringInfoData kept;
+	TippyRun kept;
 	TippySearch *search;
 
 	initStringInfo(&request);
-	tippy_run_put_start(&request, run->kind, run->index);
-	pq_sendint64(&request, run->nodes);
-	pq_sendbytes(&request, run->keys.data + run->keys.cursor, run->keys.len - run->keys.cursor);
+	put_run(&request, run);
 	tippy_call(run->nodes, "sift", &request, replies);
 
-	initStringInfo(&kept);
+	initStringInfo(&kept.keys);
 	search = tippy_search_begin(run->index);
 	while (run->keys.cursor < run->keys.len)
 	{
@@ -238,13 +311,11 @@ tippy_probe_sift(TippyRun *run)
 
 		foreach_node_id (node, run->nodes)
 			verdict |= pq_getmsgbyte(&replies[node]);
-		if (verdict != HAS_RIVAL)
-			continue;
-		pq_sendint8(&kept, holder);
-		pq_sendbytes(&kept, search->key.data, search->key.len);
+		if (verdict == HAS_RIVAL)
+			add_key(&kept, holder, search);
 	}
 	tippy_search_end(search);
-	run->keys = kept;
+	run->keys = kept.keys;
 
 	foreach_node_id (node, run->nodes)
 		pfree(replies[node].data);

@@ -51,4 +51,7 @@ extern void tippy_probe(TippyNodeSet nodes, const StringInfoData *request);
 /* Without waiting, leave in a deferrable run only the keys that have a live row and may have a rival. */
 extern void tippy_probe_sift(TippyRun *run);
 
+/* Sift a deferrable run, and probe for what remains. */
+extern void tippy_probe_again(TippyRun run);
+
 #endif /* TIPPY_PROBE_H */

@@ -228,6 +228,26 @@ tippy_search_rival(TippySearch *search, const ItemPointerData *except)
 }
 
 bool
+tippy_search_found_ours(TippySearch *search)
+{
+	bool isnull;
+
+	return TransactionIdIsCurrentTransactionId(
+		DatumGetTransactionId(slot_getsysattr(search->row, MinTransactionIdAttributeNumber, &isnull)));
+}
+
+/* In a unique index, all the rows that a scan finds have the key. */
+static bool
+row_has_key(TippySearch *search)
+{
+	StringInfoData key;
+
+	return search->form->info->ii_ExclusionOps == NULL ||
+		   (tippy_key_of_row(search->form, search->row, &key) && key.len == search->key.len &&
+			memcmp(key.data, search->key.data, key.len) == 0);
+}
+
+bool
 tippy_search_own(TippySearch *search, ItemPointer tid)
 {
 	MemoryContext caller = enter_key_context(search);
@@ -236,15 +256,7 @@ tippy_search_own(TippySearch *search, ItemPointer tid)
 	bool found = false;
 
 	while (!found && index_getnext_slot(scan, ForwardScanDirection, search->row))
-	{
-		StringInfoData key;
-		bool isnull;
-		Datum xmin = slot_getsysattr(search->row, MinTransactionIdAttributeNumber, &isnull);
-
-		found = TransactionIdIsCurrentTransactionId(DatumGetTransactionId(xmin)) &&
-				tippy_key_of_row(search->form, search->row, &key) && key.len == search->key.len &&
-				memcmp(key.data, search->key.data, key.len) == 0;
-	}
+		found = tippy_search_found_ours(search) && row_has_key(search);
 	*tid = search->row->tts_tid;
 	index_endscan(scan);
 	MemoryContextSwitchTo(caller);

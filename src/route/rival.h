@@ -70,7 +70,10 @@ extern void tippy_search_read_key(TippySearch *search, StringInfo message);
 /* Find a row, committed or not, that conflicts with the key.  "except" may be NULL. */
 extern bool tippy_search_rival(TippySearch *search, const ItemPointerData *except);
 
-/* Find a live row that this transaction gave exactly this key. */
+/* Did this transaction write the row that was last found? */
+extern bool tippy_search_found_ours(TippySearch *search);
+
+/* Find a live row that this transaction gave this key. */
 extern bool tippy_search_own(TippySearch *search, ItemPointer tid);
 
 /* Wait for the fate of a row that is pending.  Then search again. */

@@ -13,6 +13,12 @@ LEVELS = ["READ COMMITTED", "REPEATABLE READ"]
 PARENTS = "CREATE TABLE parents (k int PRIMARY KEY, n int)"
 
 
+def create_roles(servers, *roles):
+    for server in servers:
+        for role in roles:
+            server.sql(f"DO $$ BEGIN CREATE ROLE {role}; EXCEPTION WHEN duplicate_object THEN END $$")
+
+
 @pytest.mark.parametrize("level", LEVELS)
 def test_every_action(twins, level):
     for number, action in enumerate(ACTIONS):
@@ -119,8 +125,7 @@ def test_a_key_between_a_heap_and_a_shared_table_is_refused(twins, parent, child
 
 
 def test_checks_and_cascades_pass_row_security_and_privileges(twins, server):
-    for place in (*twins.cluster, server):
-        place.sql("DO $$ BEGIN CREATE ROLE fk_owner; CREATE ROLE fk_user; EXCEPTION WHEN duplicate_object THEN END $$")
+    create_roles([*twins.cluster, server], "fk_owner", "fk_user")
     twins.define(
         PARENTS,
         "CREATE TABLE children (k int REFERENCES parents ON DELETE CASCADE)",
@@ -218,3 +223,17 @@ def test_round_trips(twins):
     assert twins["sg1"].sql("SELECT (SELECT count(*) FROM posts), count(*) FROM likes") == [(4000, 2000)]
     with pytest.raises(psycopg.errors.ForeignKeyViolation):
         twins["sg1"].sql("INSERT INTO later TABLE users UNION ALL SELECT 'nobody'")
+
+
+def test_validation_needs_to_read_the_parents(twins):
+    create_roles(twins.cluster, "fk_owner")
+    session = twins["sg1"]
+    session.sql(f"{PARENTS}; CREATE TABLE children (k int); ALTER TABLE children OWNER TO fk_owner")
+    session.sql(f"GRANT USAGE ON SCHEMA {twins.schema} TO fk_owner; GRANT REFERENCES ON parents TO fk_owner")
+    twins["va1"].sql("INSERT INTO children VALUES (1)")
+    add = "ALTER TABLE children ADD CONSTRAINT fk FOREIGN KEY (k) REFERENCES parents"
+    session.sql("SET ROLE fk_owner")
+    with fails_with("42501", "cannot validate"):
+        session.sql(add)
+    session.sql(f"{add} NOT VALID; RESET ROLE")
+    assert outcome(session, "ALTER TABLE children VALIDATE CONSTRAINT fk") == "23503"

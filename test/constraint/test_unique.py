@@ -104,3 +104,17 @@ def test_a_statement_asks_each_node_once(twins, kind):
     twins.define(f"CREATE TABLE t (span int4range, {kind[0]})")
     assert twins.trips("sg1", "INSERT INTO t VALUES ('[0,1)')") == 1
     assert twins.trips("sg1", "INSERT INTO t SELECT int4range(g, g + 1) FROM generate_series(1, 3000) g") == 1
+
+
+@pytest.mark.parametrize("release", ["UPDATE t SET span = NULL", "DELETE FROM t"])
+def test_a_trigger_may_pass_a_key_from_row_to_row(twins, kind, release):
+    constraint, error, first, second = kind
+    twins.define(f"CREATE TABLE t (id tippy.key, span int4range, {constraint})")
+    spans = {"sg1": first, "va1": second, "va2": first, "sg2": second}
+    insert = "INSERT INTO t VALUES " + ", ".join(f"({twins.key(name)}, '{span}')" for name, span in spans.items())
+    assert twins.same("sg1", insert) == error
+    twins.define(
+        f"CREATE FUNCTION release() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {release}; RETURN NEW; END'",
+        "CREATE TRIGGER release BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION release()",
+    )
+    twins.succeed("sg1", insert, "TABLE t")
