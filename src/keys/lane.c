@@ -17,6 +17,7 @@
 #include "common/shared.h"
 #include "keys/lane.h"
 #include "keys/shelf.h"
+#include "repl/repl.h"
 
 #define BUCKETS 512
 #define LANES_PER_BUCKET 8
@@ -37,6 +38,7 @@ typedef struct LaneKey
 typedef struct Lane
 {
 	LaneKey key;
+	TippyHolder holder; /* this node, when the lane was opened */
 	int64 epoch;
 	int64 next;
 	int64 last;
@@ -116,12 +118,13 @@ static bool
 take(const TippyBlocks *blocks, TippyNodeId node, int64 limit, Lane *copy)
 {
 	LaneKey key = key_of(blocks->token, node);
+	TippyHolder holder = tippy_holder(tippy_map()->self);
 	LWLock *lock;
 	Lane *lane = lock_lane(&key, &lock);
-	bool exists = memcmp(&lane->key, &key, sizeof(key)) == 0 && lane->epoch >= blocks->epoch;
+	bool exists = memcmp(&lane->key, &key, sizeof(key)) == 0 && lane->holder == holder && lane->epoch >= blocks->epoch;
 	bool taken = exists && lane->next <= Min(lane->last, limit);
 
-	*copy = exists ? *lane : (Lane){.key = key, .epoch = blocks->epoch, .next = PG_INT64_MIN};
+	*copy = exists ? *lane : (Lane){.key = key, .holder = holder, .epoch = blocks->epoch, .next = PG_INT64_MIN};
 	if (taken)
 		lane->next = tippy_blocks_after(blocks, lane->next);
 	LWLockRelease(lock);
@@ -146,8 +149,8 @@ open_lane(Lane *wanted)
 	Lane *lane = lock_lane(&wanted->key, &lock);
 
 	wanted->opened = tippy_now_ms();
-	if (memcmp(&lane->key, &wanted->key, sizeof(LaneKey)) != 0 || lane->epoch < wanted->epoch ||
-		(lane->epoch == wanted->epoch && lane->next > lane->last))
+	if (memcmp(&lane->key, &wanted->key, sizeof(LaneKey)) != 0 || lane->holder != wanted->holder ||
+		lane->epoch < wanted->epoch || (lane->epoch == wanted->epoch && lane->next > lane->last))
 		*lane = *wanted;
 	LWLockRelease(lock);
 }
@@ -244,6 +247,13 @@ tippy_lane_draw(TippyToken token, TippyNodeId node, int64 limit, int64 *ordinal)
 		}
 		if (is_open(&need.lane))
 			return false;
+
+		/* A server that was started from an old copy of its files has an old mark, and gets no lease. */
+		if (need.lane.size == 0)
+		{
+			tippy_cluster_wait_open();
+			tippy_repl_check_lease(true);
+		}
 
 		CHECK_FOR_INTERRUPTS();
 		if (node == tippy_map()->self && open_stretch(token, &need.lane))

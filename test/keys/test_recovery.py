@@ -6,7 +6,7 @@ import shutil
 import psycopg
 import pytest
 
-from failover.helpers import FAILOVER, retry, settle, wait_failed_over
+from failover.helpers import FAILOVER, replace_directory, retry, settle, wait_failed_over
 from harness import wait_until, workspace
 from keys.helpers import insert_on_each, primaries, record_of, remote_calls
 from route.helpers import fails_with
@@ -130,6 +130,24 @@ def test_blocks_follow_a_failover(make_cluster):
     assert min(ids[-3:]) > 100_000
     assert nodes["va1"].column("SELECT id FROM t ORDER BY id") == sorted(ids)
     assert primaries(nodes, "t") == {"sg1": 3, "sg2": 2, "va1": 2}
+
+
+def test_an_old_copy_of_a_nodes_files_reissues_nothing(make_cluster, tmp_path):
+    nodes = settle(make_cluster({"singapore": ["sg1", "sg2"], "virginia": ["va1"]}))
+    node = nodes["sg2"]
+    node.sql(TABLE)
+    node.stop()
+    shutil.copytree(node.directory, tmp_path / "old")
+    used = retry(node.start(), "INSERT INTO t (v) SELECT generate_series(1, 100) RETURNING id")
+    node.stop()
+    replace_directory(node, tmp_path / "old")
+    node.start()
+    for each in nodes:
+        each.reload(FAILOVER)
+
+    assert retry(node, "SELECT nextval('t_id_seq')")[0] > max(used)
+    settle(nodes)
+    assert retry(node, "SELECT nextval('t_id_seq')")[0] > max(used)
 
 
 def test_blocks_follow_their_shards_off_a_drained_node(make_cluster):
