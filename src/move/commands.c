@@ -15,6 +15,7 @@
 #include "cluster/membership.h"
 #include "cluster/monotonic.h"
 #include "cluster/placement.h"
+#include "common/identity.h"
 #include "move/internal.h"
 
 #define LOOK_INTERVAL_MS 1000
@@ -126,12 +127,12 @@ await(IsDone is_done, TippyNodeId node)
 	ConditionVariableCancelSleep();
 }
 
-/* Record an order, and return the node that "name", if it is not NULL, stands for. */
+/* Record an order, and return the node that "name" stands for. */
 static TippyNodeId
 give_order(Order order, const char *name)
 {
 	TippyRecords *records = palloc(sizeof(*records));
-	TippyNodeId node = TIPPY_NO_NODE;
+	TippyNodeId node;
 	TippyEtcdTxn *txn;
 
 	if (!tippy_in_cluster())
@@ -147,13 +148,14 @@ give_order(Order order, const char *name)
 	{
 		tippy_map_sync();
 		*records = *tippy_records();
-		if (name != NULL && (node = tippy_records_find_node(records, name)) == TIPPY_NO_NODE)
+		node = tippy_records_find_node(records, name);
+		if (node == TIPPY_NO_NODE)
 			ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("node \"%s\" does not exist", name),
 							errhint("See tippy.nodes.")));
 		order(records, node);
 
 		txn = tippy_records_begin(records);
-		if (node == TIPPY_NO_NODE || (records->map.admitted & TIPPY_NODE_BIT(node)))
+		if (records->map.admitted & TIPPY_NODE_BIT(node))
 			tippy_records_put_duties(txn, records);
 		else
 			tippy_records_forget_node(txn, records, node);
@@ -193,7 +195,7 @@ Datum
 tippy_rebalance(PG_FUNCTION_ARGS)
 {
 	if (tippy_in_cluster())
-		await(is_balanced, give_order(order_rebalance, NULL));
+		await(is_balanced, give_order(order_rebalance, tippy_node));
 	PG_RETURN_VOID();
 }
 

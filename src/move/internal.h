@@ -58,6 +58,7 @@ extern void tippy_weights_init(void);
 extern TippyWeight tippy_weigh_here(const TippyRecords *records, TippyNodeId holder);
 extern void tippy_weigh(TippyNodeSet nodes, TippyWeight *weights);
 extern TippyShard *tippy_span_shards(const TippyRecords *records, const TippySpan *span, int *count);
+extern void tippy_carve_shard(const TippyShard *shard, uint64 size);
 extern TippyShard *tippy_carved_shards(const TippyRecords *records, TippyNodeId holder, int *count);
 
 /* phases.c */

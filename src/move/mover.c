@@ -255,7 +255,8 @@ take_step(TippyRecords *records)
 	foreach_node_id (id, tippy_remover(records) == self ? duties[TIPPY_DUTY_REMOVE] & duties[TIPPY_DUTY_EMPTY] : 0)
 		if (tippy_advance_removal(records, id))
 			return true;
-	if (tippy_has_duty(records, self, TIPPY_DUTY_REBALANCE) && tippy_plan_rebalance(records))
+	if ((duties[TIPPY_DUTY_REBALANCE] & tippy_nodes_in_region(&records->map, tippy_region)) &&
+		tippy_plan_rebalance(records))
 		return true;
 
 	if (reconsider)

@@ -143,10 +143,11 @@ difference(uint64 a, uint64 b)
 
 /*
  * The stretch of closed shards that comes nearest to "wanted" bytes without going
- * over "limit": the beginning of a span, or one shard.  Empty if there is none.
+ * over "limit": the beginning of a span, or one shard.  Empty if there is none;
+ * then "large" is a shard that was too large, if one was.
  */
 static TippySpan
-choose_stretch(const TippyRecords *records, uint64 wanted, uint64 limit)
+choose_stretch(const TippyRecords *records, uint64 wanted, uint64 limit, const TippyShard **large)
 {
 	int count;
 	TippyShard *shards = tippy_carved_shards(records, records->map.self, &count);
@@ -163,6 +164,8 @@ choose_stretch(const TippyRecords *records, uint64 wanted, uint64 limit)
 			(shard->last == TIPPY_COUNTER_MAX && tippy_span_issuer(records, &span) != TIPPY_NO_NODE))
 			continue;
 		span.end = shard->last + 1;
+		if (*large == NULL || shard->bytes > (*large)->bytes)
+			*large = shard;
 		if (so_far <= limit && difference(so_far, wanted) < best_miss)
 		{
 			best = span;
@@ -213,9 +216,15 @@ tippy_plan_rebalance(TippyRecords *records)
 		if (gap > weights[lightest].bytes / BALANCED_FRACTION &&
 			gap > Min(weights[self].largest, tippy_shard_bytes()) / 2)
 		{
-			TippySpan span =
-				choose_stretch(records, Min(weights[self].bytes - mean, mean - weights[lightest].bytes), gap - gap / 8);
+			uint64 wanted = Min(weights[self].bytes - mean, mean - weights[lightest].bytes);
+			const TippyShard *large = NULL;
+			TippySpan span = choose_stretch(records, wanted, gap - gap / 8, &large);
 
+			if (span.end == 0 && large != NULL)
+			{
+				tippy_carve_shard(large, gap / 2);
+				span = choose_stretch(records, wanted, gap > weights[self].largest ? gap : gap - gap / 8, &large);
+			}
 			if (span.end != 0)
 				return announce(records, span, lightest, "the region is being balanced");
 		}

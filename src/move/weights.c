@@ -55,9 +55,9 @@ tippy_held_shards(const TippyRecords *records, TippyNodeId holder, int *count)
 	return measure(&shards, count);
 }
 
-/* Cut wherever a shard's worth has gone by.  "open" is what has since the last cut. */
+/* Cut wherever "size" bytes have gone by.  "open" is what has since the last cut. */
 static void
-carve(const TippyShard *shard, uint64 *open)
+carve(const TippyShard *shard, uint64 size, uint64 *open)
 {
 	uint64 width = (shard->last - shard->first) / PIECES + 1;
 	TippyShard *pieces = palloc(PIECES * sizeof(TippyShard));
@@ -72,12 +72,12 @@ carve(const TippyShard *shard, uint64 *open)
 
 	for (const TippyShard *piece = pieces; piece < pieces + count; piece++)
 	{
-		if (piece->bytes > tippy_shard_bytes() / 2 && width > 1)
+		if (piece->bytes > size / 4 && width > 1)
 		{
-			carve(piece, open);
+			carve(piece, size, open);
 			continue;
 		}
-		if (*open > 0 && *open + piece->bytes > tippy_shard_bytes())
+		if (*open > 0 && *open + piece->bytes > size)
 		{
 			tippy_shard_cut(piece->origin, piece->first);
 			*open = 0;
@@ -85,6 +85,12 @@ carve(const TippyShard *shard, uint64 *open)
 		*open += piece->bytes;
 	}
 	pfree(pieces);
+}
+
+void
+tippy_carve_shard(const TippyShard *shard, uint64 size)
+{
+	carve(shard, size, &(uint64){0});
 }
 
 /*
@@ -101,7 +107,7 @@ tippy_carved_shards(const TippyRecords *records, TippyNodeId holder, int *count)
 	for (int i = 0; i < *count; i++)
 		if (shards[i].bytes > 2 * tippy_shard_bytes())
 		{
-			carve(&shards[i], &(uint64){0});
+			tippy_carve_shard(&shards[i], tippy_shard_bytes());
 			carved = true;
 		}
 	return carved ? tippy_held_shards(records, holder, count) : shards;

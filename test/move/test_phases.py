@@ -90,6 +90,7 @@ def test_a_move_is_held_up_and_interrupted(make_cluster):
     assert b.value("SELECT n FROM events WHERE id = %s", [a.value("SELECT id FROM events WHERE n = -1")]) == -1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["a", "b"])
 def test_a_node_is_killed_between_batches(make_cluster, victim):
     """The one shard is cut up first, too."""
