@@ -34,6 +34,16 @@ typedef struct Promotion
 	TippyNodeSet applied;			   /* who has applied the log as it is now, this node included */
 } Promotion;
 
+/* What lasts from one attempt in an epoch to the next. */
+typedef struct Attempts
+{
+	uint64 epoch;
+	int64 ready_at;		/* when the heir had first applied the log; or 0 */
+	TippyNodeSet peers; /* those that may take part */
+} Attempts;
+
+static Attempts attempts[TIPPY_MAX_NODES];
+
 /* Seal all copies, send each what it is known to lack, and have those that are level apply. */
 static void
 advance(Promotion *promotion)
@@ -191,15 +201,13 @@ await_map(const Promotion *promotion, bool with_end)
 static bool
 is_worth_waiting(const Promotion *promotion)
 {
-	static uint64 epochs[TIPPY_MAX_NODES];
-	static int64 ready_at[TIPPY_MAX_NODES];
+	int64 *ready_at = &attempts[promotion->node].ready_at;
 	const TippyNode *self = &tippy_map()->nodes[tippy_map()->self];
 	TippyNodeSet late = promotion->peers & self->caught_up & ~promotion->applied;
 
-	if (epochs[promotion->node] != promotion->epoch)
-		ready_at[promotion->node] = tippy_now_ms();
-	epochs[promotion->node] = promotion->epoch;
-	return late != 0 && tippy_now_ms() - ready_at[promotion->node] <
+	if (*ready_at == 0)
+		*ready_at = tippy_now_ms();
+	return late != 0 && tippy_now_ms() - *ready_at <
 							((late & self->synchronous) != 0 ? SYNCHRONOUS_PATIENCE_MS : FOLLOWER_PATIENCE_MS);
 }
 
@@ -214,19 +222,25 @@ tippy_promote(TippyNodeId node, uint64 epoch)
 	int64 deadline;
 	bool heard;
 
+	if (attempts[node].epoch != epoch)
+		attempts[node] = (Attempts){.epoch = epoch, .peers = ~(TippyNodeSet) 0};
 	promotion.log = tippy_sealed_extend(node, epoch, NULL);
 	if (!promotion.log.whole)
 		return await_map(&promotion, false) && tippy_record_unfit(node, epoch);
-	promotion.peers = tippy_confer_reachable(tippy_map()->nodes[node].caught_up);
+	promotion.peers = tippy_confer_reachable(tippy_map()->nodes[node].caught_up & attempts[node].peers);
 	level(&promotion);
 	parts = tippy_sealed_parts(node, promotion.log.last);
 	if (!await_map(&promotion, false))
 		return false;
 
 	/* Apply may be waiting for a schema change that is prepared here, and decided in this very log. */
-	if (tippy_map()->nodes[node].end == 0 && (parts != NIL || !(promotion.applied & self)) &&
-		!(tippy_record_end(node, epoch, &promotion.log, promotion.peers | self) && await_map(&promotion, true)))
-		return false;
+	if (tippy_map()->nodes[node].end == 0 && (parts != NIL || !(promotion.applied & self)))
+	{
+		/* The write may land unseen, so no longer log may turn up from here on. */
+		attempts[node].peers = promotion.peers;
+		if (!tippy_record_end(node, epoch, &promotion.log, promotion.peers | self) || !await_map(&promotion, true))
+			return false;
+	}
 
 	if (parts != NIL)
 	{
@@ -239,6 +253,7 @@ tippy_promote(TippyNodeId node, uint64 epoch)
 	if (!(promotion.applied & self) || is_worth_waiting(&promotion) ||
 		(tippy_fenced() && tippy_now_ms() < tippy_source_lease_end(node, &heard)))
 		return false;
+	attempts[node].peers = promotion.peers;
 	own_last = tippy_outgoing_await(false, tippy_now_ms() + FOLLOWER_PATIENCE_MS, &birth);
 	if (!tippy_record_promotion(node, epoch, &promotion.log, promotion.applied, own_last))
 		return false;

@@ -126,7 +126,16 @@ watch_over(TippyNodeId node)
 	uint64 epoch;
 
 	if (watched->phase == TIPPY_LOG_SEALED && watched->heir == self)
-		return !(watched->caught_up & TIPPY_NODE_BIT(self)) || tippy_promote(node, watched->epoch);
+	{
+		static bool is_current;
+
+		/* The steward before us may have recorded the log's end. */
+		if (is_current)
+			return !(watched->caught_up & TIPPY_NODE_BIT(self)) || tippy_promote(node, watched->epoch);
+		tippy_map_sync();
+		is_current = true;
+		return false;
+	}
 
 	if (!tippy_failover || !(records->map.primaries & TIPPY_NODE_BIT(node)))
 		return true;

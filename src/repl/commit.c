@@ -108,6 +108,12 @@ tippy_commit_note_entry(void)
 	tippy_demand_raise(&tippy_own_demand, NULL);
 }
 
+bool
+tippy_commit_has_entry(void)
+{
+	return written_tables != 0;
+}
+
 static uint64
 own_epoch(void)
 {
@@ -116,13 +122,14 @@ own_epoch(void)
 	return map->self != TIPPY_NO_NODE ? map->nodes[map->self].epoch : 0;
 }
 
-/* The synchronous followers, or all nodes if the map has not been read yet. */
+/* The synchronous followers, or all nodes if the map has not been read yet or this node was failed over. */
 static TippyNodeSet
 synchronous_followers(void)
 {
 	const TippyMap *map = tippy_map();
 
-	if (map->self == TIPPY_NO_NODE || !(map->members & TIPPY_NODE_BIT(map->self)))
+	if (map->self == TIPPY_NO_NODE || !(map->members & TIPPY_NODE_BIT(map->self)) ||
+		(map->nodes[map->self].phase >= TIPPY_LOG_SEALED && tippy_fenced()))
 		return TIPPY_ALL_NODES;
 	return map->nodes[map->self].synchronous;
 }
@@ -508,6 +515,9 @@ tippy_wait_for_commits(Snapshot snapshot, uint64 tables, TippyDemand of_tables)
 	while (!is_acknowledged(state, position))
 		reader_sleep(state, &state->advanced, position, start);
 	ConditionVariableCancelSleep();
+
+	/* What a later epoch acknowledges says nothing of those commits. */
+	tippy_permit_check_tenure();
 }
 
 void

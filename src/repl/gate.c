@@ -192,11 +192,11 @@ executor_run(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 
 	/*
 	 * A parallel worker's leader has waited.  The check of a foreign key
-	 * returns no rows, and serves a write that comes later in the log than all
-	 * that it saw.
+	 * returns no rows, so it need not if its transaction comes later in this
+	 * node's log than all that it saw.
 	 */
-	if (!tippy_in_cluster() || IsParallelWorker() || InNoForceRLSOperation() || RecoveryInProgress() ||
-		(tippy_repl_runs_elsewhere != NULL && tippy_repl_runs_elsewhere(query)))
+	if (!tippy_in_cluster() || IsParallelWorker() || (InNoForceRLSOperation() && tippy_commit_has_entry()) ||
+		RecoveryInProgress() || (tippy_repl_runs_elsewhere != NULL && tippy_repl_runs_elsewhere(query)))
 		run_next(query, TIPPY_RUN_ARGUMENTS);
 	else if (IsMVCCSnapshot(snapshot) &&
 			 (is_blind_insert(statement) ||

@@ -181,7 +181,8 @@ had_lease(TippyReplState *state, int64 time, bool reads)
 		return (int64) pg_atomic_read_u64(&state->lease_end) > (reads ? time : 0);
 
 	/* Nobody can be promoted.  But this server may be an old copy of the node, with an old map. */
-	return tippy_cluster_has_asked_etcd() && (self->caught_up == 0 || state->vouched_for);
+	return tippy_cluster_has_asked_etcd() && !tippy_cluster_has_resigned() &&
+		   (self->caught_up == 0 || state->vouched_for);
 }
 
 static void
@@ -189,22 +190,23 @@ wait_for_lease(bool reads)
 {
 	TippyReplState *state = tippy_repl_state();
 	int64 start = tippy_now_ms();
+	bool slept = false;
 
-	tippy_permit_check_tenure();
-	if (likely(had_lease(state, start, reads)) || !tippy_fenced())
-		return;
-
-	do
+	while (unlikely(!had_lease(state, start, reads)) && tippy_fenced())
 	{
 		bool lacks_etcd = own_node()->leased && tippy_cluster_lease_end() <= start;
 
+		tippy_permit_check_tenure();
 		if (tippy_now_ms() - start >= (lacks_etcd ? Min(ENTRY_WAIT_MS, tippy_commit_timeout) : tippy_commit_patience()))
 			refuse(lacks_etcd ? "It has no lease in etcd, which policy \"on_region_loss\" requires." :
 								"Its synchronous followers do not answer, so it may have been failed over.");
 		(void) ConditionVariableTimedSleep(&state->advanced, LEASE_RECHECK_MS, PG_WAIT_EXTENSION);
-		tippy_permit_check_tenure();
-	} while (!had_lease(state, start, reads));
-	ConditionVariableCancelSleep();
+		slept = true;
+	}
+	if (slept)
+		ConditionVariableCancelSleep();
+
+	/* Last, for the map that gave the lease may be one in which this node is deposed, and so has no followers. */
 	tippy_permit_check_tenure();
 }
 
@@ -213,6 +215,13 @@ tippy_repl_check_lease(bool reads)
 {
 	if (holder != NULL)
 		wait_for_lease(reads);
+}
+
+void
+tippy_repl_wait_vouched(void)
+{
+	tippy_cluster_wait_joined();
+	wait_for_lease(false);
 }
 
 void

@@ -48,6 +48,9 @@ extern void tippy_repl_wait_prepared(void);
  */
 extern void tippy_repl_check_lease(bool reads);
 
+/* Wait until this node has joined, and is known not to be an old copy of itself; or raise. */
+extern void tippy_repl_wait_vouched(void);
+
 /*
  * For a transaction that works for another node.  The second is in place of
  * tippy_cluster_wait_open(), and raises 40001 unless this node has the tenure

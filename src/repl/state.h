@@ -142,6 +142,7 @@ extern uint32 tippy_repl_launch_argument(void);
 extern void tippy_commit_init(void);
 extern uint64 tippy_table_bit(Oid relid);
 extern void tippy_commit_note_entry(void);
+extern bool tippy_commit_has_entry(void);
 extern int tippy_commit_patience(void);
 extern bool tippy_commits_are_pending(void);
 extern void tippy_wait_for_commits(Snapshot snapshot, uint64 tables, TippyDemand of_tables);

@@ -23,6 +23,7 @@
 #include "keys/home.h"
 #include "keys/lane.h"
 #include "keys/shelf.h"
+#include "repl/repl.h"
 #include "route/call.h"
 #include "sequence/internal.h"
 
@@ -116,7 +117,8 @@ tippy_nextval(PG_FUNCTION_ARGS)
 		PG_RETURN_INT64(value);
 	}
 
-	tippy_cluster_wait_joined();
+	/* An old copy of this node would issue its values again. */
+	tippy_repl_wait_vouched();
 	form = tippy_sequence_form(sequence);
 	if (!tippy_lane_draw(source->token, tippy_serving_peer() ? tippy_map()->self : tippy_write_node(),
 						 tippy_sequence_limit(&form), &value))

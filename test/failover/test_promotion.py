@@ -187,6 +187,30 @@ def test_a_commit_that_reached_no_follower_is_undone_and_kept(quad, table):
     assert sg1.sql("TABLE tippy.lost_writes") == []
 
 
+def test_nothing_rests_on_a_commit_that_the_failover_undoes(quad, table):
+    sg1, va1 = quad["sg1"], quad["va1"]
+    retry(sg1, "CREATE TABLE parents (n int PRIMARY KEY) USING tippy")
+    retry(sg1, f"ALTER TABLE {table} ADD FOREIGN KEY (n) REFERENCES parents; INSERT INTO parents VALUES (0)")
+    key = add_row(va1, table)
+
+    with stopped_process(va1.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'tippy decoder'")):
+        delete = Background(va1, f"DELETE FROM {table} WHERE id = '{key}'").wait_held()
+        reader = Background(va1, f"SELECT count(*) FROM {table} WHERE id = '{key}'").wait_held()
+        orphaner = Background(sg1, "DELETE FROM parents").wait_held()
+        va1.freeze()
+        wait_failed_over(quad, "va1")
+    va1.thaw()
+
+    # The reader had its lease, and wakes up on a node that has no followers left to wait for.
+    with pytest.raises(psycopg.errors.TransactionResolutionUnknown):
+        delete.result()
+    for statement in (reader, orphaner):
+        with pytest.raises(psycopg.OperationalError):
+            statement.result()
+    assert assert_sound(quad, table) == 1
+    assert retry(sg1, f"SELECT count(*) FROM {table} JOIN parents USING (n)") == [(1,)]
+
+
 def test_with_tolerate_2_two_nodes_can_fail_at_once(make_cluster):
     cluster = make_cluster({"here": ["a", "b", "c"]}, FAILOVER)
     cluster["a"].sql(f"SELECT tippy.set_policy('tolerate', '2'); CREATE TABLE t {COLUMNS}")

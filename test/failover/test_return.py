@@ -3,6 +3,7 @@
 import shutil
 
 import psycopg
+import pytest
 
 from failover.helpers import (
     COLUMNS,
@@ -56,13 +57,18 @@ def test_a_stale_copy_of_the_files_is_rebuilt(quad, table, tmp_path):
     key = add_row(va2, table, 1)
     for node in quad:
         node.reload({"tippy.failover": "off"})
+    retry(va2, "CREATE TABLE numbered (id serial) USING tippy")
+    retry(va2, "INSERT INTO numbered DEFAULT VALUES")
     va2.stop()
     shutil.copytree(va2.directory, tmp_path / "old")
     va2.start()
     retry(va2, f"UPDATE {table} SET n = 2")
+    retry(va2, "INSERT INTO numbered SELECT FROM generate_series(1, 100)")
     va2.stop()
     replace_directory(va2, tmp_path / "old")
     va2.start()
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        va2.sql("SET tippy.commit_timeout = '200ms'; SELECT nextval('numbered_id_seq')")
     for node in quad:
         node.reload({"tippy.failover": "on"})
 
