@@ -169,13 +169,20 @@ tippy_permit_check_tenure(void)
 			   "failed over.");
 }
 
+/* The policy counts too, for this node may not yet have read back that it has recorded itself as leased. */
+static bool
+lacks_etcd_lease(int64 time)
+{
+	return (own_node()->leased || tippy_map()->promote) && tippy_cluster_lease_end() <= time;
+}
+
 /* Has there been a moment since "time" at which nobody can have taken over? */
 static bool
 had_lease(TippyReplState *state, int64 time, bool reads)
 {
 	const TippyNode *self = own_node();
 
-	if (self->leased && tippy_cluster_lease_end() <= time)
+	if (lacks_etcd_lease(time))
 		return false;
 	if (self->synchronous != 0)
 		return (int64) pg_atomic_read_u64(&state->lease_end) > (reads ? time : 0);
@@ -194,7 +201,7 @@ wait_for_lease(bool reads)
 
 	while (unlikely(!had_lease(state, start, reads)) && tippy_fenced())
 	{
-		bool lacks_etcd = own_node()->leased && tippy_cluster_lease_end() <= start;
+		bool lacks_etcd = lacks_etcd_lease(start);
 
 		tippy_permit_check_tenure();
 		if (tippy_now_ms() - start >= (lacks_etcd ? Min(ENTRY_WAIT_MS, tippy_commit_timeout) : tippy_commit_patience()))
