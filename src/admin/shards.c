@@ -15,6 +15,7 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "cluster/monotonic.h"
 #include "admin/admin.h"
 #include "cluster/membership.h"
 #include "cluster/spans.h"
@@ -96,7 +97,7 @@ take_replies(TippyLink *link, StringInfo description)
 static void
 ask_nodes(TippyNodeSet nodes, StringInfoData *descriptions)
 {
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ANSWER_TIMEOUT_MS);
+	TimestampTz deadline = TimestampTzPlusMilliseconds(tippy_steady_now(), ANSWER_TIMEOUT_MS);
 	TippyLink **links = palloc0(TIPPY_MAX_NODES * sizeof(TippyLink *));
 
 	PG_TRY();

@@ -172,7 +172,8 @@ tippy_janitor_main(Datum arg)
 
 	for (;;)
 	{
-		long remaining = sweep_interval - TimestampDifferenceMilliseconds(last_round, GetCurrentTimestamp());
+		/* The wall clock may be set back. */
+		long remaining = sweep_interval - (long) (llabs(GetCurrentTimestamp() - last_round) / 1000);
 
 		if (remaining <= 0)
 		{

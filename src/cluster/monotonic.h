@@ -5,6 +5,7 @@
 #ifndef TIPPY_MONOTONIC_H
 #define TIPPY_MONOTONIC_H
 
+#include "datatype/timestamp.h"
 #include "portability/instr_time.h"
 
 static inline int64
@@ -20,6 +21,13 @@ static inline int64
 tippy_now_ms(void)
 {
 	return tippy_now_us() / 1000;
+}
+
+/* For PostgreSQL's arithmetic on timestamps.  It is no date, but always long after zero. */
+static inline TimestampTz
+tippy_steady_now(void)
+{
+	return tippy_now_us() + USECS_PER_DAY;
 }
 
 /* As a timeout: never negative. */

@@ -18,6 +18,7 @@
 #include "access/xlog.h"
 #include "catalog/pg_class.h"
 #include "commands/extension.h"
+#include "cluster/monotonic.h"
 #include "common/pg_prng.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
@@ -345,15 +346,15 @@ tippy_ddl_lock(Node *statement, TippyDdl *ddl)
 					 "Run the change as a statement of its own.");
 	tippy_cluster_wait_open();
 
-	deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms());
+	deadline = TimestampTzPlusMilliseconds(tippy_steady_now(), timeout_ms());
 	for (;;)
 	{
-		int left = (int) Max(TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline), 1);
+		int left = (int) Max(TimestampDifferenceMilliseconds(tippy_steady_now(), deadline), 1);
 		Waits waits = {nowait ? 1 : left, nowait ? 1 : Min(patience, left), ddl_timeout_ms};
 
 		if (attempt(statement, ddl, &waits, &deadlocks))
 			return;
-		if (nowait || GetCurrentTimestamp() >= deadline)
+		if (nowait || tippy_steady_now() >= deadline)
 			ereport(ERROR,
 					(errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("could not obtain locks on all nodes"),
 					 errdetail("Another transaction is using the table or changing the schema, or a node is joining."),

@@ -8,6 +8,7 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
+#include "cluster/monotonic.h"
 #include "failover/internal.h"
 #include "route/call.h"
 
@@ -38,15 +39,15 @@ await_answer(TippyExchange *exchange, TippyNodeId node, int64 deadline)
 {
 	for (;;)
 	{
-		TimestampTz slice_end = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SLICE_MS);
+		TimestampTz slice_end = TimestampTzPlusMilliseconds(tippy_steady_now(), SLICE_MS);
 
 		if (tippy_exchange_succeeds(exchange, slice_end))
 			return true;
 		CHECK_FOR_INTERRUPTS();
 
 		/* Only a failure ends the wait early. */
-		if (GetCurrentTimestamp() < TimestampTzPlusMilliseconds(slice_end, -SLICE_MS / 2) ||
-			tippy_now_ms() >= deadline || tippy_node_is_silent(MyDatabaseId, node))
+		if (tippy_steady_now() < TimestampTzPlusMilliseconds(slice_end, -SLICE_MS / 2) || tippy_now_ms() >= deadline ||
+			tippy_node_is_silent(MyDatabaseId, node))
 			return false;
 	}
 }

@@ -13,6 +13,7 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "cluster/monotonic.h"
 #include "peer/duct.h"
 #include "peer/pool.h"
 #include "peer/reply.h"
@@ -69,7 +70,7 @@ create_link(void)
 
 	link->context = context;
 	link->duct = tippy_duct_offer(context);
-	link->accept_by = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ACCEPT_TIMEOUT_MS);
+	link->accept_by = TimestampTzPlusMilliseconds(tippy_steady_now(), ACCEPT_TIMEOUT_MS);
 	MemoryContextSetParent(context, TopMemoryContext);
 	return link;
 }
@@ -206,7 +207,7 @@ receive_replies(TippyLink *link)
 			break;
 	}
 
-	if (link->accept_by == 0 || GetCurrentTimestamp() < link->accept_by)
+	if (link->accept_by == 0 || tippy_steady_now() < link->accept_by)
 		return false;
 	link->accept_by = 0;
 	if (!tippy_duct_withdraw(link->duct))
@@ -244,7 +245,7 @@ tippy_link_wait(TimestampTz deadline)
 
 	CHECK_FOR_INTERRUPTS();
 	if (deadline != 0)
-		sleep_ms = Min(sleep_ms, TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline));
+		sleep_ms = Min(sleep_ms, TimestampDifferenceMilliseconds(tippy_steady_now(), deadline));
 	if (sleep_ms <= 0)
 		return false;
 

@@ -52,8 +52,8 @@ extern bool tippy_link_poll(TippyLink *link, TippyReply *reply);
 
 /*
  * Sleep until a reply may have arrived on any link, serving interrupts unless
- * they are held.  Returns false at the deadline (0 for none: a link to a silent
- * node breaks by itself).
+ * they are held.  Returns false at the deadline, a time of tippy_steady_now()
+ * (0 for none: a link to a silent node breaks by itself).
  */
 extern bool tippy_link_wait(TimestampTz deadline);
 

@@ -22,6 +22,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "cluster/monotonic.h"
 #include "peer/duct.h"
 #include "peer/pool.h"
 
@@ -318,7 +319,7 @@ tippy_peer_main(Datum database)
 			ProcessConfigFile(PGC_SIGHUP);
 		}
 
-		tippy_peer_now = GetCurrentTimestamp();
+		tippy_peer_now = tippy_steady_now();
 		accept_borrowers();
 		tippy_pool_advance();
 		busy = serve_all();

@@ -31,6 +31,7 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
+#include "cluster/monotonic.h"
 #include "cluster/database.h"
 #include "cluster/spans.h"
 #include "common/compat.h"
@@ -210,8 +211,8 @@ lock_table(Oid relid)
 	for (long pause = 1; !tippy_copies_try_lock(relid, !in_snapshot && !removing); pause = Min(2 * pause, MAX_POLL_MS))
 	{
 		if (start == 0)
-			start = GetCurrentTimestamp();
-		if (holds_locks && TimestampDifferenceExceeds(start, GetCurrentTimestamp(), DeadlockTimeout))
+			start = tippy_steady_now();
+		if (holds_locks && TimestampDifferenceExceeds(start, tippy_steady_now(), DeadlockTimeout))
 		{
 			contested_table = relid;
 			ereport(ERROR, (errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg_internal("apply yields its locks")));
@@ -650,7 +651,7 @@ trim_log(void)
 	static XLogRecPtr trimmed_to;
 	TippySource now = read_source();
 
-	if (trimmed_to == settled || !TimestampDifferenceExceeds(trimmed_at, GetCurrentTimestamp(), TRIM_INTERVAL_MS))
+	if (trimmed_to == settled || !TimestampDifferenceExceeds(trimmed_at, tippy_steady_now(), TRIM_INTERVAL_MS))
 		return;
 
 	XLogFlush(XactLastCommitEnd);
@@ -658,7 +659,7 @@ trim_log(void)
 	if (read_source().generation == generation)
 		tippy_log_trim(source_id, now.needed, settled);
 	tippy_source_unlock(source_id);
-	trimmed_at = GetCurrentTimestamp();
+	trimmed_at = tippy_steady_now();
 	trimmed_to = Min(settled, now.needed);
 }
 

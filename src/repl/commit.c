@@ -11,6 +11,7 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "cluster/monotonic.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
@@ -168,7 +169,7 @@ time_left(TippyReplState *state, XLogRecPtr position, TimestampTz start)
 	SpinLockRelease(&state->mutex);
 
 	/* Nothing wakes us when a follower falls silent. */
-	return Min(TimestampDifferenceMilliseconds(GetCurrentTimestamp(),
+	return Min(TimestampDifferenceMilliseconds(tippy_steady_now(),
 											   TimestampTzPlusMilliseconds(start, (int64) tippy_commit_patience())),
 			   REPLACEMENT_MS / 5);
 }
@@ -250,7 +251,7 @@ is_deposed(void)
 static const char *
 await_acknowledgement(TippyReplState *state, XLogRecPtr position)
 {
-	TimestampTz start = GetCurrentTimestamp();
+	TimestampTz start = tippy_steady_now();
 	const char *failure = NULL;
 
 	for (;;)
@@ -488,7 +489,7 @@ void
 tippy_wait_for_commits(Snapshot snapshot, uint64 tables, TippyDemand of_tables)
 {
 	TippyReplState *state = tippy_repl_state();
-	TimestampTz start = GetCurrentTimestamp();
+	TimestampTz start = tippy_steady_now();
 	XLogRecPtr position = GetFlushRecPtr(NULL);
 	Awaited *awaited = palloc(MaxBackends * sizeof(Awaited));
 	int count = 0;

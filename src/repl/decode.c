@@ -30,6 +30,7 @@
 #include "utils/typcache.h"
 #include "utils/wait_event.h"
 
+#include "cluster/monotonic.h"
 #include "am/am.h"
 #include "common/compat.h"
 #include "repl/reader.h"
@@ -73,7 +74,7 @@ static TippyLogPart *new_part; /* the one that is being written, once it has beg
 static void
 note_busy(void)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz now = tippy_steady_now();
 
 	SpinLockAcquire(&state->mutex);
 	state->decoder_busy_at = now;
@@ -156,7 +157,7 @@ checkpoint(void)
 		LogicalConfirmReceivedLocation(processed);
 	}
 	trim();
-	next_checkpoint = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), CHECKPOINT_INTERVAL_MS);
+	next_checkpoint = TimestampTzPlusMilliseconds(tippy_steady_now(), CHECKPOINT_INTERVAL_MS);
 }
 
 /* As read_local_xlog_page(), which would poll every millisecond. */
@@ -171,7 +172,7 @@ read_page(XLogReaderState *reader, XLogRecPtr page, int length, XLogRecPtr recor
 		flushed = GetFlushRecPtr(NULL);
 		if (decoding != NULL && page + length > flushed)
 			publish(flushed);
-		if (decoding != NULL && GetCurrentTimestamp() >= next_checkpoint)
+		if (decoding != NULL && tippy_steady_now() >= next_checkpoint)
 			checkpoint();
 		if (page + length <= flushed)
 			break;

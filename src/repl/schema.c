@@ -38,6 +38,7 @@
 #include "utils/typcache.h"
 #include "utils/wait_event.h"
 
+#include "cluster/monotonic.h"
 #include "am/am.h"
 #include "common/compat.h"
 #include "repl/handover.h"
@@ -552,7 +553,7 @@ void
 tippy_drain(long timeout_ms, bool builds_too)
 {
 	TippyReplState *state = tippy_repl_state();
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms);
+	TimestampTz deadline = TimestampTzPlusMilliseconds(tippy_steady_now(), timeout_ms);
 	XLogRecPtr flushed = GetFlushRecPtr(NULL);
 	XLogRecPtr target = InvalidXLogRecPtr;
 	TippyNodeSet lagging;
@@ -566,7 +567,7 @@ tippy_drain(long timeout_ms, bool builds_too)
 
 	for (;;)
 	{
-		long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+		long left = TimestampDifferenceMilliseconds(tippy_steady_now(), deadline);
 
 		SpinLockAcquire(&state->mutex);
 		if (XLogRecPtrIsInvalid(target) && state->decoded >= flushed)

@@ -16,6 +16,7 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "cluster/monotonic.h"
 #include "cluster/database.h"
 #include "common/compat.h"
 #include "repl/stream.h"
@@ -302,7 +303,7 @@ sleep_until(TimestampTz wake_at)
 				AddWaitEventToSet(wait_set, streams[id].events, tippy_stream_socket(&streams[id]), NULL, &streams[id]);
 	}
 
-	count = WaitEventSetWait(wait_set, TimestampDifferenceMilliseconds(GetCurrentTimestamp(), wake_at), events,
+	count = WaitEventSetWait(wait_set, TimestampDifferenceMilliseconds(tippy_steady_now(), wake_at), events,
 							 lengthof(events), PG_WAIT_EXTENSION);
 
 	/* A latch that is set is reported alone, and a busy decoder must not hide the answers. */
@@ -425,7 +426,7 @@ tippy_sender_main(Datum argument)
 
 	for (;;)
 	{
-		TippyRound round = {.now = GetCurrentTimestamp(), .database = database};
+		TippyRound round = {.now = tippy_steady_now(), .database = database};
 
 		round.wake_at = TimestampTzPlusMilliseconds(round.now, (int64) NAP_MS);
 		MemoryContextSwitchTo(round_context);

@@ -24,6 +24,7 @@
 #include "utils/resowner.h"
 #include "utils/timestamp.h"
 
+#include "cluster/monotonic.h"
 #include "common/compat.h"
 #include "repl/decisions.h"
 #include "repl/repl.h"
@@ -158,7 +159,7 @@ second_phase(bool commit)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	char *command =
 		psprintf("%s PREPARED '%s'%s", commit ? "COMMIT" : "ROLLBACK", gid, commit ? tippy_ledger_decision() : "");
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), commit ? SECOND_PHASE_WAIT_MS : 1000);
+	TimestampTz deadline = TimestampTzPlusMilliseconds(tippy_steady_now(), commit ? SECOND_PHASE_WAIT_MS : 1000);
 	TippyNodeSet nodes = prepared;
 	TippyExchange *exchanges[TIPPY_MAX_NODES];
 

@@ -119,7 +119,8 @@ tippy_deadlock_suspected(void)
 	{
 		TimestampTz since = waiting_since(&ProcGlobal->allProcs[i]);
 
-		if (since != 0 && TimestampDifferenceExceeds(since, now, DeadlockTimeout))
+		/* The wall clock may have been set back since. */
+		if (since != 0 && llabs(now - since) >= DeadlockTimeout * INT64CONST(1000))
 			return true;
 	}
 	return false;

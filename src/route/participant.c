@@ -21,6 +21,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "cluster/monotonic.h"
 #include "peer/link.h"
 #include "route/ledger.h"
 #include "route/participant.h"
@@ -311,7 +312,7 @@ await_commit(TippyExchange *exchange)
 		if (QueryCancelPending && deadline == 0)
 		{
 			tippy_link_cancel(participants[exchange->node].link);
-			deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), CANCELLED_COMMIT_WAIT_MS);
+			deadline = TimestampTzPlusMilliseconds(tippy_steady_now(), CANCELLED_COMMIT_WAIT_MS);
 		}
 		if (!tippy_link_wait(deadline))
 		{

@@ -161,7 +161,8 @@ tippy_resolve_prepared(void)
 	{
 		TippyPreparedPart *part = lfirst(cell);
 
-		if (TimestampDifferenceExceeds(part->since, GetCurrentTimestamp(), ORPHAN_AGE_MS) &&
+		/* The wall clock may have been set back since. */
+		if (llabs(GetCurrentTimestamp() - part->since) >= ORPHAN_AGE_MS * INT64CONST(1000) &&
 			!is_failed_over(tippy_map()->self) && !tippy_node_is_silent(MyDatabaseId, tippy_verdict_judge(part->id)))
 			tippy_warden_run(resolve_part, part);
 	}

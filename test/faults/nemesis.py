@@ -19,6 +19,7 @@ class Mesh(Cluster):
     def __init__(self):
         super().__init__(settings=FAILOVER)
         self.wan = Wan(FAR_ROUND_TRIP_MS)
+        self.offsets = dict.fromkeys(self.nodes, 0)
         self.clocks = workspace().new_directory("clocks")
         for number, node in enumerate(self, 1):
             address = f"127.1.{number}.1"
@@ -29,7 +30,7 @@ class Mesh(Cluster):
                 near = self.region_of(peer.name) == self.region_of(node.name)
                 self.wan.relay(address, peer.port, (node.name, peer.name), 0 if near else None)
 
-            self.set_clock(node.name, 0)
+            self.shift_clock(node.name, 0)
             [library] = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
             node.env |= {
                 "LD_PRELOAD": f"{node.env.get('LD_PRELOAD', '')} {library}".strip(),
@@ -42,9 +43,17 @@ class Mesh(Cluster):
     def region_of(self, name):
         return self[name].settings["tippy.region"]
 
-    def set_clock(self, name, offset):
-        (self.clocks / "next").write_text(f"{offset:+}")
+    def shift_clock(self, name, seconds):
+        self.offsets[name] += seconds
+        (self.clocks / "next").write_text(f"{self.offsets[name]:+}")
         (self.clocks / "next").rename(self.clocks / name)
+
+        def has_jumped():
+            now = self[name].value("SELECT date_part('epoch', clock_timestamp())")
+            return abs(now - time.time() - self.offsets[name]) < 2
+
+        if seconds:
+            wait_until(has_jumped, "the clock to jump")
 
     @contextlib.contextmanager
     def cut(self, directions):
@@ -98,11 +107,8 @@ class Nemesis:
 
     @contextlib.contextmanager
     def jump_clock(self, name):
-        """The clock stays wrong until its next jump."""
-        offset = self.rng.choice([-3600, -5, 5, 3600])
-        self.cluster.set_clock(name, offset)
-        query = "SELECT date_part('epoch', clock_timestamp())"
-        wait_until(lambda: abs(self.cluster[name].value(query) - time.time() - offset) < 2, "the clock to jump")
+        """The clock stays wrong."""
+        self.cluster.shift_clock(name, self.rng.choice([-3600, -5, 5, 3600]))
         yield
 
     @contextlib.contextmanager
@@ -127,6 +133,15 @@ class Nemesis:
             with self.kill(self.rng.choice(self.others(name))):
                 yield
 
+    @contextlib.contextmanager
+    def kill_and_set_clocks_back(self, name):
+        """Those that wait to try the node again must not wait by the wall clock."""
+        with self.kill(name):
+            time.sleep(self.rng.uniform(0, 3))
+            for other in self.others(name):
+                self.cluster.shift_clock(other, -3600)
+            yield
+
     FAULTS = (
         kill,
         freeze,
@@ -138,4 +153,5 @@ class Nemesis:
         cancel_commits,
         restart_etcd,
         kill_two,
+        kill_and_set_clocks_back,
     )
