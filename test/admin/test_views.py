@@ -5,7 +5,6 @@ import uuid
 import psycopg
 import pytest
 
-from cluster.helpers import TWO
 from harness import wait_until
 
 ORIGIN = "SELECT * FROM tippy.origin(%s)"
@@ -58,7 +57,8 @@ def test_nodes(cluster):
 
 
 def test_shards_are_listed_from_any_node_even_without_their_primary(make_cluster):
-    cluster = make_cluster(TWO, {"tippy.shard_size": "1MB"})
+    # Within a region, the lighter node would be given the new rows.
+    cluster = make_cluster({"east": ["a"], "west": ["b"]}, {"tippy.shard_size": "1MB"})
     near, far = cluster
     far.sql("CREATE TABLE t (filler bytea) USING tippy")
     far.sql(FILL)
