@@ -37,7 +37,7 @@ typedef struct TippyBlock
 	int64 last;
 	TippyHolder holder;
 	TippyOrigin origin;
-	uint64 counter; /* with the origin, the shard key */
+	uint64 counter; /* with the origin, the lowest of its shard keys */
 } TippyBlock;
 
 typedef struct TippyBlocks
@@ -74,6 +74,13 @@ static inline int64
 tippy_step(int64 increment)
 {
 	return increment > 0 ? increment : -Max(increment, -PG_INT64_MAX);
+}
+
+/* A block's values are spread over the counters of a few milliseconds, so that its rows can be cut into shards. */
+static inline TippyKey
+tippy_block_key(const TippyBlock *block, int64 ordinal)
+{
+	return tippy_key_make(block->origin, block->counter + (uint16) ((uint64) ordinal / 16));
 }
 
 /* blocks.c */

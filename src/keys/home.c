@@ -95,7 +95,7 @@ key_of(Oid table, Datum value, Oid type, bool writing, TippyKey *key)
 
 	if (block == NULL || block->origin == TIPPY_NO_ORIGIN)
 		return false;
-	*key = tippy_key_make(block->origin, block->counter);
+	*key = tippy_block_key(block, number);
 	return true;
 }
 

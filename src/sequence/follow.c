@@ -29,6 +29,8 @@
 #include "utils/snapmgr.h"
 
 #include "am/am.h"
+#include "cluster/database.h"
+#include "cluster/spans.h"
 #include "common/compat.h"
 #include "common/wire.h"
 #include "keys/shelf.h"
@@ -145,6 +147,17 @@ tippy_sequences_get(StringInfo in)
 	install_sources(in);
 }
 
+/* Its shard may have moved. */
+static bool
+is_stored_under(const TippyRowId *id, TippyKey key)
+{
+	const TippyRecords *records = tippy_records();
+	TippyNodeId holder = tippy_row_holder(records, &id->key);
+
+	return holder != TIPPY_NO_NODE && tippy_key_counter(&id->key) == tippy_key_counter(&key) &&
+		   tippy_key_origin(&id->key) == tippy_stored_origin(records, tippy_key_origin(&key), holder);
+}
+
 /* Gather the values of the rows that are not where the blocks say, among all that a snapshot may still see. */
 static void
 find_misplaced(TippySource *source)
@@ -163,7 +176,8 @@ find_misplaced(TippySource *source)
 		bool isnull;
 		Datum datum = slot_getattr(slot, source->column, &isnull);
 		int64 value = isnull ? 0 : tippy_integer_of(datum, type);
-		const TippyBlock *block = tippy_blocks_find(blocks, tippy_ordinal(source->increment, value));
+		int64 ordinal = tippy_ordinal(source->increment, value);
+		const TippyBlock *block = tippy_blocks_find(blocks, ordinal);
 		TippyRowId id;
 		uint64 clock;
 
@@ -171,8 +185,8 @@ find_misplaced(TippySource *source)
 		tippy_slot_identity(slot, &id, &clock);
 		if (isnull || tippy_ranges_contain(&source->unhomed, value))
 			continue;
-		if (block == NULL || (block->origin != TIPPY_NO_ORIGIN && (tippy_key_origin(&id.key) != block->origin ||
-																   tippy_key_counter(&id.key) != block->counter)))
+		if (block == NULL ||
+			(block->origin != TIPPY_NO_ORIGIN && !is_stored_under(&id, tippy_block_key(block, ordinal))))
 			tippy_ranges_add(&source->unhomed, (TippyRange){value, value});
 	}
 	table_endscan(scan);

@@ -109,6 +109,23 @@ def test_new_rows_go_to_the_lightest_node_of_the_region(make_cluster):
     assert w.value("SELECT sum(bytes) FROM tippy.shards WHERE origin_node = 'a' AND primary_node = 'b'") > SHARD
 
 
+def test_one_block_of_integers_is_balanced(make_cluster):
+    cluster = make_cluster({"east": ["a"]}, SETTINGS)
+    a = cluster["a"]
+    a.sql("CREATE TABLE t (id serial PRIMARY KEY, pad bytea) USING tippy")
+    a.sql(f"INSERT INTO t (pad) SELECT {NOISE.format(8)} FROM generate_series(1, 1500) n")
+    b = cluster.add_node("east", "b")
+    b.sql("SELECT tippy.rebalance()")
+    assert_balanced(a, "ab")
+    assert min(own_rows(a, "t"), own_rows(b, "t")) > 600
+
+    assert b.value("SELECT count(*) FROM t WHERE id = ANY (%s)", [list(range(1, 1501))]) == 1500
+    plans = [line.strip() for n in (1, 1500) for line in b.column(f"EXPLAIN SELECT * FROM t WHERE id = {n}")]
+    assert {line for line in plans if line.startswith("Nodes:")} == {"Nodes: a", "Nodes: b"}
+    for n in (1, 1500):
+        refusal(b, f"INSERT INTO t VALUES ({n})", "23505")
+
+
 def test_three_regions_of_one_node(make_cluster):
     cluster = make_cluster({"east": ["e"], "north": ["n"], "west": ["w"]}, SETTINGS)
     e, n, w = cluster
