@@ -129,7 +129,9 @@ def test_setval_reaches_every_node(nodes, value):
     assert min(min(drawn) for drawn in ids.values()) > value
     assert nodes["sg2"].value("SELECT last_value FROM t_id_seq") == nodes["sg2"].value("SELECT max(id) FROM t")
     with nodes["va2"].connect() as session:
-        assert remote_calls(session, "INSERT INTO t (v) VALUES ('near')") == 0
+        # The server's count would include its workers' calls after the schema change.
+        session.sql("INSERT INTO t (v) VALUES ('near')")
+        assert session.value("SELECT tippy.round_trips()") == 0
 
 
 @pytest.mark.slow
