@@ -144,7 +144,7 @@ difference(uint64 a, uint64 b)
 /*
  * The stretch of closed shards that comes nearest to "wanted" bytes without going
  * over "limit": the beginning of a span, or one shard.  Empty if there is none;
- * then "large" is a shard that was too large, if one was.
+ * then "large" is the shard to cut up, if any.  An open one is only if much is amiss.
  */
 static TippySpan
 choose_stretch(const TippyRecords *records, uint64 wanted, uint64 limit, const TippyShard **large)
@@ -158,14 +158,15 @@ choose_stretch(const TippyRecords *records, uint64 wanted, uint64 limit, const T
 	for (const TippyShard *shard = shards; shard < shards + count; shard++)
 	{
 		TippySpan span = tippy_span_at(records, shard->origin, shard->first);
+		bool is_open;
 
 		so_far = shard->bytes + (shard->first != span.first ? so_far : 0);
-		if (shard->bytes == 0 ||
-			(shard->last == TIPPY_COUNTER_MAX && tippy_span_issuer(records, &span) != TIPPY_NO_NODE))
+		is_open = shard->last == TIPPY_COUNTER_MAX && tippy_span_issuer(records, &span) != TIPPY_NO_NODE;
+		if (shard->bytes > (*large != NULL ? (*large)->bytes : 0) && (!is_open || limit > tippy_shard_bytes() / 2))
+			*large = shard;
+		if (shard->bytes == 0 || is_open)
 			continue;
 		span.end = shard->last + 1;
-		if (*large == NULL || shard->bytes > (*large)->bytes)
-			*large = shard;
 		if (so_far <= limit && difference(so_far, wanted) < best_miss)
 		{
 			best = span;

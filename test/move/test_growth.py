@@ -126,6 +126,17 @@ def test_one_block_of_integers_is_balanced(make_cluster):
         refusal(b, f"INSERT INTO t VALUES ({n})", "23505")
 
 
+def test_an_open_shard_is_cut_up(make_cluster):
+    cluster = make_cluster({"east": ["a", "b"]}, {"tippy.shard_size": "1MB"})
+    a, b = cluster
+    a.sql("CREATE TABLE t (pad bytea) USING tippy")
+    a.sql(f"INSERT INTO t SELECT {NOISE.format(8)} FROM generate_series(1, 1400) n")
+    assert a.value("SELECT count(*) FROM tippy.shards WHERE primary_node = 'a'") == 1
+    b.sql("SELECT tippy.rebalance()")
+    assert min(own_rows(a, "t"), own_rows(b, "t")) > 400
+    assert b.value("SELECT count(*) FROM t") == 1400
+
+
 def test_three_regions_of_one_node(make_cluster):
     cluster = make_cluster({"east": ["e"], "north": ["n"], "west": ["w"]}, SETTINGS)
     e, n, w = cluster
