@@ -108,7 +108,7 @@ def test_a_member_moves_to_another_address(make_cluster, make_server):
 def test_etcd_loses_its_data(make_cluster):
     cluster = make_cluster(TWO)
     cluster.etcd.stop()
-    kept = workspace().new_directory("kept") / "member"
+    kept = workspace().new_directory("kept", on_disk=True) / "member"
     shutil.move(cluster.etcd.directory / "member", kept)
     cluster.etcd.start()
 
