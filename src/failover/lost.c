@@ -203,7 +203,7 @@ read_row(Search *search, TippyOperation kind, StringInfo body)
 	TippyRowId id = tippy_get_row_id(body);
 
 	if (table->dirty == NULL)
-		tippy_entry_damaged("a table is used before it is described");
+		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED), errmsg("the log uses a table before it describes it")));
 	note_dirty(search, table, &id);
 	if (kind == TIPPY_OP_UPDATE)
 	{

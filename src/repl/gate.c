@@ -185,7 +185,7 @@ check_workers_agreed(const PlannedStmt *statement)
 }
 
 static void
-executor_run(QueryDesc *query, TIPPY_RUN_PARAMETERS)
+run_gated(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 {
 	const PlannedStmt *statement = query->plannedstmt;
 	Snapshot snapshot = query->estate->es_snapshot;
@@ -215,6 +215,38 @@ executor_run(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 		tippy_repl_check_lease(true);
 		pass_gate(query, NULL);
 	}
+}
+
+/*
+ * A conflict tells of a row, and a client that repeats an insert takes it for
+ * success.  So that error is held back too.  It is raised with no buffer locked.
+ */
+static void
+executor_run(QueryDesc *query, TIPPY_RUN_PARAMETERS)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	PG_TRY();
+	{
+		run_gated(query, TIPPY_RUN_ARGUMENTS);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		if (geterrcode() != ERRCODE_UNIQUE_VIOLATION && geterrcode() != ERRCODE_EXCLUSION_VIOLATION)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(caller);
+		error = CopyErrorData();
+		FlushErrorState();
+		if (tippy_permit_is_held())
+		{
+			tippy_repl_check_lease(true);
+			tippy_repl_wait_visible();
+		}
+		ReThrowError(error);
+	}
+	PG_END_TRY();
 }
 
 void

@@ -157,6 +157,12 @@ enter(void)
 	}
 }
 
+bool
+tippy_permit_is_held(void)
+{
+	return holder != NULL;
+}
+
 void
 tippy_permit_check_tenure(void)
 {

@@ -149,6 +149,7 @@ extern void tippy_wait_for_commits(Snapshot snapshot, uint64 tables, TippyDemand
 
 /* permit.c */
 extern void tippy_permit_init(void);
+extern bool tippy_permit_is_held(void);
 extern void tippy_permit_check_tenure(void);
 extern void tippy_permit_before_commit(void);
 extern void tippy_permit_end_transaction(void);

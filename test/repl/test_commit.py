@@ -122,6 +122,19 @@ def test_a_read_of_another_nodes_row_is_not_held(trio, table):
     writer.result()
 
 
+def test_a_conflict_does_not_tell_of_an_unacknowledged_row(trio, table):
+    source = trio["sg1"]
+    name, _ = table
+    insert = f"INSERT INTO {name} (id) VALUES ('{source.value('SELECT tippy.next_key()')}')"
+    with synchronous_follower(trio, source).frozen():
+        first = Background(source, insert).wait_held()
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            source.sql(f"SET tippy.commit_timeout = '100ms'; {insert}")
+    first.result()
+    with pytest.raises(psycopg.errors.UniqueViolation):
+        source.sql(insert)
+
+
 def test_synchronous_commit_off_waits_too(trio, table):
     name, row = table
     source = trio["sg1"]
