@@ -145,8 +145,9 @@ put_settings(StringInfo out)
 			settings[i]->source != PGC_S_DEFAULT && strncmp(settings[i]->name, "tippy.", strlen("tippy.")) != 0)
 			put_setting(out, settings[i]->name);
 
-	/* Last, for the far session gives up its own rights with it. */
-	put_setting(out, "session_authorization");
+	/* Last, for the far session gives up its own rights with it.  A worker may not have it set. */
+	tippy_wire_put_string(out, "session_authorization");
+	tippy_wire_put_string(out, GetUserNameFromId(GetSessionUserId(), false));
 	tippy_wire_put_string(out, "");
 }
 
