@@ -5,7 +5,7 @@ from harness import Cluster, Server
 REGIONS = {"singapore": ["sg1", "sg2"], "virginia": ["va1"]}
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def site_cluster():
     with Cluster(REGIONS, {"default_table_access_method": "tippy"}) as cluster:
         yield cluster
@@ -18,7 +18,7 @@ def site(site_cluster):
     site_cluster["sg1"].sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def lone_server():
     with Server(name="lone") as server:
         yield server

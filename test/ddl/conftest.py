@@ -13,7 +13,7 @@ OWN_TABLES = """
 """
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def three_nodes():
     with Cluster({"singapore": ["sg1", "sg2"], "virginia": ["va1"]}) as cluster:
         for node in cluster:
@@ -38,7 +38,7 @@ def nodes(three_nodes):
         node.sql("COMMENT ON SCHEMA public IS 'standard public schema'")
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def single():
     with Server(name="single") as server:
         create_roles(server)

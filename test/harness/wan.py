@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import threading
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 CHUNK_SIZE = 64 * 1024
@@ -12,6 +12,9 @@ CHUNKS_IN_FLIGHT = 64
 
 # From one named end to another.
 Direction = tuple[str, str]
+
+# The seconds that one way takes at present.
+Delay = Callable[[], float]
 
 
 class Wan:
@@ -35,7 +38,10 @@ class Wan:
         """Make the port of 127.0.0.1 reachable, slowly, as the same port of another loopback address."""
         for direction in (ends, ends[::-1]):
             self._loop.call_soon_threadsafe(self._intact.setdefault(direction, asyncio.Event()).set)
-        delay = (self.round_trip_ms if round_trip_ms is None else round_trip_ms) / 2000
+
+        def delay() -> float:
+            return (self.round_trip_ms if round_trip_ms is None else round_trip_ms) / 2000
+
         listen = asyncio.start_server(functools.partial(self._serve, port, ends, delay), address, port)
         self._listeners.append(self._call(listen))
 
@@ -64,14 +70,14 @@ class Wan:
             self._loop.close()
 
     async def _serve(
-        self, port: int, ends: Direction, delay: float, near_in: asyncio.StreamReader, near_out: asyncio.StreamWriter
+        self, port: int, ends: Direction, delay: Delay, near_in: asyncio.StreamReader, near_out: asyncio.StreamWriter
     ) -> None:
         there, back = self._intact[ends], self._intact[ends[::-1]]
 
         # The loop keeps only weak references to its tasks.
         self._connections.add(asyncio.current_task())
         with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(near_out):
-            await asyncio.sleep(2 * delay)
+            await asyncio.sleep(2 * delay())
             await there.wait()
             await back.wait()
             far_in, far_out = await asyncio.open_connection("127.0.0.1", port)
@@ -82,7 +88,7 @@ class Wan:
         self._connections.discard(asyncio.current_task())
 
     async def _carry(
-        self, source: asyncio.StreamReader, target: asyncio.StreamWriter, delay: float, intact: asyncio.Event
+        self, source: asyncio.StreamReader, target: asyncio.StreamWriter, delay: Delay, intact: asyncio.Event
     ) -> None:
         """Carry one direction until it ends.  The queue is the window: when it is full, the sender waits."""
         in_flight: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(CHUNKS_IN_FLIGHT)
@@ -94,7 +100,7 @@ class Wan:
                     chunk = await source.read(CHUNK_SIZE)
                 except OSError:
                     chunk = b""
-                await in_flight.put((self._loop.time() + delay, chunk))
+                await in_flight.put((self._loop.time() + delay(), chunk))
 
         with contextlib.suppress(OSError):
             taking = asyncio.create_task(take())

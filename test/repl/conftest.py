@@ -4,7 +4,7 @@ from harness import Cluster
 from repl.helpers import THREE_NODES, wait_streaming
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def shared_trio():
     settings = {"tippy.failure_timeout": "5min", "tippy.max_log_size": "64MB"}
     with Cluster(THREE_NODES, settings) as cluster:
