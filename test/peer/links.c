@@ -11,6 +11,7 @@
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
+#include "cluster/monotonic.h"
 #include "peer/link.h"
 
 PG_MODULE_MAGIC;
@@ -58,7 +59,7 @@ Datum
 link_next(PG_FUNCTION_ARGS)
 {
 	static const char *const kinds[] = {"row", "notice", "error", "end", "broken"};
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), PG_GETARG_INT32(1));
+	TimestampTz deadline = TimestampTzPlusMilliseconds(tippy_steady_now(), PG_GETARG_INT32(1));
 	TippyReply reply;
 	TupleDesc descriptor;
 	Datum values[3];
