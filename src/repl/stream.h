@@ -43,8 +43,8 @@ typedef struct TippyStream
 {
 	TippyNodeId id;
 	TippyStreamPhase phase;
-	uint32 events;	 /* that the socket is to be watched for */
-	bool must_build; /* whatever the follower says */
+	uint32 events; /* that the socket is to be watched for */
+	int retry_ms;
 	struct pg_conn *connection;
 
 	/* The log that hello spoke of. */
@@ -62,15 +62,17 @@ typedef struct TippyStream
 	int64 sent_ms[TIPPY_MAX_WINDOW]; /* by number, in tippy_now_ms() */
 
 	/* From the answers. */
-	bool tried;		/* there has been one, or a failure */
-	bool regressed; /* it has lost some of what it had received */
+	bool tried;		 /* there has been one, or a failure */
+	bool regressed;	 /* it has lost some of what it had received */
+	bool took_data;	 /* since the sender last looked */
+	bool must_build; /* whatever they say */
 	int lease_ms;
 	int64 lease_end;
 	XLogRecPtr snapshot;
 	XLogRecPtr received;
 	XLogRecPtr applied;
 	TippyCopyState copy_state;
-	bool took_data; /* since the sender last looked */
+	int ask_ms; /* between questions about apply's progress */
 
 	XLogRecPtr announced;
 	XLogRecPtr proof; /* the copy counts once it has applied the log up to here */
@@ -83,8 +85,6 @@ typedef struct TippyStream
 	TimestampTz sent_at;
 	TimestampTz heard_at;
 	TimestampTz retry_at;
-	int retry_ms;
-	int ask_ms; /* between questions about apply's progress */
 	char *last_problem;
 } TippyStream;
 
