@@ -195,7 +195,7 @@ push_aggregates(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, Group
 	Path *rows = input->cheapest_total_path;
 	List *parts = NIL;
 	PathTarget *target;
-	Path *states;
+	Path *states = NULL;
 	ListCell *cell;
 
 	if (IsA(rows, ProjectionPath))
@@ -211,7 +211,6 @@ push_aggregates(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, Group
 			return;
 		parts = lappend(parts, states);
 	}
-	states = linitial(parts);
 	if (IsA(rows, AppendPath))
 	{
 		states = (Path *) create_append_path(root, grouped, parts, NIL, NIL, NULL, 0, false, -1);

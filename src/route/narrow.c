@@ -55,7 +55,8 @@ guess_node(TippyFetch *fetch, ExprContext *econtext, TippyNodeSet region)
 }
 
 static bool
-guesses_hold(TippyStatement *statement, List *keyed, List *guesses, TippyNodeSet nodes, ExprContext *econtext)
+guesses_hold(TippyStatement *statement, List *keyed, const TippyNodeId *guesses, TippyNodeSet nodes,
+			 ExprContext *econtext)
 {
 	TippyNodeId self = tippy_map()->self;
 	List *exchanges = NIL;
@@ -68,7 +69,7 @@ guesses_hold(TippyStatement *statement, List *keyed, List *guesses, TippyNodeSet
 	foreach (cell, keyed)
 	{
 		TippyFetch *fetch = lfirst(cell);
-		TippyNodeId guess = list_nth_int(guesses, foreach_current_index(cell));
+		TippyNodeId guess = guesses[foreach_current_index(cell)];
 
 		fetch->viewpoint.snapshot = statement->snapshot;
 		exchanges = lappend(exchanges, guess != self ? tippy_lookup_start(fetch, econtext, guess) : NULL);
@@ -84,7 +85,7 @@ guesses_hold(TippyStatement *statement, List *keyed, List *guesses, TippyNodeSet
 		TippyExchange *exchange = list_nth(exchanges, foreach_current_index(cell));
 
 		hold &= (exchange ? tippy_lookup_finish(exchange) : tippy_lookup_here(lfirst(cell), econtext)) ==
-				list_nth_int(guesses, foreach_current_index(cell));
+				guesses[foreach_current_index(cell)];
 	}
 	return hold;
 }
@@ -95,7 +96,7 @@ tippy_narrow_by_keys(TippyStatement *statement, ExprContext *econtext)
 	TippyNodeSet nodes = 0;
 	TippyNodeSet region;
 	List *keyed = NIL;
-	List *guesses = NIL;
+	TippyNodeId *guesses;
 	ListCell *cell;
 
 	foreach (cell, statement->fetches)
@@ -110,6 +111,7 @@ tippy_narrow_by_keys(TippyStatement *statement, ExprContext *econtext)
 	if (keyed == NIL || (nodes & ~(region = region_nodes())) != 0)
 		return TIPPY_NO_NODE;
 
+	guesses = palloc(list_length(keyed) * sizeof(TippyNodeId));
 	tippy_check_permissions(statement->query->plannedstmt);
 	foreach (cell, keyed)
 	{
@@ -117,13 +119,13 @@ tippy_narrow_by_keys(TippyStatement *statement, ExprContext *econtext)
 
 		if (guess == TIPPY_NO_NODE || !(region & TIPPY_NODE_BIT(guess)))
 			return guess;
-		guesses = lappend_int(guesses, guess);
+		guesses[foreach_current_index(cell)] = guess;
 		nodes |= TIPPY_NODE_BIT(guess);
 	}
 
 	nodes &= ~TIPPY_NODE_BIT(tippy_map()->self);
 	if (nodes == 0 || guesses_hold(statement, keyed, guesses, nodes, econtext))
 		foreach (cell, keyed)
-			tippy_fetch_set_nodes(lfirst(cell), TIPPY_NODE_BIT(list_nth_int(guesses, foreach_current_index(cell))));
+			tippy_fetch_set_nodes(lfirst(cell), TIPPY_NODE_BIT(guesses[foreach_current_index(cell)]));
 	return TIPPY_NO_NODE;
 }
