@@ -195,7 +195,8 @@ judge_decided(Pass *pass)
 		TippyCommit *commit = tippy_history_commit(number);
 		TippyPart *part = tippy_history_part(commit);
 
-		if (part == NULL || commit->entered > pass->cut->moment)
+		/* A part that was recovered after a restart is older than its entry. */
+		if (part == NULL || (is_alone(part) && commit->entered > pass->cut->moment))
 			continue;
 		if (is_alone(part) && is_excluded(pass, part))
 			pass->limit = Min(pass->limit, commit->entered);
