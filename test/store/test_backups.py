@@ -143,9 +143,13 @@ def test_an_incomplete_backup_refuses_to_start(make_server):
 
     for pattern in ("leveldb/*.ldb", "leveldb/*.log", "leveldb/MANIFEST-*"):
         copy = make_server(data=backup, start=False)
-        missing = max(copy.directory.glob(f"tippy/{pattern}"))
-        missing.unlink()
-        with pytest.raises(ServerError, match=f'{missing.name}" is missing'):
+
+        # Any one of them may be newer than the backup's point, and so not needed.
+        missing = list(copy.directory.glob(f"tippy/{pattern}"))
+        assert missing
+        for file in missing:
+            file.unlink()
+        with pytest.raises(ServerError, match="|".join(f'{file.name}" is missing' for file in missing)):
             copy.start()
 
     copy = make_server(data=backup, start=False)
