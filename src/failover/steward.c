@@ -113,6 +113,19 @@ fails_at(TippyNodeId node)
 	return Max(time, cut_off_at + tippy_failure_timeout);
 }
 
+/* A node can record its return before the prober has reached it again. */
+static bool
+has_had_time(TippyNodeId node, uint64 epoch)
+{
+	static uint64 epochs[TIPPY_MAX_NODES];
+	static int64 since[TIPPY_MAX_NODES];
+
+	if (epochs[node] != epoch)
+		since[node] = tippy_now_ms();
+	epochs[node] = epoch;
+	return tippy_now_ms() - since[node] >= tippy_failure_timeout;
+}
+
 /* Returns false if it is to be called again soon. */
 static bool
 watch_over(TippyNodeId node)
@@ -149,7 +162,7 @@ watch_over(TippyNodeId node)
 		return false;
 
 	if (is_empty)
-		return tippy_record_dismissal(node);
+		return has_had_time(node, watched->epoch) && tippy_record_dismissal(node);
 	epoch = tippy_record_seal(node, self, grounds);
 	return epoch != 0 && tippy_promote(node, epoch);
 }
