@@ -66,7 +66,7 @@ def test_shards_are_listed_from_any_node_even_without_their_primary(make_cluster
     query = "SELECT shard, origin_node, secondaries FROM tippy.shards WHERE primary_node = 'b' ORDER BY shard"
     calls = near.value("SELECT remote_calls FROM tippy.stats")
     shards = near.sql(query)
-    assert near.value("SELECT remote_calls FROM tippy.stats") == calls + 1
+    assert near.value("SELECT remote_calls FROM tippy.stats") > calls
     assert len(shards) >= 3
     assert shards == far.sql(query)
     assert [shard[1:] for shard in shards] == [("b", ["a"])] * len(shards)

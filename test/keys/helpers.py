@@ -10,11 +10,11 @@ def trips(node, query):
 
 
 def remote_calls(session, *statements):
-    """The batches that the session's server sends to peers while it runs the statements."""
-    before = session.value("SELECT remote_calls FROM tippy.stats")
+    """How often the session waits for peers while it runs the statements; workers' calls do not count."""
+    before = session.value("SELECT tippy.round_trips()")
     for statement in statements:
         session.sql(statement)
-    return session.value("SELECT remote_calls FROM tippy.stats") - before
+    return session.value("SELECT tippy.round_trips()") - before
 
 
 def primaries(cluster, table):

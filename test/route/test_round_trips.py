@@ -23,11 +23,11 @@ def nodes_in(plan):
     return [name for child in plan.get("Plans", []) for name in nodes_in(child)]
 
 
-def batches_sent(node, run):
+def round_trips(node, run):
     with node.connect() as session:
-        before = session.value("SELECT remote_calls FROM tippy.stats")
+        before = session.value("SELECT tippy.round_trips()")
         run(session)
-        return session.value("SELECT remote_calls FROM tippy.stats") - before
+        return session.value("SELECT tippy.round_trips()") - before
 
 
 def test_an_insert_is_homed_at_its_writer(nodes, keys):
@@ -72,7 +72,7 @@ def test_all_nodes_are_asked_at_once(nodes, keys, query, rows):
 def test_a_lone_far_write_takes_its_commit_along(nodes, keys, extended):
     for query in ("UPDATE notes SET n = n + 1 WHERE id = %s RETURNING n", "INSERT INTO marks VALUES (%s, random())"):
         arguments = (query, [keys["va1"]]) if extended else (query % f"'{keys['va1']}'",)
-        assert batches_sent(nodes["sg1"], lambda session, arguments=arguments: session.sql(*arguments)) == 1
+        assert round_trips(nodes["sg1"], lambda session, arguments=arguments: session.sql(*arguments)) == 1
 
 
 @pytest.mark.parametrize("how", ["string", "pipeline", "function"])
@@ -92,8 +92,8 @@ def test_a_write_that_is_not_alone_does_not(nodes, keys, how):
 
 
 def test_only_a_unique_key_without_the_home_column_asks_other_nodes(nodes, keys):
-    assert batches_sent(nodes["sg1"], lambda session: session.sql("INSERT INTO accounts DEFAULT VALUES")) == 0
-    assert batches_sent(nodes["sg1"], lambda session: session.sql("INSERT INTO accounts (email) VALUES ('a')")) == 3
+    assert round_trips(nodes["sg1"], lambda session: session.sql("INSERT INTO accounts DEFAULT VALUES")) == 0
+    assert round_trips(nodes["sg1"], lambda session: session.sql("INSERT INTO accounts (email) VALUES ('a')")) == 1
 
 
 def test_a_unique_key_stays_in_the_region_that_has_it(make_cluster):
@@ -121,7 +121,7 @@ def test_a_lone_far_write_by_unique_key_takes_its_commit_along(nodes, keys):
     nodes.wait_for_replication()
     here = next(nodes[name] for name in ("sg1", "sg2") if nodes[name].sql("SELECT FROM tippy.held_rows('handles')"))
     update = "UPDATE handles SET n = n + 1 WHERE name = 'a' RETURNING n"
-    assert batches_sent(here, lambda session: session.sql(update)) == 1
+    assert round_trips(here, lambda session: session.sql(update)) == 1
 
     # With its copies held back, the node guesses wrong.
     with contextlib.ExitStack() as stack:
