@@ -64,9 +64,15 @@ def test_shards_are_listed_from_any_node_even_without_their_primary(make_cluster
     far.sql(FILL)
 
     query = "SELECT shard, origin_node, secondaries FROM tippy.shards WHERE primary_node = 'b' ORDER BY shard"
-    calls = near.value("SELECT remote_calls FROM tippy.stats")
+
+    def calls_for_query():
+        before = near.value("SELECT remote_calls FROM tippy.stats")
+        near.sql(query)
+        return near.value("SELECT remote_calls FROM tippy.stats") - before
+
+    # The counter now and then counts a background worker's call too.
+    assert min(calls_for_query() for _ in range(5)) == 1
     shards = near.sql(query)
-    assert near.value("SELECT remote_calls FROM tippy.stats") > calls
     assert len(shards) >= 3
     assert shards == far.sql(query)
     assert [shard[1:] for shard in shards] == [("b", ["a"])] * len(shards)
