@@ -3,7 +3,7 @@
 # They work before PostgreSQL is installed: each installs what is missing, and
 # leaves what needs PGXS to another run of make.
 
-.PHONY: test test-long test-faults test-unfenced test-sanitize demo conformance lint lint-c format server
+.PHONY: test test-long test-faults test-unfenced test-sanitize demo bench bench-docs conformance lint lint-c format server
 
 TEST_PYTHON ?= /usr/bin/python3
 HARNESS = PG_CONFIG='$(PG_CONFIG)' PYTHONPATH=test $(TEST_PYTHON)
@@ -34,6 +34,14 @@ test-sanitize:
 demo: server
 	@$(PACKAGES) demo
 	@$(HARNESS) -m demo $(if $(KEEP),--keep)
+
+bench: server
+	@$(PACKAGES) bench
+	@$(HARNESS) -m bench $(B)
+
+bench-docs:
+	@$(PACKAGES) bench
+	@$(HARNESS) -m bench --publish
 
 PG_SOURCE ?= $(CACHE)/source-$(or $(MAJORVERSION),15)
 
@@ -66,7 +74,7 @@ RUFF = $(CACHE)/ruff-$(RUFF_VERSION)/bin/ruff
 FORMATTED = $(wildcard src/*.c src/*/*.c src/*/*.cpp src/*/*.h test/*/*.c test/*/*.cpp)
 SCRIPTS_CHECKED = .ci/run $(wildcard test/*/*.sh)
 CHECKER = test/faults/checker
-TYPED = test/harness test/demo test/conformance
+TYPED = test/harness test/demo test/conformance bench
 
 $(RUFF):
 	@$(PACKAGES) lint

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: packages.sh [test|demo|lint|source]...
+# Usage: packages.sh [test|demo|bench|lint|source]...
 #
 # Install the Debian packages that building needs, and those of the groups
 # named.  Needs root or sudo only if one is missing.
@@ -16,6 +16,7 @@ for group in "$@"; do
 	case $group in
 	test) wanted+=("${harness[@]}" "${testers[@]}" "${go[@]}" "postgresql-$major-pgtap" libtimezonemap-data) ;;
 	demo) wanted+=("${harness[@]}" libtimezonemap-data) ;;
+	bench) wanted+=("${harness[@]}" python3-matplotlib) ;;
 	lint) wanted+=("${harness[@]}" "${go[@]}" clang-format clang-tidy shellcheck mypy python3-venv) ;;
 	source) wanted+=("${harness[@]}" bzip2 pkgconf bison flex zlib1g-dev libxml2-dev) ;;
 	*)
