@@ -3,21 +3,24 @@
 # They work before PostgreSQL is installed: each installs what is missing, and
 # leaves what needs PGXS to another run of make.
 
-.PHONY: test test-long test-faults test-unfenced test-sanitize demo bench bench-docs conformance lint lint-c format server
+.PHONY: test test-long test-faults test-unfenced test-sanitize demo bench bench-docs conformance lint lint-c format server mongodb
 
 TEST_PYTHON ?= /usr/bin/python3
-HARNESS = PG_CONFIG='$(PG_CONFIG)' PYTHONPATH=test $(TEST_PYTHON)
+MONGODB = $(CACHE)/mongodb-8
+PYMONGO_VERSION = 4.20.3
+PYMONGO = $(CACHE)/pymongo-$(PYMONGO_VERSION)
+HARNESS = PG_CONFIG='$(PG_CONFIG)' MONGODB='$(MONGODB)' PYTHONPATH='test:src/python:$(PYMONGO)/packages' $(TEST_PYTHON)
 PYTEST = $(HARNESS) -m pytest -c test/pytest.ini
 PACKAGES = test/tools/packages.sh
 T ?= test
 
-test: server
+test: server mongodb
 	@$(PACKAGES) test
 	@$(PYTEST) --numprocesses=auto --dist=loadfile -m 'not slow' $(T)
 
 # These write gigabytes, and naming a directory keeps them out of memory.
 test-long: export TMPDIR ?= /tmp
-test-long: server
+test-long: server mongodb
 	@$(PACKAGES) test
 	@$(PYTEST) -m slow $(T)
 
@@ -35,11 +38,11 @@ demo: server
 	@$(PACKAGES) demo
 	@$(HARNESS) -m demo $(if $(KEEP),--keep)
 
-bench: server
+bench: server mongodb
 	@$(PACKAGES) bench
 	@$(HARNESS) -m bench $(B)
 
-bench-docs:
+bench-docs: $(PYMONGO)/installed
 	@$(PACKAGES) bench
 	@$(HARNESS) -m bench --publish
 
@@ -69,6 +72,20 @@ $(CACHE)/server-assert/installed: | $(PG_SOURCE)
 $(CACHE)/server-%/installed:
 	test/tools/server.sh $(@D) $*
 
+mongodb: $(MONGODB)/installed $(PYMONGO)/installed
+
+$(MONGODB)/installed:
+	@command -v micromamba >/dev/null || { echo "Fetching MongoDB takes micromamba.  Install it." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge mongodb=8.0
+	touch $@
+
+# In a directory of its own, so that it can join Debian's packages on the path.
+$(PYMONGO)/installed:
+	@$(PACKAGES) pip
+	$(TEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --upgrade --target $(@D)/packages pymongo==$(PYMONGO_VERSION)
+	touch $@
+
 RUFF_VERSION = 0.14.0
 RUFF = $(CACHE)/ruff-$(RUFF_VERSION)/bin/ruff
 FORMATTED = $(wildcard src/*.c src/*/*.c src/*/*.cpp src/*/*.h test/*/*.c test/*/*.cpp)
@@ -87,14 +104,14 @@ format: $(RUFF)
 	$(RUFF) format --quiet .
 	gofmt -w $(CHECKER)
 
-lint: $(RUFF)
+lint: $(RUFF) $(PYMONGO)/installed
 	@$(PACKAGES) lint
 	@clang-format --dry-run --Werror $(FORMATTED)
 	$(RUFF) check --quiet .
 	$(RUFF) format --quiet --diff .
 	shellcheck $(SCRIPTS_CHECKED)
 	test -z "$$(gofmt -d $(CHECKER))" && cd $(CHECKER) && go vet .
-	$(TEST_PYTHON) -m mypy --strict --ignore-missing-imports $(TYPED)
+	PYTHONPATH='$(PYMONGO)/packages' $(TEST_PYTHON) -m mypy --strict --ignore-missing-imports $(TYPED)
 	@$(MAKE) --no-print-directory --keep-going --output-sync -j$$(nproc) lint-c
 
 # An object under build/lint stands for a source that passed.

@@ -1,4 +1,4 @@
-"""What PostgreSQL and etcd have in common: a directory, a log, and processes to signal."""
+"""What PostgreSQL, etcd and MongoDB have in common: a directory, a log, and processes to signal."""
 
 import contextlib
 import re
@@ -7,6 +7,7 @@ import signal
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -45,10 +46,10 @@ class Daemon(Service):
         """The main process, then its children."""
         return processes.family(psutil.Process(self.pid)) if self.running else []
 
-    def _launch(self, command: Sequence[str | Path], env: dict[str, str]) -> None:
+    def _launch(self, command: Sequence[str | Path], env: dict[str, str], **options: Any) -> None:
         assert not self.running, f"{self.name} is running already"
         with self.log_path.open("a") as log:
-            self._process = workspace().spawn(command, stdout=log, stderr=log, env=env)
+            self._process = workspace().spawn(command, stdout=log, stderr=log, env=env, **options)
 
     def _shut_down(self, signum: signal.Signals, timeout: float) -> None:
         if self._process:

@@ -126,7 +126,7 @@ class Workspace(Installation):
     def spawn(self, command: Sequence[str | Path], **options: Any) -> "subprocess.Popen[str]":
         """Start a program as the servers' user, with the private PostgreSQL first on its path."""
         if self._owner:
-            options |= {"user": self._owner.pw_uid, "group": self._owner.pw_gid, "extra_groups": []}
+            options = {"user": self._owner.pw_uid, "group": self._owner.pw_gid, "extra_groups": []} | options
         options["env"] = self.environment() | options.get("env", {})
         options.setdefault("cwd", self.directory)
         options.setdefault("stdin", subprocess.DEVNULL)
