@@ -9,6 +9,8 @@
 #ifndef TIPPY_CLUSTER_H
 #define TIPPY_CLUSTER_H
 
+#include "port/pg_bitutils.h"
+
 #include "common/key.h"
 
 #define TIPPY_MAX_NODES 64
@@ -20,9 +22,19 @@ typedef int TippyNodeId;
 
 typedef uint64 TippyNodeSet;
 #define TIPPY_NODE_BIT(id) (UINT64CONST(1) << (id))
+
+/* The least member that is above "id", or TIPPY_NO_NODE. */
+static inline TippyNodeId
+tippy_next_node(TippyNodeSet set, TippyNodeId id)
+{
+	TippyNodeSet rest = id + 1 < TIPPY_MAX_NODES ? set >> (id + 1) : 0;
+
+	return rest != 0 ? id + 1 + pg_rightmost_one_pos64(rest) : TIPPY_NO_NODE;
+}
+
+/* The set is evaluated anew for each step. */
 #define foreach_node_id(id, set) \
-	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++) \
-		if ((set) &TIPPY_NODE_BIT(id))
+	for (TippyNodeId id = tippy_next_node(set, TIPPY_NO_NODE); (id) != TIPPY_NO_NODE; (id) = tippy_next_node(set, id))
 
 typedef enum TippyNodeState
 {

@@ -4,7 +4,9 @@
  *
  * It is a process of its own so that neither etcd nor a peer can hold up the
  * other's business.  It keeps one connection to each peer and never blocks on
- * one.  A probe asks whether the far database is the member that we mean.
+ * one.  A probe asks whether the far database is the member that we mean.  A peer
+ * that this node would succeed is also knocked at in between, since silence begins
+ * only with a probe.  A knock is a bare sync, which costs the far side little.
  *
  * A distance is the least of the recent round trips, since load only ever adds
  * to them.  Silence counts only time during which this process was listening.
@@ -12,26 +14,23 @@
 #include "postgres.h"
 
 #include "fmgr.h"
-#include "libpq-fe.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
+#include "storage/latch.h"
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
-#include "utils/wait_event.h"
 
 #include "cluster/launcher.h"
 #include "cluster/monotonic.h"
 #include "cluster/settings.h"
-#include "common/compat.h"
+#include "cluster/standing.h"
 
 #define PROBES_PER_TIMEOUT 4
 #define LONGEST_INTERVAL_MS 1000
-
-/* For a peer that this node would succeed, since silence begins only with a probe. */
-#define HEIR_PROBES_PER_TIMEOUT 12
+#define KNOCKS_PER_PROBE 2
 
 #define SAMPLES 32
 #define FIRST_SAMPLES 5 /* taken in quick succession, before a distance is given */
@@ -69,10 +68,12 @@ typedef struct Peer
 	int64 lease; /* the last that it was seen to hold */
 
 	PGconn *connection;
+	bool prepared;
 	Step step;
-	int events;		/* that the connection waits for */
-	int64 began_us; /* when this step did */
-	int64 due_us;	/* when to connect or ask next */
+	int events;			/* that the connection waits for */
+	int64 began_us;		/* when this step did */
+	int64 due_us;		/* when to connect or ask next */
+	int64 probe_due_us; /* until then, a knock will do */
 	int64 retry_ms;
 
 	int64 unanswered_us;
@@ -81,6 +82,8 @@ typedef struct Peer
 } Peer;
 
 static Peer peers[TIPPY_MAX_NODES];
+static TippyNodeSet known; /* the peers that have a token */
+static int64 started_us;
 
 /* The far side of a probe. */
 Datum
@@ -98,6 +101,13 @@ static int64
 interval_us(void)
 {
 	return (int64) 1000 * Min(tippy_failure_timeout / PROBES_PER_TIMEOUT, LONGEST_INTERVAL_MS);
+}
+
+/* All peers are asked on the same ticks, so that one wake-up serves them. */
+static int64
+next_tick(int64 now, int64 period_us)
+{
+	return now + period_us - (now - started_us) % period_us;
 }
 
 static int32
@@ -134,6 +144,7 @@ disconnect(Peer *peer, const char *failure)
 	retry_later(peer, failure);
 	PQfinish(peer->connection);
 	peer->connection = NULL;
+	peer->prepared = peer->confirmed = false;
 	enter(peer, STEP_UNCONNECTED, 0);
 }
 
@@ -155,15 +166,17 @@ start_connecting(Peer *peer)
 	}
 }
 
-/* The probe is far smaller than a socket's buffer, which is empty, so sending does not block. */
 static void
 ask(Peer *peer)
 {
-	const char *token = peer->token;
+	bool knocks = peer->confirmed && tippy_now_us() < peer->probe_due_us;
 
 	enter(peer, STEP_ASKING, WL_SOCKET_READABLE);
-	peer->confirmed = false;
-	if (!PQsendQueryParams(peer->connection, "SELECT tippy.answer_probe($1)", 1, NULL, &token, NULL, NULL, 0))
+	peer->confirmed = knocks;
+	if (!knocks && peer->nsamples >= FIRST_SAMPLES)
+		peer->probe_due_us = next_tick(peer->began_us, interval_us());
+	if (!(knocks ? PQpipelineSync(peer->connection) :
+				   tippy_standing_ask(peer->connection, peer->prepared, "SELECT tippy.answer_probe($1)", peer->token)))
 		disconnect(peer, PQerrorMessage(peer->connection));
 }
 
@@ -190,9 +203,11 @@ finish_probe(Peer *peer)
 		peer->samples[peer->nsamples++ % SAMPLES] = (int32) Min(now - peer->began_us, PG_INT32_MAX);
 		peer->unanswered_us = peer->retry_ms = 0;
 		peer->failure[0] = '\0';
-		peer->due_us = now + (peer->nsamples < FIRST_SAMPLES ? (int64) FIRST_INTERVAL_MS * 1000 : interval_us());
-		if (peer->trusts_us && tippy_failover)
-			peer->due_us = Min(peer->due_us, now + (int64) tippy_failure_timeout * 1000 / HEIR_PROBES_PER_TIMEOUT);
+		if (peer->nsamples < FIRST_SAMPLES)
+			peer->due_us = now + (int64) FIRST_INTERVAL_MS * 1000;
+		else
+			peer->due_us =
+				next_tick(now, interval_us() / (peer->trusts_us && tippy_failover ? KNOCKS_PER_PROBE + 1 : 1));
 	}
 
 	/* Keep listening, to notice a connection that closes. */
@@ -200,29 +215,39 @@ finish_probe(Peer *peer)
 }
 
 static void
+take_result(Peer *peer, const PGresult *result)
+{
+	ExecStatusType status = PQresultStatus(result);
+
+	if (status == PGRES_PIPELINE_SYNC)
+		finish_probe(peer);
+	else if (status == PGRES_COMMAND_OK)
+		peer->prepared = true;
+	else if (status == PGRES_TUPLES_OK && PQntuples(result) == 1)
+	{
+		peer->confirmed = PQgetvalue(result, 0, 0)[0] == 1;
+		if (!peer->confirmed)
+			retry_later(peer, "the database there is not serving as that node");
+	}
+	else if (status != PGRES_PIPELINE_ABORTED)
+	{
+		/* Every such probe leaves an error in the far server's log, so send few. */
+		peer->confirmed = false;
+		retry_later(peer, PQresultErrorMessage(result));
+		peer->due_us = tippy_now_us() + interval_us();
+	}
+}
+
+static void
 receive(Peer *peer)
 {
-	if (!PQconsumeInput(peer->connection))
-	{
-		disconnect(peer, PQerrorMessage(peer->connection));
-		return;
-	}
-	while (!PQisBusy(peer->connection) && peer->step == STEP_ASKING)
-	{
-		PGresult *result = PQgetResult(peer->connection);
+	PGresult *result;
 
-		if (result == NULL)
-			finish_probe(peer);
-		else if (PQresultStatus(result) != PGRES_TUPLES_OK || PQntuples(result) != 1)
-		{
-			/* Every such probe leaves an error in the far server's log, so send few. */
-			retry_later(peer, PQresultErrorMessage(result));
-			peer->due_us = tippy_now_us() + interval_us();
-		}
-		else if (strcmp(PQgetvalue(result, 0, 0), "t") != 0)
-			retry_later(peer, "the database there is not serving as that node");
-		else
-			peer->confirmed = true;
+	if (!PQconsumeInput(peer->connection))
+		disconnect(peer, PQerrorMessage(peer->connection));
+	while (peer->step == STEP_ASKING && (result = tippy_standing_result(peer->connection)) != NULL)
+	{
+		take_result(peer, result);
 		PQclear(result);
 	}
 }
@@ -232,7 +257,7 @@ follow_map(void)
 {
 	const TippyRecords *records = tippy_records();
 
-	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
+	foreach_node_id (id, known | records->map.members)
 	{
 		const TippyNode *node = &records->map.nodes[id];
 		bool wanted = (records->map.members & TIPPY_NODE_BIT(id)) && id != records->map.self;
@@ -254,6 +279,8 @@ follow_map(void)
 		strlcpy(peer->token, token, TIPPY_TOKEN_LEN);
 		strlcpy(peer->address, node->address, TIPPY_ADDRESS_LEN);
 		peer->name = node->name;
+		known = token[0] != '\0' ? known | TIPPY_NODE_BIT(id) : known & ~TIPPY_NODE_BIT(id);
+		tippy_my_database->distances[id] = TIPPY_NO_DISTANCE;
 		peer->lease = records->members[id].lease;
 	}
 }
@@ -274,7 +301,7 @@ patience_us(const Peer *peer)
 static bool
 is_awaited(const Peer *peer)
 {
-	return peer->token[0] != '\0' && (peer->step != STEP_RESTING || !peer->confirmed);
+	return peer->step != STEP_RESTING || !peer->confirmed;
 }
 
 /* Take the peer's next step if it is due.  Returns when to look again. */
@@ -300,38 +327,26 @@ drive(Peer *peer)
 static void
 listen_until(int64 until_us)
 {
-	WaitEvent events[TIPPY_MAX_NODES + 2];
-	WaitEventSet *set = tippy_create_wait_set(lengthof(events));
 	int64 began = tippy_now_us();
 	int64 timeout_ms = Max(0, until_us - began + 999) / 1000;
 	int64 listened;
-	int count;
+	TippyNodeSet ready;
 
-	AddWaitEventToSet(set, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
-	AddWaitEventToSet(set, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
-	for (Peer *peer = peers; peer < peers + TIPPY_MAX_NODES; peer++)
-		if (peer->connection != NULL)
-			AddWaitEventToSet(set, peer->events, PQsocket(peer->connection), NULL, peer);
-	count = WaitEventSetWait(set, timeout_ms, events, lengthof(events), PG_WAIT_EXTENSION);
-	FreeWaitEventSet(set);
+	foreach_node_id (id, known)
+		tippy_standing_watch(id, peers[id].connection, peers[id].events);
+	ready = tippy_standing_wait(timeout_ms, NULL);
 
 	/* If we overslept, the machine was stalled, and so perhaps was the peer. */
 	listened = Min(tippy_now_us() - began, timeout_ms * 1000);
-	for (Peer *peer = peers; peer < peers + TIPPY_MAX_NODES; peer++)
-		if (is_awaited(peer))
-			peer->unanswered_us += listened;
+	foreach_node_id (id, known)
+		if (is_awaited(&peers[id]))
+			peers[id].unanswered_us += listened;
 
-	for (int i = 0; i < count; i++)
-	{
-		Peer *peer = events[i].user_data;
-
-		if (peer == NULL)
-			ResetLatch(MyLatch);
-		else if (peer->step == STEP_CONNECTING)
-			continue_connecting(peer);
+	foreach_node_id (id, ready)
+		if (peers[id].step == STEP_CONNECTING)
+			continue_connecting(&peers[id]);
 		else
-			receive(peer);
-	}
+			receive(&peers[id]);
 }
 
 static void
@@ -340,7 +355,7 @@ publish(void)
 	TippyNodeSet silent = 0;
 	bool news = false;
 
-	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
+	foreach_node_id (id, known)
 	{
 		Peer *peer = &peers[id];
 		bool was_silent = peer->silent;
@@ -375,6 +390,9 @@ tippy_prober_main(Datum argument)
 	BackgroundWorkerUnblockSignals();
 	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(argument), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
 	MemoryContextSwitchTo(context);
+	started_us = tippy_now_us();
+	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
+		tippy_my_database->distances[id] = TIPPY_NO_DISTANCE;
 
 	for (;;)
 	{
@@ -389,9 +407,9 @@ tippy_prober_main(Datum argument)
 
 		follow_map();
 		publish();
-		for (Peer *peer = peers; peer < peers + TIPPY_MAX_NODES; peer++)
+		foreach_node_id (id, known)
 		{
-			int64 due_us = peer->token[0] != '\0' ? drive(peer) : until_us;
+			int64 due_us = drive(&peers[id]);
 
 			until_us = Min(until_us, due_us);
 		}

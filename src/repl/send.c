@@ -14,11 +14,10 @@
 #include "storage/procarray.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "cluster/monotonic.h"
 #include "cluster/database.h"
-#include "common/compat.h"
+#include "cluster/standing.h"
 #include "repl/stream.h"
 
 #define NAP_MS 5000
@@ -30,10 +29,6 @@ static TippyReplState *state;
 static XLogRecPtr wal_at_start;
 static TippyStream streams[TIPPY_MAX_NODES];
 static TippyNodeSet followers; /* that have a stream */
-
-/* The wait set, and what it was made for. */
-static WaitEventSet *wait_set;
-static uint32 watched_events[TIPPY_MAX_NODES];
 
 static void
 wake_within(TippyRound *round, int ms)
@@ -281,41 +276,17 @@ report_copies(TippyRound *round, const TippyNode *self, int64 revision)
 static TippyNodeSet
 sleep_until(TimestampTz wake_at)
 {
-	WaitEvent events[TIPPY_MAX_NODES + 2];
-	TippyNodeSet ready = 0;
-	bool stale = wait_set == NULL;
-	int count;
+	TippyNodeSet ready;
+	bool latched;
 
-	/* A new socket may have the number of an old one, but only while connecting. */
-	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
-		stale |= streams[id].events != watched_events[id] || streams[id].phase == TIPPY_STREAM_CONNECTING ||
-				 streams[id].phase == TIPPY_STREAM_GREETING;
+	foreach_node_id (id, followers)
+		tippy_standing_watch(id, streams[id].connection, streams[id].events);
+	ready = tippy_standing_wait(TimestampDifferenceMilliseconds(tippy_steady_now(), wake_at), &latched);
 
-	if (stale)
-	{
-		if (wait_set != NULL)
-			FreeWaitEventSet(wait_set);
-		wait_set = tippy_create_wait_set(lengthof(events));
-		AddWaitEventToSet(wait_set, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
-		AddWaitEventToSet(wait_set, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
-		for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
-			if ((watched_events[id] = streams[id].events) != 0)
-				AddWaitEventToSet(wait_set, streams[id].events, tippy_stream_socket(&streams[id]), NULL, &streams[id]);
-	}
-
-	count = WaitEventSetWait(wait_set, TimestampDifferenceMilliseconds(tippy_steady_now(), wake_at), events,
-							 lengthof(events), PG_WAIT_EXTENSION);
-
-	/* A latch that is set is reported alone, and a busy decoder must not hide the answers. */
-	ResetLatch(MyLatch);
-	if (count == 1 && events[0].events == WL_LATCH_SET)
-		foreach_node_id (id, followers)
-			if (streams[id].phase >= TIPPY_STREAM_GREETING && streams[id].sent > streams[id].answered)
-				ready |= TIPPY_NODE_BIT(id);
-
-	for (int i = 0; i < count; i++)
-		if (events[i].user_data != NULL)
-			ready |= TIPPY_NODE_BIT(((TippyStream *) events[i].user_data)->id);
+	/* A busy decoder must not hide the answers. */
+	foreach_node_id (id, latched ? followers : 0)
+		if (streams[id].phase >= TIPPY_STREAM_GREETING && streams[id].sent > streams[id].answered)
+			ready |= TIPPY_NODE_BIT(id);
 	return ready;
 }
 

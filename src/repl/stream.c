@@ -14,13 +14,13 @@
 
 #include "access/xlog.h"
 #include "catalog/pg_type.h"
-#include "libpq-fe.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "cluster/monotonic.h"
+#include "cluster/standing.h"
 #include "common/wire.h"
 #include "repl/protocol.h"
 #include "repl/repl.h"
@@ -78,12 +78,6 @@ tippy_stream_close(TippyStream *stream)
 	stream->connection = NULL;
 	stream->phase = TIPPY_STREAM_DOWN;
 	stream->events = 0;
-}
-
-pgsocket
-tippy_stream_socket(const TippyStream *stream)
-{
-	return PQsocket(stream->connection);
 }
 
 /* A reason is logged once, however often it comes back in a row. */
@@ -343,16 +337,11 @@ handle_result(TippyStream *stream, TippyRound *round, PGresult *result)
 static void
 read_answers(TippyStream *stream, TippyRound *round)
 {
-	/* One null ends a command's results; two in a row mean that there are no more. */
-	int nulls = 0;
+	PGresult *result;
 
-	while (nulls < 2 && stream->connection != NULL && !PQisBusy(stream->connection))
+	while (stream->connection != NULL && (result = tippy_standing_result(stream->connection)) != NULL)
 	{
-		PGresult *result = PQgetResult(stream->connection);
-
-		nulls = result == NULL ? nulls + 1 : 0;
-		if (result != NULL)
-			handle_result(stream, round, result);
+		handle_result(stream, round, result);
 		PQclear(result);
 	}
 }

@@ -91,6 +91,5 @@ typedef struct TippyStream
 extern void tippy_stream_receive(TippyStream *stream, TippyRound *round, bool socket_ready);
 extern void tippy_stream_send(TippyStream *stream, TippyRound *round);
 extern void tippy_stream_close(TippyStream *stream);
-extern pgsocket tippy_stream_socket(const TippyStream *stream);
 
 #endif /* TIPPY_REPL_STREAM_H */

@@ -55,13 +55,21 @@ tippy_commit_parse_gid(const char *name, TippyCommitId *id)
 List *
 tippy_prepared_parts(void)
 {
+	static SPIPlanPtr plan;
 	MemoryContext caller = CurrentMemoryContext;
 	List *parts = NIL;
 
 	SPI_connect();
-	if (SPI_execute("SELECT gid, transaction, prepared FROM pg_catalog.pg_prepared_xacts"
-					" WHERE database OPERATOR(pg_catalog.=) pg_catalog.current_database()",
-					true, 0) != SPI_OK_SELECT)
+	if (plan == NULL)
+	{
+		SPIPlanPtr made = SPI_prepare("SELECT gid, transaction, prepared FROM pg_catalog.pg_prepared_xacts"
+									  " WHERE database OPERATOR(pg_catalog.=) pg_catalog.current_database()",
+									  0, NULL);
+
+		SPI_keepplan(made);
+		plan = made;
+	}
+	if (SPI_execute_plan(plan, NULL, NULL, true, 0) != SPI_OK_SELECT)
 		elog(ERROR, "could not list prepared transactions");
 
 	MemoryContextSwitchTo(caller);

@@ -17,19 +17,18 @@
 #include "postgres.h"
 
 #include "fmgr.h"
-#include "libpq-fe.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
+#include "storage/latch.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
-#include "utils/wait_event.h"
 
 #include "cluster/launcher.h"
 #include "cluster/monotonic.h"
-#include "common/compat.h"
+#include "cluster/standing.h"
 #include "repl/progress.h"
 #include "route/ledger.h"
 #include "route/pulse.h"
@@ -58,6 +57,7 @@ typedef struct Peer
 {
 	PGconn *connection;
 	bool connecting;
+	bool prepared;
 	int events;		   /* 0 between questions */
 	int64 began_ms;	   /* the last question or attempt to connect */
 	TippyMoment asked; /* that question */
@@ -125,6 +125,7 @@ disconnect(Peer *peer)
 {
 	PQfinish(peer->connection);
 	peer->connection = NULL;
+	peer->prepared = false;
 	peer->events = 0;
 }
 
@@ -135,7 +136,7 @@ ask(Peer *peer)
 	peer->events = WL_SOCKET_READABLE;
 	peer->began_ms = tippy_now_ms();
 	peer->asked = tippy_moment_now();
-	if (!PQsendQueryParams(peer->connection, "SELECT tippy.pulse()", 0, NULL, NULL, NULL, NULL, 1))
+	if (!tippy_standing_ask(peer->connection, peer->prepared, "SELECT tippy.pulse()", NULL))
 		disconnect(peer);
 }
 
@@ -144,6 +145,7 @@ static void
 advance(TippyNodeId node)
 {
 	Peer *peer = &peers[node];
+	PGresult *result;
 
 	if (peer->connecting)
 	{
@@ -159,12 +161,12 @@ advance(TippyNodeId node)
 
 	if (!PQconsumeInput(peer->connection))
 		disconnect(peer);
-	while (peer->events != 0 && !PQisBusy(peer->connection))
+	while (peer->events != 0 && (result = tippy_standing_result(peer->connection)) != NULL)
 	{
-		PGresult *result = PQgetResult(peer->connection);
-
-		if (result == NULL)
+		if (PQresultStatus(result) == PGRES_PIPELINE_SYNC)
 			peer->events = 0;
+		else if (PQresultStatus(result) == PGRES_COMMAND_OK)
+			peer->prepared = true;
 		else if (PQntuples(result) == 1 && PQgetlength(result, 0, 0) == ANSWER_SIZE)
 			take_answer(node, &(StringInfoData){.data = PQgetvalue(result, 0, 0), .len = ANSWER_SIZE});
 		PQclear(result);
@@ -272,25 +274,18 @@ trim_history(void)
 	tippy_history_trim(floor);
 }
 
+/* Between questions, all that can arrive is the end of a connection. */
 static void
 listen_until(int64 deadline_ms)
 {
-	WaitEvent events[TIPPY_MAX_NODES + 2];
-	WaitEventSet *set = tippy_create_wait_set(lengthof(events));
-	int count;
+	TippyNodeSet ready;
 
-	AddWaitEventToSet(set, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
-	AddWaitEventToSet(set, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
 	foreach_node_id (node, known)
-		if (peers[node].events != 0)
-			AddWaitEventToSet(set, peers[node].events, PQsocket(peers[node].connection), NULL, &peers[node]);
-	count = WaitEventSetWait(set, tippy_ms_until(deadline_ms), events, lengthof(events), PG_WAIT_EXTENSION);
-	FreeWaitEventSet(set);
-
-	ResetLatch(MyLatch);
-	for (int i = 0; i < count; i++)
-		if (events[i].user_data != NULL)
-			advance((TippyNodeId) ((Peer *) events[i].user_data - peers));
+		tippy_standing_watch(node, peers[node].connection,
+							 peers[node].events != 0 ? peers[node].events : WL_SOCKET_READABLE);
+	ready = tippy_standing_wait(tippy_ms_until(deadline_ms), NULL);
+	foreach_node_id (node, ready)
+		advance(node);
 }
 
 void
