@@ -5,7 +5,8 @@ import pytest
 
 from am.helpers import NOISE, problems, start, stored, wait_until_blocked
 from harness import Server, wait_until
-from store.helpers import make_standby, stat, stopped_process, wait_for_replay
+from harness.processes import stopped_process
+from store.helpers import make_standby, stat, wait_for_replay
 
 FILL = "INSERT INTO {} SELECT n, noise(n, n % 2 * 100) FROM generate_series(1, 100) n"
 DIGEST = "SELECT count(*), md5(string_agg(body, '' ORDER BY id)) FROM {}"

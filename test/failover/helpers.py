@@ -1,9 +1,7 @@
 """Look at who serves which shards, and work through failures."""
 
 import contextlib
-import os
 import shutil
-import signal
 import threading
 import time
 
@@ -27,6 +25,12 @@ def host(cluster, name):
 
 def wait_failed_over(cluster, *names):
     wait_until(lambda: all(logs(cluster)[name]["phase"] == "deposed" for name in names), f"{names} to be deposed")
+
+
+def wait_silent(node, other):
+    """Until a node has noticed that another is silent, a write that it sends there may end in 08007."""
+    query = "SELECT rtt_ms IS NULL FROM tippy.nodes WHERE node = %s"
+    wait_until(lambda: node.value(query, [other]), f"{node.name} to miss {other}")
 
 
 def is_protected(log, down=()):
@@ -89,16 +93,6 @@ def replace_directory(node, source):
     shutil.copytree(source, node.directory)
     for path in [node.directory, *node.directory.rglob("*")]:
         shutil.chown(path, owner.st_uid, owner.st_gid)
-
-
-@contextlib.contextmanager
-def stopped_process(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)
 
 
 class Counter(threading.Thread):

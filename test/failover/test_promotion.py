@@ -17,10 +17,11 @@ from failover.helpers import (
     read,
     retry,
     settle,
-    stopped_process,
     wait_failed_over,
+    wait_silent,
 )
 from harness import wait_until
+from harness.processes import stopped_process
 from repl.helpers import Background, counts, stream
 
 FILL = "INSERT INTO {} (filler) SELECT repeat(md5(i::text), 8) FROM generate_series(1, 2000) i"
@@ -109,6 +110,28 @@ def test_a_transaction_never_sees_a_row_twice_or_not_at_all(quad, table):
         for name in ("sg2", "va1", "va2"):
             assert retry(quad[name], count) == [(5,)]
     assert retry(sg1, count) == [(5,)]
+
+
+def test_a_near_read_sees_each_row_once_and_its_own_writes(quad, table):
+    sg1, va1 = quad["sg1"], quad["va1"]
+    keys = {node.name: add_row(node, table) for node in quad}
+    quad.wait_for_replication()
+
+    with va1.connect() as session:
+        session.sql("SET tippy.read = nearest")
+
+        def write_and_read():
+            [(n,)] = retry(session, f"UPDATE {table} SET n = n + 1 WHERE id = %s RETURNING n", [keys["sg1"]])
+            assert retry(session, f"SELECT count(*), sum(n) FROM {table}") == [(4, n)]
+
+        write_and_read()
+        sg1.kill()
+        wait_silent(va1, "sg1")
+        write_and_read()
+        sg1.start()
+        while host(quad, "sg1") != "sg1":
+            write_and_read()
+        write_and_read()
 
 
 def link_pid(node, coordinator):

@@ -9,7 +9,7 @@ import contextlib
 import shutil
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import psutil
 
@@ -27,6 +27,17 @@ def send(processes: Iterable[psutil.Process], signum: signal.Signals) -> None:
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.send_signal(signum)
+
+
+@contextlib.contextmanager
+def stopped_process(pid: int) -> Iterator[None]:
+    """The process may be killed meanwhile."""
+    process = psutil.Process(pid)
+    process.suspend()
+    try:
+        yield
+    finally:
+        send([process], signal.SIGCONT)
 
 
 def is_alive(process: psutil.Process) -> bool:

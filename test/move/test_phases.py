@@ -1,9 +1,12 @@
 """A move that is held up in each of its phases, and interrupted."""
 
+import contextlib
+
 import psycopg
 import pytest
 
 from cluster.helpers import TWO, refusal, replace_data
+from failover.helpers import retry
 from harness import wait_until
 from move.helpers import SCHEMA, SETTINGS, assert_balanced, assert_sound, contents, fill, own_rows, wait_still
 from repl.helpers import Background
@@ -88,6 +91,43 @@ def test_a_move_is_held_up_and_interrupted(make_cluster):
         node.sql("INSERT INTO events (n) SELECT generate_series(%s * 2000 + 1, %s * 2000 + 2000)", [n, n])
     assert own_rows(a, "events") == b.value("SELECT count(DISTINCT id) FROM events") == 4020
     assert b.value("SELECT n FROM events WHERE id = %s", [a.value("SELECT id FROM events WHERE n = -1")]) == -1
+
+
+def test_a_move_outlasts_a_cut_link_and_schema_changes(make_cluster):
+    cluster = make_cluster({"east": ["a", "b"], "west": ["w"]}, round_trip_ms=2)
+    a, b, w = cluster
+    a.sql(SCHEMA)
+    a.sql(
+        """CREATE TABLE parted (id tippy.key DEFAULT tippy.next_key(), n int, PRIMARY KEY (id, n))
+               PARTITION BY RANGE (n);
+           CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (50) USING tippy;
+           CREATE TABLE high PARTITION OF parted DEFAULT USING tippy;
+           INSERT INTO parted (n) SELECT generate_series(1, 100)"""
+    )
+    keys = fill(a, 1, 200)
+    expected, parted = contents(a), a.sql("SELECT tableoid::regclass::text, * FROM parted ORDER BY id")
+
+    with contextlib.closing(a.connect()) as locker:
+        locker.sql("BEGIN; SELECT FROM accounts WHERE name || '' = '200' FOR UPDATE")
+        refusal(b, f"SET tippy.move_timeout = 1; {DRAIN}", "57014")
+        wait_for_move(b, "emptying", "a lock")
+        wait_until(lambda: own_rows(b) == 199, "the other rows to move")
+        w.sql("ALTER TABLE loose ADD later int DEFAULT 7, ALTER n TYPE bigint")
+        w.sql("CREATE UNIQUE INDEX ON loose (n); CREATE TABLE late USING tippy AS SELECT 1 AS n")
+        cluster.wan.cut()
+    try:
+        for node in (a, b):
+            for key in (keys[0], keys[-1]):
+                assert retry(node, "UPDATE accounts SET balance = balance + 1 WHERE id = %s RETURNING 1", [key])
+    finally:
+        cluster.wan.restore()
+
+    wait_until(lambda: b.sql(DRAIN), "the drain", ignore=psycopg.errors.ObjectNotInPrerequisiteState)
+    assert [own_rows(b, table) for table in ("accounts", "low", "high")] == [200, 49, 51]
+    assert contents(w) == expected
+    assert w.sql("SELECT tableoid::regclass::text, * FROM parted ORDER BY id") == parted
+    assert w.sql("SELECT sum(balance), (SELECT sum(later) FROM loose) FROM accounts") == [(20004, 14)]
+    assert_sound(cluster, keys)
 
 
 @pytest.mark.slow

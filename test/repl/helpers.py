@@ -6,6 +6,7 @@ import threading
 import psycopg
 
 from harness import wait_until
+from harness.processes import stopped_process
 
 THREE_NODES = {"singapore": ["sg1", "sg2"], "virginia": ["va1"]}
 
@@ -73,6 +74,14 @@ def assert_copies_match(cluster, *tables):
 def worker_pid(node, name):
     """The process whose title holds "name"."""
     return wait_until(lambda: [p.pid for p in node.processes() if name in " ".join(p.cmdline())], name)[0]
+
+
+@contextlib.contextmanager
+def unable_to_apply(node):
+    with contextlib.ExitStack() as stack:
+        for pid in node.column("SELECT pid FROM pg_stat_activity WHERE backend_type = 'tippy apply'"):
+            stack.enter_context(stopped_process(pid))
+        yield
 
 
 def log_files(node, log="out"):

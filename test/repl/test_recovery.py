@@ -18,6 +18,7 @@ from repl.helpers import (
     log_files,
     other_follower,
     stream,
+    unable_to_apply,
     wait_streaming,
     worker_pid,
 )
@@ -71,6 +72,26 @@ def test_a_follower_that_was_away_fetches_only_what_it_missed(trio):
     after = stream(source, absent)
     assert after.builds == before.builds
     assert missed <= after.sent_bytes - before.sent_bytes <= 2 * missed
+
+
+def test_a_follower_that_cannot_apply_gives_its_copy_up(trio):
+    source = trio["sg1"]
+    source.sql(f"CREATE TABLE unapplied {WRITER_COLUMNS}")
+    slow = other_follower(trio, source)
+    before, since = stream(source, slow).builds, slow.log_position()
+
+    slow.reload({"tippy.max_log_size": "256kB"})
+    try:
+        with unable_to_apply(slow):
+            for _ in range(40):
+                source.sql(FILL.format("unapplied"), [500])
+            slow.wait_for_log("giving up the copy", since)
+    finally:
+        slow.reload({"tippy.max_log_size": "64MB"})
+
+    wait_until(lambda: stream(source, slow).builds > before, "a build")
+    wait_streaming(trio)
+    assert assert_copies_match(trio, "unapplied") == 20000
 
 
 def test_past_the_bound_the_copy_is_rebuilt_under_writes(trio):

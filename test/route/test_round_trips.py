@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
+from harness.processes import stopped_process
 from route.helpers import KEYED, explain, primary_of
-from store.helpers import stopped_process
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import os
-import signal
 from pathlib import Path
 
 from psycopg import sql
@@ -43,15 +41,6 @@ def stat(database, name):
 
 def store_files(server, pattern):
     return sorted((server.directory / "tippy/leveldb").glob(pattern))
-
-
-@contextlib.contextmanager
-def stopped_process(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def flip_byte(path, offset):

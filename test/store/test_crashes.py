@@ -9,8 +9,8 @@ import psycopg
 import pytest
 
 from harness import wait_until, workspace
-from harness.processes import is_alive
-from store.helpers import Faults, stat, stopped_process
+from harness.processes import is_alive, stopped_process
+from store.helpers import Faults, stat
 from store.load import BUSY, Load
 
 WAYS = ["backend", "worker", "server", "power", "power twice", "fast shutdown", "worker restart"]
