@@ -35,7 +35,8 @@ typedef struct Peer
 {
 	int nconnections;
 	int nopening;
-	int nwanted; /* by borrowers, in this round */
+	int nwanted;			  /* by borrowers, in this round */
+	TimestampTz silent_since; /* when it was first seen to be silent; 0 if it is not */
 
 	/* The last attempt to connect that failed. */
 	char *failure;
@@ -74,18 +75,33 @@ is_member(const TippyMap *map, TippyNodeId node)
 	return (map->members & TIPPY_NODE_BIT(node)) != 0;
 }
 
+static void
+note_silence(TippyNodeId node)
+{
+	if (!tippy_node_is_silent(MyDatabaseId, node))
+		peers[node].silent_since = 0;
+	else if (peers[node].silent_since == 0)
+		peers[node].silent_since = tippy_peer_now;
+}
+
+/*
+ * A commit that is sent into silence has an unknown outcome, whereas one that
+ * is held back has simply failed.  So a connection to a silent node is lent only
+ * once it has shown that the node is back.
+ */
 static TippyConnection *
 find_idle(TippyNodeId node)
 {
 	TippyConnection *found = NULL;
 	dlist_iter iter;
 
+	note_silence(node);
 	dlist_foreach (iter, &connections)
 	{
 		TippyConnection *connection = dlist_container(TippyConnection, in_pool, iter.cur);
 
 		if (connection->node != node || connection->state != TIPPY_CONNECTION_IDLE || connection->failure ||
-			connection->bloated)
+			connection->bloated || connection->last_heard < peers[node].silent_since)
 			continue;
 		if (connection->nchores == 0)
 			return connection;
@@ -207,7 +223,11 @@ tippy_pool_advance(void)
 
 	revision_seen = map->revision;
 	if (check)
+	{
 		last_check = tippy_peer_now;
+		foreach_node_id (node, map->members)
+			note_silence(node);
+	}
 
 	dlist_foreach_modify (iter, &connections)
 	{

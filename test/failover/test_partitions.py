@@ -18,6 +18,7 @@ from failover.helpers import (
     retry,
     settle,
     wait_failed_over,
+    wait_silent,
 )
 from harness import Cluster, wait_until
 
@@ -53,8 +54,8 @@ def test_under_wait_each_region_keeps_its_own_rows(quad, table):
     epochs = {name: log["epoch"] for name, log in logs(quad).items()}
 
     with cut(quad):
-        wait_until(lambda: quad["sg1"].value("SELECT count(*) FROM tippy.nodes WHERE state = 'down'") == 2)
         for name, neighbour, far in [("sg1", "sg2", "va1"), ("va2", "va1", "sg1")]:
+            wait_silent(quad[name], far)
             assert bump(quad[name], table, keys[name]) == 1
             assert bump(quad[name], table, keys[neighbour]) == 1
             with pytest.raises(psycopg.errors.SerializationFailure):
