@@ -12,6 +12,7 @@
 #include "access/xlog.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "tcop/utility.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/tuplestore.h"
@@ -34,6 +35,8 @@ typedef struct HoldingReceiver
 bool (*tippy_repl_runs_elsewhere)(const QueryDesc *query);
 
 static ExecutorRun_hook_type next_run_hook;
+static ExecutorFinish_hook_type next_finish_hook;
+static ProcessUtility_hook_type next_utility_hook;
 
 static uint64
 shared_table_bit(Oid relid, TippyDemand *demand)
@@ -218,9 +221,28 @@ run_gated(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 }
 
 /*
- * A conflict tells of a row, and a client that repeats an insert takes it for
- * success.  So that error is held back too.  It is raised with no buffer locked.
+ * Pass on the error that has been caught.  A conflict tells of a row, and a
+ * client that repeats an insert takes it for success.  So that error is held
+ * back too.  It is raised with no buffer locked.
  */
+static void
+rethrow_gated(MemoryContext caller)
+{
+	ErrorData *error;
+
+	if (geterrcode() != ERRCODE_UNIQUE_VIOLATION && geterrcode() != ERRCODE_EXCLUSION_VIOLATION)
+		PG_RE_THROW();
+	MemoryContextSwitchTo(caller);
+	error = CopyErrorData();
+	FlushErrorState();
+	if (tippy_permit_is_held())
+	{
+		tippy_repl_check_lease(true);
+		tippy_repl_wait_visible();
+	}
+	ReThrowError(error);
+}
+
 static void
 executor_run(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 {
@@ -232,19 +254,49 @@ executor_run(QueryDesc *query, TIPPY_RUN_PARAMETERS)
 	}
 	PG_CATCH();
 	{
-		ErrorData *error;
+		rethrow_gated(caller);
+	}
+	PG_END_TRY();
+}
 
-		if (geterrcode() != ERRCODE_UNIQUE_VIOLATION && geterrcode() != ERRCODE_EXCLUSION_VIOLATION)
-			PG_RE_THROW();
-		MemoryContextSwitchTo(caller);
-		error = CopyErrorData();
-		FlushErrorState();
-		if (tippy_permit_is_held())
-		{
-			tippy_repl_check_lease(true);
-			tippy_repl_wait_visible();
-		}
-		ReThrowError(error);
+/* This runs what is left of a WITH, and checks deferrable constraints. */
+static void
+executor_finish(QueryDesc *query)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	PG_TRY();
+	{
+		(next_finish_hook ? next_finish_hook : standard_ExecutorFinish)(query);
+	}
+	PG_CATCH();
+	{
+		rethrow_gated(caller);
+	}
+	PG_END_TRY();
+}
+
+/* For COPY and SET CONSTRAINTS. */
+static void
+process_utility(PlannedStmt *statement, const char *text, bool read_only, ProcessUtilityContext context,
+				ParamListInfo params, QueryEnvironment *environment, DestReceiver *dest, QueryCompletion *completion)
+{
+	ProcessUtility_hook_type process = next_utility_hook ? next_utility_hook : standard_ProcessUtility;
+	MemoryContext caller = CurrentMemoryContext;
+
+	if (!IsA(statement->utilityStmt, CopyStmt) && !IsA(statement->utilityStmt, ConstraintsSetStmt))
+	{
+		process(statement, text, read_only, context, params, environment, dest, completion);
+		return;
+	}
+
+	PG_TRY();
+	{
+		process(statement, text, read_only, context, params, environment, dest, completion);
+	}
+	PG_CATCH();
+	{
+		rethrow_gated(caller);
 	}
 	PG_END_TRY();
 }
@@ -254,4 +306,8 @@ tippy_gate_init(void)
 {
 	next_run_hook = ExecutorRun_hook;
 	ExecutorRun_hook = executor_run;
+	next_finish_hook = ExecutorFinish_hook;
+	ExecutorFinish_hook = executor_finish;
+	next_utility_hook = ProcessUtility_hook;
+	ProcessUtility_hook = process_utility;
 }

@@ -73,6 +73,7 @@ static const char *const forwarded_settings[] = {
 	"row_security",
 	"session_replication_role",
 	"lock_timeout",
+	"tippy.commit_timeout",
 	"client_min_messages",
 };
 

@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from harness import wait_until
+from harness.processes import stopped_process
 from repl.helpers import (
     THREE_NODES,
     WRITER_COLUMNS,
@@ -15,6 +16,7 @@ from repl.helpers import (
     stream,
     synchronous_follower,
     wait_streaming,
+    worker_pid,
 )
 
 
@@ -122,17 +124,38 @@ def test_a_read_of_another_nodes_row_is_not_held(trio, table):
     writer.result()
 
 
+CONFLICTS = {
+    "insert": "INSERT INTO {table} (id) VALUES ('{key}')",
+    "copy": "COPY {table} (id) FROM PROGRAM 'echo {key}'",
+    "unread with": "WITH new AS (INSERT INTO {table} (id) VALUES ('{key}')) SELECT 1",
+    "deferrable": "INSERT INTO {table} (id, hits) VALUES (tippy.next_key(), 7)",
+    "set constraints": """SET CONSTRAINTS ALL DEFERRED; INSERT INTO {table} (hits) VALUES (7);
+                          SET CONSTRAINTS ALL IMMEDIATE""",
+}
+
+
 def test_a_conflict_does_not_tell_of_an_unacknowledged_row(trio, table):
     source = trio["sg1"]
     name, _ = table
-    insert = f"INSERT INTO {name} (id) VALUES ('{source.value('SELECT tippy.next_key()')}')"
-    with synchronous_follower(trio, source).frozen():
-        first = Background(source, insert).wait_held()
-        with pytest.raises(psycopg.errors.SerializationFailure):
-            source.sql(f"SET tippy.commit_timeout = '100ms'; {insert}")
+    key = source.value("SELECT tippy.next_key()")
+    source.sql(f"ALTER TABLE {name} ADD UNIQUE (hits) DEFERRABLE")
+    attempts = [(source, statement) for statement in CONFLICTS.values()]
+    attempts += [(other_follower(trio, source), CONFLICTS[kind]) for kind in ("insert", "copy", "unread with")]
+
+    def outcomes():
+        found = {}
+        for node, statement in attempts:
+            with pytest.raises(psycopg.Error) as caught:
+                node.sql("SET tippy.commit_timeout = '100ms'; " + statement.format(table=name, key=key))
+            found[node.name, statement] = caught.value.sqlstate
+        return found
+
+    with stopped_process(worker_pid(source, "decoder")):
+        first = Background(source, f"INSERT INTO {name} (id, hits) VALUES ('{key}', 7)").wait_held()
+        held = outcomes()
     first.result()
-    with pytest.raises(psycopg.errors.UniqueViolation):
-        source.sql(insert)
+    assert held == dict.fromkeys(held, "40001")
+    assert outcomes() == dict.fromkeys(held, "23505")
 
 
 def test_synchronous_commit_off_waits_too(trio, table):
