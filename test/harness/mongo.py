@@ -20,18 +20,24 @@ QUIET = ["--quiet", "--setParameter=diagnosticDataCollectionEnabled=false"]
 
 
 class MongoDaemon(Daemon):
+    """It listens at self.addresses, and self.env is added to its environment."""
+
     def __init__(self, program: str, arguments: Sequence[str], name: str, on_disk: bool) -> None:
         super().__init__(name, on_disk)
         self.program = Path(os.environ["MONGODB"]) / "bin" / program
         self.arguments = list(arguments)
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
+        self.addresses = ["127.0.0.1"]
+        self.env: dict[str, str] = {}
 
     def start(self, wait: bool = True) -> Self:
-        command = [str(self.program), "--bind_ip=127.0.0.1", f"--port={self.port}", "--nounixsocket", *QUIET]
+        listen = [f"--bind_ip={','.join(self.addresses)}", f"--port={self.port}", "--nounixsocket"]
 
         # It runs as the caller, since the servers' user may be unable to reach the caller's cache.
-        self._launch(command + self.arguments, {}, user=None, group=None, extra_groups=None)
+        self._launch(
+            [self.program, *listen, *QUIET, *self.arguments], self.env, user=None, group=None, extra_groups=None
+        )
         if wait:
             self.wait_ready()
         return self
@@ -72,7 +78,7 @@ class Mongos(MongoDaemon):
         super().__init__("mongos", arguments, name, on_disk=False)
 
 
-def initiate(name: str, members: Sequence[Mongod], **config: Any) -> None:
+def initiate(name: str, members: Sequence[Mongod], /, **config: Any) -> None:
     """Make a replica set of running members, and wait until the first leads it and the others follow."""
     hosts = [{"_id": i, "host": member.address, "priority": int(i == 0)} for i, member in enumerate(members)]
     with members[0].client() as client:

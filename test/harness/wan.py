@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import functools
+import select
+import selectors
 import threading
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
@@ -17,12 +19,22 @@ Direction = tuple[str, str]
 Delay = Callable[[], float]
 
 
+class _PunctualSelector(selectors.EpollSelector):
+    """epoll rounds its timeout up to a millisecond, which would lengthen the link by as much each way."""
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if timeout:
+            select.select([self], [], [], timeout)
+            timeout = 0
+        return super().select(timeout)
+
+
 class Wan:
     """Whatever passes through a relay takes half the round trip each way, and connecting takes a whole one."""
 
     def __init__(self, round_trip_ms: float) -> None:
         self.round_trip_ms = round_trip_ms
-        self._loop = asyncio.new_event_loop()
+        self._loop = asyncio.SelectorEventLoop(_PunctualSelector())
         self._intact: dict[Direction, asyncio.Event] = {}
         self._listeners: list[asyncio.AbstractServer] = []
         self._connections: set[asyncio.Task[Any] | None] = set()

@@ -16,7 +16,7 @@ for group in "$@"; do
 	case $group in
 	test) wanted+=("${harness[@]}" "${testers[@]}" "${go[@]}" "postgresql-$major-pgtap" libtimezonemap-data) ;;
 	demo) wanted+=("${harness[@]}" libtimezonemap-data) ;;
-	bench) wanted+=("${harness[@]}" python3-matplotlib) ;;
+	bench) wanted+=("${harness[@]}" python3-matplotlib libnss-wrapper) ;;
 	lint) wanted+=("${harness[@]}" "${go[@]}" clang-format clang-tidy shellcheck mypy python3-venv) ;;
 	pip) wanted+=(python3-venv ca-certificates) ;;
 	source) wanted+=("${harness[@]}" bzip2 pkgconf bison flex zlib1g-dev libxml2-dev) ;;
