@@ -77,7 +77,8 @@ def insert_shares(systems: dict[str, System]) -> Iterator[Figure]:
 
 def first_read(system: System, key: Key) -> float:
     with contextlib.ExitStack() as stack:
-        return timed(lambda: stack.enter_context(contextlib.closing(system.connect(VIRGINIA))).read(key))
+        time = timed(lambda: stack.enter_context(contextlib.closing(system.connect(VIRGINIA))).read(key))
+    return time
 
 
 def single_statements(tippy: Tippy, systems: dict[str, System]) -> Iterator[Figure]:
@@ -114,7 +115,8 @@ def figures() -> Iterator[Figure]:
         tippy, mongodb, primary = Tippy(), ShardedCluster(), OnePrimary()
         deployments = [stack.enter_context(contextlib.closing(each)) for each in (tippy, mongodb, primary)]
         with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda deployment: deployment.start(), deployments))
+            for started in [pool.submit(deployment.start) for deployment in deployments]:
+                started.result()
         systems = {TIPPY: tippy, ZONED: mongodb.zoned, HASHED: mongodb.hashed, PRIMARY: primary}
 
         if wanted("regions-statements"):

@@ -122,8 +122,8 @@ class OnePrimary(Deployment, System):
         return self
 
     def _wait_for_standby(self) -> None:
-        query = "SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'sync' AND state = 'streaming'"
-        wait_until(lambda: self._primary.value(query), "a synchronous standby")
+        query = "SELECT pid FROM pg_stat_replication WHERE sync_state = 'sync' AND state = 'streaming'"
+        wait_until(lambda: self._primary.column(query), "a synchronous standby")
 
     def connect(self, region: str) -> SqlSession:
         return open_session(self._primary, Server.host if region == SINGAPORE else ADDRESSES[VIRGINIA])
@@ -132,7 +132,7 @@ class OnePrimary(Deployment, System):
         """PostgreSQL does not fail over by itself, so this plays the operator."""
         end = self._primary.value("SELECT pg_current_wal_flush_lsn()")
         query = "SELECT pg_last_wal_receive_lsn() >= %s"
-        wait_until(lambda: self._near.value(query, [end]), "the near standby to be the most advanced")
+        wait_until(lambda: bool(self._near.value(query, [end])), "the near standby to be the most advanced")
         self._primary.kill()
         self._primary = self._near
         self._primary.sql("SELECT pg_promote()")
