@@ -69,6 +69,7 @@ extern TableScanDesc tippy_beginscan_all(Relation rel, Snapshot snapshot);
  */
 extern bool tippy_copy_find(Relation rel, const TippyRowId *id, Snapshot snapshot, TupleTableSlot *slot);
 extern void tippy_copy_insert(Relation rel, const TippyRowId *id, uint64 clock, TupleTableSlot *row);
+extern void tippy_copy_insert_many(Relation rel, const TippyRowId *ids, uint64 clock, TupleTableSlot **rows, int count);
 extern void tippy_copy_update(Relation rel, TupleTableSlot *old, const TippyRowId *id, uint64 clock,
 							  TupleTableSlot *row, bool *update_indexes);
 extern void tippy_copy_delete(Relation rel, TupleTableSlot *old);

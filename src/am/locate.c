@@ -9,6 +9,10 @@
  * holds the stub's TID as an ItemPointerData.  A stub never moves within its
  * space, so that is as immutable as the row, and is swept with it.  Until then
  * it may outlive the stub, so what it points to is always checked.
+ *
+ * A walk through a row's locators is a trip to the storage worker.  So each process
+ * keeps hints of where it has written rows, and of the neighbours of those that it
+ * had to look up, since a statement tends to change whole pages.
  */
 #include "postgres.h"
 
@@ -20,7 +24,7 @@
 
 #include "am/internal.h"
 
-#define RECENT_ROWS 8192
+#define HINTS (1024 * 1024)
 #define LOCATORS_PER_RECORD 256
 
 typedef struct Backfill
@@ -31,8 +35,14 @@ typedef struct Backfill
 	TippyValue values[LOCATORS_PER_RECORD];
 } Backfill;
 
-/* Where copies were last written, by a hash of their identity; guesses that save a walk through their versions. */
-static ItemPointerData *recent_rows;
+/* Where a row may be.  A hash of its identity gives the hint's place and its tag. */
+typedef struct Hint
+{
+	uint16 tag;
+	ItemPointerData tid;
+} Hint;
+
+static Hint *hints;
 
 /* The result points to the TID. */
 TippyValue
@@ -42,40 +52,73 @@ tippy_locator_make(TippySpace space, const TippyVersion *version, ItemPointer ti
 						sizeof(ItemPointerData)};
 }
 
-static ItemPointer
-recent_row(Relation rel, const TippyRowId *id)
+static Hint *
+hint_for(Relation rel, const TippyRowId *id, uint16 *tag)
 {
-	uint32 hash = hash_combine(RelationGetRelid(rel), hash_bytes((const unsigned char *) id, sizeof(TippyRowId)));
+	uint64 hash = hash_bytes_extended((const unsigned char *) id, sizeof(TippyRowId), RelationGetRelid(rel));
 
-	if (recent_rows == NULL)
-		recent_rows = MemoryContextAllocZero(TopMemoryContext, RECENT_ROWS * sizeof(ItemPointerData));
-	return &recent_rows[hash % RECENT_ROWS];
+	/* Unlike palloc0(), this takes memory only as it is used. */
+	if (unlikely(hints == NULL) && (hints = calloc(HINTS, sizeof(Hint))) == NULL)
+		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory")));
+	*tag = (uint16) (hash / HINTS);
+	return &hints[hash % HINTS];
 }
 
 void
 tippy_locator_remember(Relation rel, const TippyRowId *id, ItemPointer tid)
 {
-	*recent_row(rel, id) = *tid;
+	uint16 tag;
+	Hint *hint = hint_for(rel, id, &tag);
+
+	*hint = (Hint){tag, *tid};
+}
+
+/* Remember the versions on a page that nothing is known to have replaced. */
+static void
+remember_page(Relation rel, BlockNumber block)
+{
+	Buffer buffer = ReadBuffer(rel, block);
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	for (OffsetNumber offset = PageGetMaxOffsetNumber(BufferGetPage(buffer)); offset >= FirstOffsetNumber; offset--)
+	{
+		HeapTupleData stub;
+		TippyVersion version;
+
+		if (tippy_stub_at(buffer, offset, &stub) && ItemPointerEquals(&stub.t_self, &stub.t_data->t_ctid) &&
+			!HeapTupleHeaderXminInvalid(stub.t_data) && tippy_stub_parse(stub.t_data, stub.t_len, &version))
+			tippy_locator_remember(rel, &version.id, &stub.t_self);
+	}
+	UnlockReleaseBuffer(buffer);
+}
+
+/* The table reaches as far as the row that the slot still holds, and asking for the table's size is a system call. */
+static bool
+has_block(Relation rel, BlockNumber block, TupleTableSlot *slot)
+{
+	return (!TTS_EMPTY(slot) && ItemPointerIsValid(&slot->tts_tid) &&
+			ItemPointerGetBlockNumber(&slot->tts_tid) >= block) ||
+		   block < RelationGetNumberOfBlocks(rel);
 }
 
 static bool
-try_place(Relation rel, BlockNumber blocks, ItemPointer tid, const TippyRowId *id, Snapshot snapshot,
-		  TupleTableSlot *slot)
+try_place(Relation rel, ItemPointer tid, const TippyRowId *id, Snapshot snapshot, TupleTableSlot *slot)
 {
-	return ItemPointerIsValid(tid) && ItemPointerGetBlockNumber(tid) < blocks &&
+	return ItemPointerIsValid(tid) && has_block(rel, ItemPointerGetBlockNumber(tid), slot) &&
 		   tippy_fetch_version(rel, tid, snapshot, false, slot) && tippy_same_row(&tippy_slot_version(slot)->id, id);
 }
 
 bool
 tippy_copy_find(Relation rel, const TippyRowId *id, Snapshot snapshot, TupleTableSlot *slot)
 {
-	BlockNumber blocks = RelationGetNumberOfBlocks(rel);
+	uint16 tag;
+	Hint *hint = hint_for(rel, id, &tag);
 	TippyStoreScan *scan;
 	const TippyValue *value;
 	StringInfoData places;
 	bool found = false;
 
-	if (try_place(rel, blocks, recent_row(rel, id), id, snapshot, slot))
+	if (hint->tag == tag && try_place(rel, &hint->tid, id, snapshot, slot))
 		return true;
 
 	initStringInfo(&places);
@@ -87,9 +130,11 @@ tippy_copy_find(Relation rel, const TippyRowId *id, Snapshot snapshot, TupleTabl
 
 	/* The newest is the likeliest. */
 	for (int i = places.len / (int) sizeof(ItemPointerData) - 1; i >= 0 && !found; i--)
-		found = try_place(rel, blocks, (ItemPointer) places.data + i, id, snapshot, slot);
+		found = try_place(rel, (ItemPointer) places.data + i, id, snapshot, slot);
 	pfree(places.data);
-	if (!found)
+	if (found)
+		remember_page(rel, ItemPointerGetBlockNumber(&slot->tts_tid));
+	else
 		ExecClearTuple(slot);
 	return found;
 }

@@ -126,7 +126,7 @@ insert_stubs(Relation rel, TippyWrite *writes, int count, CommandId cid, int opt
 	heap_multi_insert(rel, slots, count, cid, options & ~HEAP_INSERT_NO_LOGICAL, bulk);
 }
 
-/* Insert primary rows, or one copy with the given identity.  A token makes it speculative. */
+/* Insert primary rows, or copies with the given identities.  A token makes it speculative. */
 static void
 insert_rows(Relation rel, TupleTableSlot **slots, int count, const TippyRowId *copy_id, CommandId cid, int options,
 			BulkInsertState bulk, const uint32 *token)
@@ -147,7 +147,7 @@ insert_rows(Relation rel, TupleTableSlot **slots, int count, const TippyRowId *c
 
 		rows[i] = ExecFetchSlotHeapTuple(slots[i], true, NULL);
 		if (copy_id != NULL)
-			version.id = *copy_id;
+			version.id = copy_id[i];
 		else if (rewrite != NULL)
 			version.id = rewritten_identity(rel, shared, rows[i], &rewrite->current, version.clock);
 		else
@@ -316,11 +316,18 @@ check_copy_written(Relation rel, TM_Result result)
 }
 
 void
-tippy_copy_insert(Relation rel, const TippyRowId *id, uint64 clock, TupleTableSlot *row)
+tippy_copy_insert_many(Relation rel, const TippyRowId *ids, uint64 clock, TupleTableSlot **rows, int count)
 {
 	tippy_clock_advance(clock);
-	insert_rows(rel, &row, 1, id, GetCurrentCommandId(true), 0, NULL, NULL);
-	tippy_locator_remember(rel, id, &row->tts_tid);
+	insert_rows(rel, rows, count, ids, GetCurrentCommandId(true), 0, NULL, NULL);
+	for (int i = 0; i < count; i++)
+		tippy_locator_remember(rel, &ids[i], &rows[i]->tts_tid);
+}
+
+void
+tippy_copy_insert(Relation rel, const TippyRowId *id, uint64 clock, TupleTableSlot *row)
+{
+	tippy_copy_insert_many(rel, id, clock, &row, 1);
 }
 
 void

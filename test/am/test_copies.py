@@ -159,9 +159,13 @@ def test_writes_are_announced_with_their_kind(session):
 
 def test_rows_from_before_a_table_was_shared_can_be_located(tippy_db, session):
     tippy_db.sql("INSERT INTO t VALUES (1000)")
-    assert len(lost_rows(session)) == 1
+
+    # By itself, for it would be found as the neighbour of another row.
+    found = "SELECT copy_find('t', key, serial) FROM tippy.stubs('t') WHERE ctid = (SELECT ctid FROM t WHERE id = 1000)"
+    assert session.value(found) is None
     assert session.column("SELECT problem FROM tippy.verify('t')") == ["locator is missing from LevelDB"]
     session.sql("SELECT locate_rows('t')")
+    assert session.value(found) is not None
     assert lost_rows(session) == []
 
 
