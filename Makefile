@@ -12,7 +12,7 @@ DATA_built = tippy--$(EXTVERSION).sql
 
 PG_CPPFLAGS = -Isrc -I$(includedir) -MMD -MP
 PG_CXXFLAGS = -std=c++17
-SHLIB_LINK = -lpq -lleveldb -llz4 -lcurl -ljansson -lpcre2-8 -lstdc++ -pthread
+SHLIB_LINK = -lpq -lleveldb -lsnappy -llz4 -lcurl -ljansson -lpcre2-8 -lstdc++ -pthread
 EXTRA_CLEAN = $(OBJS:.o=.d) build
 
 ifdef SANITIZE

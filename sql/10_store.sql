@@ -10,6 +10,7 @@ REVOKE ALL ON FUNCTION tippy.flush() FROM PUBLIC;
 CREATE FUNCTION tippy.store_stats(
     OUT cache_hits bigint,
     OUT cache_misses bigint,
+    OUT direct_reads bigint,
     OUT worker_requests bigint,
     OUT buffered_bytes bigint,
     OUT buffer_stalls bigint,

@@ -266,7 +266,7 @@ tippy_fetch_toast_slice(Relation toast, Oid handle, int32 size, int32 offset, in
 		CHECK_FOR_INTERRUPTS();
 		for (; count < PARTS_PER_FETCH && key.part <= last_part; key.part++)
 			parts[count++].key = key;
-		tippy_store_get_many(parts, count);
+		tippy_store_get_many(parts, count, NULL);
 
 		for (int i = 0; i < count; i++)
 		{

@@ -33,6 +33,7 @@ typedef struct Batch
 	BlockNumber block; /* of the last row fetched */
 	int requests;	   /* for rows of that block */
 	int threshold;
+	uint64 cached; /* see tippy_store_get_many() */
 	int count;
 	TippyValue *values;
 	int16 *positions; /* in "values", by offset number; -1 for none */
@@ -103,7 +104,7 @@ fetch_batch(TippySlot *slot)
 	}
 	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
 
-	tippy_store_get_many(batch->values, count);
+	tippy_store_get_many(batch->values, count, &batch->cached);
 	batch->count = count;
 	MemoryContextSwitchTo(caller);
 }

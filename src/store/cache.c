@@ -5,284 +5,459 @@
  * Values never change, so nothing is ever invalidated, and the cache is never
  * their only home, so it may forget any of them.
  *
- * Each partition is a ring that new entries overwrite in order, and an index
- * of small buckets into it.  An entry that is read shortly before its turn to
- * be overwritten is written again, which keeps the popular ones.
+ * It is a ring of segments, and an index of small buckets into them.  Writers
+ * are spread over lanes, each of which fills a segment of its own and then
+ * takes the oldest.  So what one backend adds lies together, and a scan mostly
+ * finds each row right after the last, without the index.  An entry that is read
+ * shortly before its segment's turn is written again, which keeps the popular ones.
+ *
+ * Readers take no lock.  They copy an entry, and then check that its segment
+ * has not been taken meanwhile.
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
+#include "miscadmin.h"
 #include "port/atomics.h"
 #include "storage/shmem.h"
 
 #include "common/shared.h"
 #include "store/internal.h"
 
-#define MAX_PARTITIONS 128
-#define LEAST_PARTITION_SIZE (1024 * 1024)
+#define LOCKS 128
+#define MAX_LANES 32
+#define SEGMENTS_PER_LANE 8
+#define SEGMENTS_WANTED 128
+#define LEAST_SEGMENT ((Size) 144 * 1024)
 #define BUCKET_SLOTS 8
 #define BYTES_PER_SLOT 96
-#define PREFETCH_BYTES 384
+#define PREFETCH_DISTANCE 4
+#define PREFETCH_BYTES 448
 #define PREFETCH_STEP 64
 
 /*
- * A slot holds some bits of the hash above an entry's position, which counts
- * all bytes ever written to the ring.  An entry that would not fit before the
- * end of the ring starts at its beginning.  The count wraps after weeks at the
- * soonest, and the partition then starts afresh.
+ * A position is a turn, which counts the segments ever taken, above an offset
+ * in that turn's segment.  A slot is some bits of the hash above a position
+ * without its alignment.  Those bits last for 500 PB; then the cache only misses.
  */
-#define POSITION_BITS 52
-#define POSITION_MASK ((UINT64CONST(1) << POSITION_BITS) - 1)
+#define OFFSET_BITS 20
+#define OFFSET_MASK ((UINT64CONST(1) << OFFSET_BITS) - 1)
+#define ALIGNMENT 8
+#define SLOT_POSITION ((UINT64CONST(1) << 56) - 1)
+
+/* Followed by the data. */
+typedef struct Entry
+{
+	uint64 database_and_kind;
+	uint64 storage;
+	TippyRowId row;
+	uint64 clock;
+	uint32 part;
+	uint32 length;
+} Entry;
 
 typedef struct Bucket
 {
-	uint64 slots[BUCKET_SLOTS];
+	pg_atomic_uint64 slots[BUCKET_SLOTS];
 } Bucket;
 
-typedef union Partition
+typedef union Segment
+{
+	pg_atomic_uint64 end; /* position after its last whole entry; written under its lock */
+	char line[PG_CACHE_LINE_SIZE];
+} Segment;
+
+typedef union Lane
 {
 	struct
 	{
-		uint64 head; /* position of the next entry */
-		pg_atomic_uint64 hits;
-		pg_atomic_uint64 misses;
+		pg_atomic_uint64 turn;
+		pg_atomic_uint64 counts[TIPPY_COUNTS];
 	};
 	char line[PG_CACHE_LINE_SIZE];
-} Partition;
+} Lane;
 
-/* Where a key belongs. */
-typedef struct Place
+/* Followed by the segments' headers, the buckets and the segments. */
+typedef struct Cache
 {
-	LWLock *lock;
-	Partition *partition;
-	Bucket *bucket;
-	char *ring;
-	uint64 tag;
-} Place;
+	Lane lanes[MAX_LANES];
+	pg_atomic_uint64 next_turn;
+} Cache;
 
-static char *partitions; /* each is a Partition, its buckets and its ring */
+/* An entry's place, which may at any time be given to another. */
+typedef struct Spot
+{
+	uint64 position;
+	Segment *segment;
+	const char *start; /* of the segment */
+} Spot;
+
+static Cache *cache;
+static Segment *segments;
+static Bucket *buckets;
+static char *ring;
 static LWLockPadded *locks;
-static Size npartitions;
-static Size partition_size;
+static Size nlanes;
+static Size nsegments;
 static Size nbuckets;
-static Size ring_size;
+static Size segment_size;
 
-static Partition *
-partition_at(Size number)
-{
-	return (Partition *) (partitions + number * partition_size);
-}
-
-/* An empty slot has position zero, so begin where that is already overwritten. */
-static uint64
-first_position(void)
-{
-	return 2 * ring_size;
-}
-
+/* Memory that is zero is a valid atomic zero, and is left untouched until it is needed. */
 static void
 start_cache(void *memory, LWLockPadded *tranche)
 {
-	partitions = memory;
-	locks = tranche;
-	npartitions = Max(1, Min(MAX_PARTITIONS, tippy_cache_bytes() / LEAST_PARTITION_SIZE));
-	partition_size = TYPEALIGN_DOWN(PG_CACHE_LINE_SIZE, tippy_cache_bytes() / npartitions);
-	nbuckets = partition_size / BYTES_PER_SLOT / BUCKET_SLOTS;
-	ring_size = partition_size - sizeof(Partition) - nbuckets * sizeof(Bucket);
+	Size bytes = tippy_cache_bytes();
 
-	for (Size i = 0; i < npartitions; i++)
-	{
-		partition_at(i)->head = first_position();
-		pg_atomic_init_u64(&partition_at(i)->hits, 0);
-		pg_atomic_init_u64(&partition_at(i)->misses, 0);
-	}
+	nsegments = Max(Min(bytes / LEAST_SEGMENT, SEGMENTS_WANTED), (bytes >> OFFSET_BITS) + 1);
+	nlanes = Max(1, Min(MAX_LANES, nsegments / SEGMENTS_PER_LANE));
+	nbuckets = bytes / BYTES_PER_SLOT / BUCKET_SLOTS;
+	locks = tranche;
+	cache = memory;
+	segments = (Segment *) CACHELINEALIGN(cache + 1);
+	buckets = (Bucket *) (segments + nsegments);
+	ring = (char *) (buckets + nbuckets);
+	segment_size = TYPEALIGN_DOWN(ALIGNMENT, ((char *) memory + bytes - ring) / nsegments);
+
+	/* Turn zero is never taken, so a lane that names it finds its segment unfit. */
+	pg_atomic_init_u64(&cache->next_turn, 1);
 }
 
 void
 tippy_cache_init(void)
 {
-	static const TippySharedArea area = {"tippy cache", MAX_PARTITIONS, tippy_cache_bytes, start_cache};
+	static const TippySharedArea area = {"tippy cache", LOCKS, tippy_cache_bytes, start_cache};
 
 	tippy_shared_request(&area);
 }
 
-static uint64
-hash_key(const char *key, uint32 length)
+static Lane *
+my_lane(void)
 {
-	return hash_bytes_extended((const unsigned char *) key, (int) length, 0);
+	return &cache->lanes[MyProcPid % nlanes];
 }
 
-static Place
-locate(uint64 hash)
+static inline uint64
+database_and_kind(const TippyValueKey *key)
 {
-	Size number = ((hash >> 32 & 0xFFFF) * npartitions) >> 16;
-	Partition *partition = partition_at(number);
-	Bucket *buckets = (Bucket *) (partition + 1);
-
-	return (Place){
-		.lock = &locks[number].lock,
-		.partition = partition,
-		.bucket = &buckets[((hash & PG_UINT32_MAX) * nbuckets) >> 32],
-		.ring = (char *) (buckets + nbuckets),
-		.tag = hash & ~POSITION_MASK,
-	};
+	return (uint64) key->kind << 32 | key->space.database;
 }
 
-static uint64
-age(const Place *place, uint64 slot)
+static inline uint64
+mix(uint64 hash, uint64 word)
 {
-	return place->partition->head - (slot & POSITION_MASK);
+	hash = (hash ^ word) * UINT64CONST(0x9E3779B97F4A7C15);
+	return hash ^ hash >> 32;
 }
 
-/* The slot of a key, and its entry, or NULL.  The partition is locked. */
-static uint64 *
-find(const Place *place, const char *key, uint32 key_length, TippyEntry *entry)
+static inline uint64
+hash_key(const TippyValueKey *key)
 {
-	for (int i = 0; i < BUCKET_SLOTS; i++)
-	{
-		uint64 slot = place->bucket->slots[i];
+	uint64 hash = mix(mix(0, database_and_kind(key)), key->space.storage);
 
-		if ((slot & ~POSITION_MASK) != place->tag || age(place, slot) > ring_size)
-			continue;
-		tippy_entry_read(place->ring + (slot & POSITION_MASK) % ring_size, entry);
-		if (entry->key_length == key_length && memcmp(entry->key, key, key_length) == 0)
-			return &place->bucket->slots[i];
-	}
-	return NULL;
+	hash = mix(mix(hash, tippy_key_counter(&key->row.key)), key->row.serial);
+	return mix(mix(hash, key->clock), key->part);
 }
 
-static uint64 *
-oldest_slot(const Place *place)
+static inline Bucket *
+bucket_of(uint64 hash)
 {
-	uint64 *oldest = &place->bucket->slots[0];
-
-	for (int i = 1; i < BUCKET_SLOTS; i++)
-		if (age(place, place->bucket->slots[i]) > age(place, *oldest))
-			oldest = &place->bucket->slots[i];
-	return oldest;
+	return &buckets[((hash & PG_UINT32_MAX) * nbuckets) >> 32];
 }
 
-static void
-insert(const Place *place, const TippyEntry *entry)
+static inline bool
+has_tag(uint64 slot, uint64 hash)
 {
-	Partition *partition = place->partition;
-	Size size = tippy_entry_size(entry);
-	TippyEntry old;
-	uint64 *slot;
-	Size offset;
-
-	Assert(entry->length != TIPPY_ABSENT && size <= ring_size);
-	LWLockAcquire(place->lock, LW_EXCLUSIVE);
-	if (unlikely(partition->head > POSITION_MASK - ring_size))
-	{
-		memset(partition + 1, 0, nbuckets * sizeof(Bucket));
-		partition->head = first_position();
-	}
-	slot = find(place, entry->key, entry->key_length, &old);
-	if (slot == NULL)
-		slot = oldest_slot(place);
-
-	offset = partition->head % ring_size;
-	if (offset + size > ring_size)
-	{
-		partition->head += ring_size - offset;
-		offset = 0;
-	}
-	tippy_entry_write(place->ring + offset, entry);
-	*slot = place->tag | partition->head;
-	partition->head += size;
-	LWLockRelease(place->lock);
+	return (slot ^ hash) <= SLOT_POSITION;
 }
 
-/*
- * A look-up waits for memory twice, for the bucket and for the entry.  This
- * starts the first fetch and tippy_cache_prefetch() the second, so a caller
- * with many keys can overlap them.
- */
-void
-tippy_cache_prepare(TippyCacheKey *prepared, const TippyValueKey *key)
+static inline Size
+entry_size(uint32 length)
 {
-	prepared->length = tippy_key_encode(key, prepared->bytes);
-	prepared->hash = hash_key(prepared->bytes, prepared->length);
-	__builtin_prefetch(locate(prepared->hash).bucket);
+	return sizeof(Entry) + TYPEALIGN(ALIGNMENT, length);
 }
 
-/* Takes no lock: a slot that is changing only wastes the fetch. */
-void
-tippy_cache_prefetch(const TippyCacheKey *key)
+static inline Spot
+spot_at(uint64 position)
 {
-	Place place = locate(key->hash);
+	Size number = (position >> OFFSET_BITS) % nsegments;
+
+	return (Spot){position, &segments[number], ring + number * segment_size};
+}
+
+static inline Spot
+spot_of(uint64 slot)
+{
+	return spot_at((slot & SLOT_POSITION) * ALIGNMENT);
+}
+
+static inline const Entry *
+entry_at(const Spot *spot)
+{
+	return (const Entry *) (spot->start + (spot->position & OFFSET_MASK));
+}
+
+static inline bool
+is_written(const Spot *spot)
+{
+	uint64 end = pg_atomic_read_u64(&spot->segment->end);
+
+	return spot->position < end && (spot->position ^ end) <= OFFSET_MASK;
+}
+
+/* Does the key seem to be there?  The length is safe to copy, whether or not it is right. */
+static inline bool
+seems_at(const Spot *spot, const TippyValueKey *key, uint32 *length)
+{
+	const Entry *entry = entry_at(spot);
+
+	if (!is_written(spot))
+		return false;
+	pg_read_barrier();
+	*length = *(volatile const uint32 *) &entry->length;
+	return entry->clock == key->clock && entry->part == key->part && entry->storage == key->space.storage &&
+		   entry->database_and_kind == database_and_kind(key) &&
+		   memcmp(&entry->row, &key->row, sizeof(TippyRowId)) == 0 &&
+		   (spot->position & OFFSET_MASK) + entry_size(*length) <= segment_size;
+}
+
+static inline bool
+copy_out(const Spot *spot, char *to, uint32 length)
+{
+	memcpy(to, entry_at(spot) + 1, length);
+	pg_read_barrier();
+	return is_written(spot);
+}
+
+static bool
+look_up(const TippyValueKey *key, Spot *spot, uint32 *length)
+{
+	uint64 hash = hash_key(key);
+	Bucket *bucket = bucket_of(hash);
 
 	for (int i = 0; i < BUCKET_SLOTS; i++)
 	{
-		uint64 slot = place.bucket->slots[i];
-		const char *entry;
+		uint64 slot = pg_atomic_read_u64(&bucket->slots[i]);
 
-		if ((slot & ~POSITION_MASK) != place.tag)
-			continue;
-		entry = place.ring + (slot & POSITION_MASK) % ring_size;
-		for (int offset = 0; offset < PREFETCH_BYTES; offset += PREFETCH_STEP)
-			__builtin_prefetch(entry + offset);
-	}
-}
-
-void
-tippy_cache_add(const TippyCacheKey *key, const char *data, uint32 length)
-{
-	Place place = locate(key->hash);
-
-	insert(&place, &(TippyEntry){key->bytes, data, key->length, length});
-}
-
-/* Passes over deletions: nothing asks for a key once it is garbage. */
-void
-tippy_cache_add_all(const char *entries, Size size)
-{
-	for (const char *at = entries; at < entries + size;)
-	{
-		TippyEntry entry;
-
-		at = tippy_entry_read(at, &entry);
-		if (entry.length != TIPPY_ABSENT)
+		if (has_tag(slot, hash))
 		{
-			Place place = locate(hash_key(entry.key, entry.key_length));
-
-			insert(&place, &entry);
+			*spot = spot_of(slot);
+			if (seems_at(spot, key, length))
+				return true;
 		}
 	}
+	return false;
+}
+
+/* Replace the key's earlier slot, or else the oldest.  A race only loses an entry. */
+static void
+index_entry(const TippyValueKey *key, uint64 position)
+{
+	uint64 hash = hash_key(key);
+	Bucket *bucket = bucket_of(hash);
+	uint64 oldest = SLOT_POSITION;
+	int victim = 0;
+
+	for (int i = 0; i < BUCKET_SLOTS; i++)
+	{
+		uint64 slot = pg_atomic_read_u64(&bucket->slots[i]);
+		uint32 length;
+
+		if (has_tag(slot, hash))
+		{
+			Spot spot = spot_of(slot);
+
+			if (seems_at(&spot, key, &length))
+			{
+				victim = i;
+				break;
+			}
+		}
+		if ((slot & SLOT_POSITION) < oldest)
+		{
+			oldest = slot & SLOT_POSITION;
+			victim = i;
+		}
+	}
+	pg_atomic_write_u64(&bucket->slots[victim], (hash & ~SLOT_POSITION) | (position / ALIGNMENT & SLOT_POSITION));
+}
+
+static LWLock *
+lock_of(const Segment *segment)
+{
+	return &locks[(segment - segments) % LOCKS].lock;
+}
+
+/* Lock the lane's segment, which then has room for an entry, and return where that goes. */
+static Spot
+lock_room(Size size)
+{
+	Lane *lane = my_lane();
+	uint64 turn = pg_atomic_read_u64(&lane->turn);
+
+	for (;;)
+	{
+		Spot spot = spot_at(turn << OFFSET_BITS);
+		uint64 end;
+		uint64 current;
+
+		LWLockAcquire(lock_of(spot.segment), LW_EXCLUSIVE);
+		end = pg_atomic_read_u64(&spot.segment->end);
+		if (end < spot.position)
+			pg_atomic_exchange_u64(&spot.segment->end, end = spot.position);
+		if (turn != 0 && end + size <= spot.position + segment_size)
+		{
+			spot.position = end;
+			return spot;
+		}
+
+		/* Under the lock, so that the lane's other writers follow instead of taking more segments. */
+		current = pg_atomic_read_u64(&lane->turn);
+		turn = current != turn ? current : pg_atomic_fetch_add_u64(&cache->next_turn, 1);
+		pg_atomic_write_u64(&lane->turn, turn);
+		LWLockRelease(lock_of(spot.segment));
+	}
+}
+
+/* Passes over values without data. */
+void
+tippy_cache_add(const TippyValue *values, int count)
+{
+	Spot spot = {0};
+
+	for (int i = 0; i < Min(count, PREFETCH_DISTANCE); i++)
+		__builtin_prefetch(bucket_of(hash_key(&values[i].key)));
+	for (int i = 0; i < count; i++)
+	{
+		const TippyValueKey *key = &values[i].key;
+		Size size = entry_size(values[i].length);
+		Entry *entry;
+
+		if (i + PREFETCH_DISTANCE < count)
+			__builtin_prefetch(bucket_of(hash_key(&values[i + PREFETCH_DISTANCE].key)));
+		if (values[i].data == NULL || size > segment_size)
+			continue;
+		if (spot.segment == NULL || (spot.position & OFFSET_MASK) + size > segment_size)
+		{
+			if (spot.segment != NULL)
+				LWLockRelease(lock_of(spot.segment));
+			spot = lock_room(size);
+		}
+
+		entry = (Entry *) entry_at(&spot);
+		*entry = (Entry){database_and_kind(key), key->space.storage, key->row, key->clock, key->part, values[i].length};
+		memcpy(entry + 1, values[i].data, values[i].length);
+		pg_write_barrier();
+		pg_atomic_write_u64(&spot.segment->end, spot.position + size);
+		index_entry(key, spot.position);
+		spot.position += size;
+	}
+	if (spot.segment != NULL)
+		LWLockRelease(lock_of(spot.segment));
+}
+
+/* Entries before this position are in the last quarter of their stay. */
+static uint64
+renewal_bound(void)
+{
+	uint64 next = pg_atomic_read_u64(&cache->next_turn);
+
+	return (next - Min(next, nsegments * 3 / 4)) << OFFSET_BITS;
 }
 
 /* Append a key's value to "out", if it is here. */
 bool
-tippy_cache_get(const TippyCacheKey *key, StringInfo out)
+tippy_cache_get(const TippyValueKey *key, StringInfo out)
 {
-	Place place = locate(key->hash);
-	bool renew = false;
-	TippyEntry entry;
-	uint64 *slot;
+	uint32 length;
+	Spot spot;
 
-	LWLockAcquire(place.lock, LW_SHARED);
-	slot = find(&place, key->bytes, key->length, &entry);
-	if (slot != NULL)
+	if (!look_up(key, &spot, &length))
+		return false;
+	enlargeStringInfo(out, (int) length);
+	if (!copy_out(&spot, out->data + out->len, length))
+		return false;
+	if (spot.position < renewal_bound())
+		tippy_cache_add(&(TippyValue){*key, out->data + out->len, length}, 1);
+	out->len += (int) length;
+	out->data[out->len] = '\0';
+	return true;
+}
+
+/* A look-up waits for memory twice, for the bucket and for the entry.  Start both for later keys. */
+static void
+prefetch_ahead(const TippyValue *values, int count)
+{
+	uint64 hash;
+
+	if (count > 2 * PREFETCH_DISTANCE)
+		__builtin_prefetch(bucket_of(hash_key(&values[2 * PREFETCH_DISTANCE].key)));
+	if (count <= PREFETCH_DISTANCE)
+		return;
+	hash = hash_key(&values[PREFETCH_DISTANCE].key);
+	for (int i = 0; i < BUCKET_SLOTS; i++)
 	{
-		appendBinaryStringInfo(out, entry.data, (int) entry.length);
-		renew = age(&place, *slot) > ring_size - ring_size / 4;
-	}
-	LWLockRelease(place.lock);
+		uint64 slot = pg_atomic_read_u64(&bucket_of(hash)->slots[i]);
 
-	if (renew)
-		tippy_cache_add(key, out->data + out->len - entry.length, entry.length);
-	pg_atomic_fetch_add_u64(slot != NULL ? &place.partition->hits : &place.partition->misses, 1);
-	return slot != NULL;
+		if (has_tag(slot, hash))
+		{
+			Spot spot = spot_of(slot);
+
+			for (int offset = 0; offset < PREFETCH_BYTES; offset += PREFETCH_STEP)
+				__builtin_prefetch((const char *) entry_at(&spot) + offset);
+		}
+	}
+}
+
+/* Give each value its data from "room", or NULL.  Returns how many were not here. */
+int
+tippy_cache_get_many(TippyValue *values, int count, TippyRoom *room)
+{
+	uint64 old = renewal_bound();
+	Spot next = spot_at(0);
+	int misses = 0;
+
+	for (int i = 0; i < count; i++)
+	{
+		TippyValue *value = &values[i];
+		Spot spot = next;
+		bool found = seems_at(&spot, &value->key, &value->length);
+		char *data = NULL;
+
+		if (!found)
+		{
+			prefetch_ahead(value, count - i);
+			found = look_up(&value->key, &spot, &value->length);
+		}
+		if (found)
+			data = tippy_room_take(room, value->length);
+		if (!found || !copy_out(&spot, data, value->length))
+		{
+			value->data = NULL;
+			value->length = 0;
+			misses++;
+			continue;
+		}
+		value->data = data;
+		next = spot;
+		next.position += entry_size(value->length);
+		if (spot.position < old)
+			tippy_cache_add(value, 1);
+	}
+	return misses;
 }
 
 void
-tippy_cache_counts(uint64 *hits, uint64 *misses)
+tippy_count(TippyCount which, uint64 amount)
 {
-	*hits = *misses = 0;
-	for (Size i = 0; i < npartitions; i++)
-	{
-		*hits += pg_atomic_read_u64(&partition_at(i)->hits);
-		*misses += pg_atomic_read_u64(&partition_at(i)->misses);
-	}
+	if (amount > 0)
+		pg_atomic_fetch_add_u64(&cache->lanes[MyProcPid % MAX_LANES].counts[which], (int64) amount);
+}
+
+uint64
+tippy_counted(TippyCount which)
+{
+	uint64 sum = 0;
+
+	for (int i = 0; i < MAX_LANES; i++)
+		sum += pg_atomic_read_u64(&cache->lanes[i].counts[which]);
+	return sum;
 }

@@ -11,6 +11,7 @@
 
 #include "store/files.h"
 #include "store/reclaim.h"
+#include "store/tables.h"
 
 using leveldb::Slice;
 using leveldb::Status;
@@ -142,6 +143,8 @@ public:
 	void get(const char *keys, size_t size, TippyEngineBuffer *out);
 	bool scan(const Slice &first, const Slice &last, bool with_data, uint32_t limit, TippyEngineBuffer *out);
 	uint64_t measure(const Slice &first, const Slice &last);
+	uint64_t generation() const;
+	bool list_tables(uint64_t skip, TippyEngineBuffer *out, uint64_t *generation);
 	void make_point(bool sync_logs, uint64_t position);
 	void release();
 	bool is_compacted(uint64_t ticket);
@@ -164,6 +167,10 @@ private:
 	std::unique_ptr<leveldb::DB> db_;
 	std::atomic<uint64_t> unmeasured_{0}; /* bytes written since measure() emptied the memtable */
 	std::atomic<uint64_t> points_made_{0};
+
+	std::mutex tables_mutex_; /* guards these two */
+	std::vector<TippyTable> tables_;
+	uint64_t tables_generation_ = 0;
 
 	std::mutex point_mutex_; /* held while a point is made */
 	tippy::Point point_;
@@ -386,6 +393,28 @@ TippyEngine::measure(const Slice &first, const Slice &last)
 	return counted;
 }
 
+uint64_t
+TippyEngine::generation() const
+{
+	return files_->generation();
+}
+
+bool
+TippyEngine::list_tables(uint64_t skip, TippyEngineBuffer *out, uint64_t *generation)
+{
+	std::lock_guard lock(tables_mutex_);
+
+	*generation = files_->generation();
+	if (*generation != tables_generation_)
+	{
+		tables_ = tippy::tables_in_use(db_.get());
+		tables_generation_ = *generation;
+	}
+	for (; skip < tables_.size() && out->size + sizeof(TippyTable) <= out->capacity; out->size += sizeof(TippyTable))
+		memcpy(out->data + out->size, &tables_[skip++], sizeof(TippyTable));
+	return skip < tables_.size();
+}
+
 /*
  * The order matters.  A point that finds no backup running after its capture
  * names only files that any later backup will see.  If there is still none once
@@ -549,6 +578,19 @@ tippy_engine_measure(TippyEngine *engine, const char *ranges, size_t size, Tippy
 		memcpy(out->data + out->size, &bytes, sizeof(bytes));
 	}
 	return true;
+}
+
+bool
+tippy_engine_tables(TippyEngine *engine, uint64_t skip, TippyEngineBuffer *out, uint64_t *generation, bool *more,
+					TippyEngineError *error)
+{
+	return guard(error, [&] { *more = engine->list_tables(skip, out, generation); });
+}
+
+uint64_t
+tippy_engine_generation(TippyEngine *engine)
+{
+	return engine->generation();
 }
 
 bool

@@ -131,6 +131,27 @@ extern "C"
 		uint64_t reclaims;
 	} TippyEngineStats;
 
+/* No key is longer. */
+#define TIPPY_ENGINE_KEY_MAX 55
+
+	typedef struct TippyBound
+	{
+		uint8_t length;
+		char bytes[TIPPY_ENGINE_KEY_MAX];
+	} TippyBound;
+
+	/* One of LevelDB's table files, for direct.h. */
+	typedef struct TippyTable
+	{
+		uint64_t number;
+		uint64_t size;
+		uint64_t address; /* these two are for an engine whose tables are not in files here */
+		uint32_t token;
+		uint32_t run; /* the tables of a run follow each other in the list, ascend and do not overlap */
+		TippyBound first;
+		TippyBound last;
+	} TippyTable;
+
 	typedef struct TippyEngine TippyEngine;
 
 	/*
@@ -157,6 +178,14 @@ extern "C"
  */
 	extern bool tippy_engine_scan(TippyEngine *engine, const char *range, bool with_data, uint32_t limit,
 								  TippyEngineBuffer *out, bool *more, TippyEngineError *error);
+
+	/*
+	 * Append the tables in use as TippyTable, after the first "skip", until "out"
+	 * is full.  The list has changed whenever the generation has.
+	 */
+	extern bool tippy_engine_tables(TippyEngine *engine, uint64_t skip, TippyEngineBuffer *out, uint64_t *generation,
+									bool *more, TippyEngineError *error);
+	extern uint64_t tippy_engine_generation(TippyEngine *engine);
 
 	/* Estimate the bytes in each of a run of ranges, as one uint64 each. */
 	extern bool tippy_engine_measure(TippyEngine *engine, const char *ranges, size_t size, TippyEngineBuffer *out,

@@ -3,10 +3,12 @@
  *	  The environment through which LevelDB reaches its files.
  */
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <thread>
+#include <tuple>
 
 #include "store/files.h"
 
@@ -159,7 +161,7 @@ private:
 
 /* Of the files that are here already, LevelDB keeps only the tables that its manifest lists. */
 Files::Files(Directory directory, const TippyEngineOptions &options)
-	: EnvWrapper(leveldb::Env::Default()), directory_(std::move(directory)), options_(options)
+	: EnvWrapper(leveldb::Env::Default()), directory_(std::move(directory)), options_(options), generation_(NowMicros())
 {
 	for (const std::string &name : directory_.list())
 	{
@@ -202,6 +204,7 @@ Files::NewWritableFile(const std::string &path, leveldb::WritableFile **result)
 	return persist([&] { *result = new Writer(this, path); }, !is_log(path));
 }
 
+/* LevelDB looks for obsolete files whenever it has put new tables to use. */
 Status
 Files::GetChildren(const std::string &path, std::vector<std::string> *result)
 {
@@ -214,6 +217,7 @@ Files::GetChildren(const std::string &path, std::vector<std::string> *result)
 		return found != files_.end() && found->second->obsolete;
 	};
 
+	generation_++;
 	result->erase(std::remove_if(result->begin(), result->end(), is_obsolete), result->end());
 	return status;
 }
@@ -296,20 +300,43 @@ Files::capture(bool sync_logs, std::vector<std::string> *obsolete)
 	return extents;
 }
 
+/* An idle backend may hold a table open for ever, which must not keep its space.  A hard link may. */
+static void
+empty_if_nameless(const Descriptor &file)
+{
+	struct stat status;
+
+	if (fstat(file.fd, &status) == 0 && status.st_nlink == 0)
+		std::ignore = ftruncate(file.fd, 0);
+}
+
 void
 Files::discard(const std::vector<std::string> &obsolete)
 {
 	for (const std::string &name : obsolete)
 	{
-		std::lock_guard lock(mutex_);
+		std::optional<Descriptor> file;
 
-		/* LevelDB may have reused the name of a file that a crash left behind. */
-		if (files_.at(name)->obsolete)
 		{
+			std::lock_guard lock(mutex_);
+
+			/* LevelDB may have reused the name of a file that a crash left behind. */
+			if (!files_.at(name)->obsolete)
+				continue;
+			if (access(directory_.path(name).c_str(), W_OK) == 0)
+				file.emplace(directory_.path(name), O_WRONLY);
 			directory_.remove(name);
 			files_.erase(name);
 		}
+		if (file)
+			empty_if_nameless(*file);
 	}
+}
+
+uint64_t
+Files::generation() const
+{
+	return generation_;
 }
 
 bool

@@ -47,6 +47,9 @@ public:
 	Extents capture(bool sync_logs, std::vector<std::string> *obsolete);
 	void discard(const std::vector<std::string> &obsolete);
 
+	/* Changes after each flush and compaction, and is never that of an earlier process. */
+	uint64_t generation() const;
+
 	bool has_obsolete();
 	void count_bytes(uint64_t *all, uint64_t *obsolete);
 
@@ -73,6 +76,7 @@ private:
 	const TippyEngineOptions options_;
 	std::atomic<bool> patient_{false};
 	std::atomic<uint64_t> reads_{0};
+	std::atomic<uint64_t> generation_;
 
 	std::mutex mutex_; /* guards what follows, and the plain fields of each File */
 	std::map<std::string, std::shared_ptr<File>> files_;

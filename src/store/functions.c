@@ -53,12 +53,13 @@ level_array(const TippyEngineStats *stats)
 }
 
 static HeapTuple
-stats_row(TupleDesc descriptor, const TippyEngineStats *stats, uint64 hits, uint64 misses)
+stats_row(TupleDesc descriptor, const TippyEngineStats *stats)
 {
 	uint64 tail = tippy_queue_tail();
 	Datum values[] = {
-		UInt64GetDatum(hits),
-		UInt64GetDatum(misses),
+		UInt64GetDatum(tippy_counted(TIPPY_COUNT_HITS)),
+		UInt64GetDatum(tippy_counted(TIPPY_COUNT_MISSES)),
+		UInt64GetDatum(tippy_counted(TIPPY_COUNT_TABLE_READS)),
 		UInt64GetDatum(tippy_channel_calls()),
 		UInt64GetDatum(tippy_queue_head() - tail),
 		UInt64GetDatum(tippy_queue_stalls()),
@@ -83,12 +84,9 @@ tippy_store_stats(PG_FUNCTION_ARGS)
 {
 	TippyEngineStats stats;
 	TupleDesc descriptor;
-	uint64 hits;
-	uint64 misses;
 
 	if (get_call_result_type(fcinfo, NULL, &descriptor) != TYPEFUNC_COMPOSITE)
 		elog(ERROR, "return type must be a row type");
 	memcpy(&stats, tippy_channel_call(&(TippyRequest){TIPPY_OP_STATS})->out.data, sizeof(stats));
-	tippy_cache_counts(&hits, &misses);
-	PG_RETURN_DATUM(HeapTupleGetDatum(stats_row(descriptor, &stats, hits, misses)));
+	PG_RETURN_DATUM(HeapTupleGetDatum(stats_row(descriptor, &stats)));
 }

@@ -4,7 +4,8 @@
  *
  *		backend --put--> queue --writer thread--> engine (LevelDB)
  *		backend <-get--> cache
- *		backend <-miss-> channel <--its thread--> engine
+ *		backend <-miss-- LevelDB's tables
+ *		backend <-else-> channel <--its thread--> engine
  *
  * Functions marked "any thread" call nothing of PostgreSQL's.
  */
@@ -14,6 +15,7 @@
 #include <semaphore.h>
 
 #include "portability/instr_time.h"
+#include "utils/memutils.h"
 
 #include "store/engine.h"
 #include "store/shard.h"
@@ -25,16 +27,19 @@
 
 extern int tippy_shard_size;	/* kB */
 extern int tippy_store_timeout; /* ms */
+extern bool tippy_direct_reads;
 
 extern void tippy_store_settings_init(void);
 extern Size tippy_cache_bytes(void);
 extern Size tippy_queue_bytes(void);
+extern uint32_t tippy_extend_crc(uint32_t crc, const char *data, size_t size);
 extern TippyEngineOptions tippy_engine_options(void);
 
 /* codec.c */
 
 #define TIPPY_ENCODED_KEY_MAX 52
-#define TIPPY_ENTRY_MAX (TIPPY_ENTRY_HEADER + TIPPY_ENCODED_KEY_MAX + TIPPY_VALUE_MAX)
+#define TIPPY_KEY_ENTRY_MAX (TIPPY_ENTRY_HEADER + TIPPY_ENCODED_KEY_MAX)
+#define TIPPY_ENTRY_MAX (TIPPY_KEY_ENTRY_MAX + TIPPY_VALUE_MAX)
 
 extern uint32 tippy_key_encode(const TippyValueKey *key, char *to);
 extern void tippy_entry_decode(const TippyEntry *entry, TippyValue *value);
@@ -43,21 +48,49 @@ extern void tippy_append_key(StringInfo entries, const TippyValueKey *key);
 
 /* cache.c */
 
-/* A key, made ready to be looked up. */
-typedef struct TippyCacheKey
+/* Hands out memory of the current context in small pieces, faster than palloc().  Starts out zeroed. */
+typedef struct TippyRoom
 {
-	uint64 hash;
-	uint32 length;
-	char bytes[TIPPY_ENCODED_KEY_MAX];
-} TippyCacheKey;
+	char *next;
+	Size left;
+} TippyRoom;
+
+static inline char *
+tippy_room_take(TippyRoom *room, Size size)
+{
+	if (room->next == NULL || size > room->left)
+	{
+		room->left = Max(size, ALLOCSET_SEPARATE_THRESHOLD);
+		room->next = palloc(room->left);
+	}
+	room->next += size;
+	room->left -= size;
+	return room->next - size;
+}
+
+typedef enum TippyCount
+{
+	TIPPY_COUNT_HITS,
+	TIPPY_COUNT_MISSES,
+	TIPPY_COUNT_TABLE_READS,
+	TIPPY_COUNTS
+} TippyCount;
 
 extern void tippy_cache_init(void);
-extern void tippy_cache_prepare(TippyCacheKey *prepared, const TippyValueKey *key);
-extern void tippy_cache_prefetch(const TippyCacheKey *key);
-extern void tippy_cache_add(const TippyCacheKey *key, const char *data, uint32 length);
-extern void tippy_cache_add_all(const char *entries, Size size);
-extern bool tippy_cache_get(const TippyCacheKey *key, StringInfo out);
-extern void tippy_cache_counts(uint64 *hits, uint64 *misses);
+extern void tippy_cache_add(const TippyValue *values, int count);
+extern bool tippy_cache_get(const TippyValueKey *key, StringInfo out);
+extern int tippy_cache_get_many(TippyValue *values, int count, TippyRoom *room);
+extern void tippy_count(TippyCount which, uint64 amount);
+extern uint64 tippy_counted(TippyCount which);
+
+/* reader.c */
+
+/* Reads tables that are not in files here.  It may raise; if it returns false, the worker is asked. */
+typedef bool (*TippyTableReadHook)(const TippyTable *table, uint64 offset, Size size, char *to);
+extern TippyTableReadHook tippy_table_read_hook;
+
+extern bool tippy_reader_get(TippyEntry *entry);
+extern void tippy_reader_missed(uint64 current);
 
 /* queue.c */
 
@@ -87,6 +120,7 @@ typedef enum TippyOperation
 {
 	TIPPY_OP_GET,
 	TIPPY_OP_SCAN,
+	TIPPY_OP_TABLES,
 	TIPPY_OP_MEASURE,
 	TIPPY_OP_SYNC,
 	TIPPY_OP_CHECK,
@@ -107,8 +141,8 @@ typedef struct TippyRequest
 typedef struct TippyReply
 {
 	TippyEngineError error;
-	uint64 ticket;
-	bool yes; /* there is more, or it is done */
+	uint64 ticket; /* or the generation of the tables */
+	bool yes;	   /* there is more, or it is done */
 	TippyEngineBuffer out;
 } TippyReply;
 

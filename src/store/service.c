@@ -157,6 +157,10 @@ serve(const TippyRequest *request, TippyReply *reply)
 	{
 		case TIPPY_OP_GET:
 			serve_get(request, reply);
+			reply->ticket = tippy_engine_generation(engine);
+			break;
+		case TIPPY_OP_TABLES:
+			tippy_engine_tables(engine, request->number, &reply->out, &reply->ticket, &reply->yes, error);
 			break;
 		case TIPPY_OP_SCAN:
 			if (drain(error))

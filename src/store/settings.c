@@ -21,6 +21,7 @@
 
 int tippy_shard_size = 32 * 1024;
 int tippy_store_timeout = 60 * 1000;
+bool tippy_direct_reads = true;
 
 static int cache_size = 128 * 1024;
 static int max_open_files = 500;
@@ -40,6 +41,8 @@ tippy_store_settings_init(void)
 	DefineCustomIntVariable("tippy.store_timeout", "Longest wait for one answer of the storage worker.", NULL,
 							&tippy_store_timeout, tippy_store_timeout, 100, INT_MAX, PGC_USERSET, GUC_UNIT_MS, NULL,
 							NULL, NULL);
+	DefineCustomBoolVariable("tippy.direct_reads", "Lets a session read LevelDB's tables without the storage worker.",
+							 NULL, &tippy_direct_reads, true, PGC_USERSET, 0, NULL, NULL, NULL);
 	DefineCustomBoolVariable("tippy.salvage", "Gives up the damaged parts of LevelDB's files at startup.",
 							 "The rows that they held are lost, and reading them raises an error.", &salvage, false,
 							 PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
@@ -75,8 +78,8 @@ affordable_open_files(void)
 }
 
 /* Pure computation, and so fit for threads. */
-static uint32_t
-extend_crc(uint32_t crc, const char *data, size_t size)
+uint32_t
+tippy_extend_crc(uint32_t crc, const char *data, size_t size)
 {
 	FIN_CRC32C(crc);
 	COMP_CRC32C(crc, data, size);
@@ -94,7 +97,7 @@ tippy_engine_options(void)
 		.max_open_files = affordable_open_files(),
 		.sync = enableFsync,
 		.salvage = salvage,
-		.crc = extend_crc,
+		.crc = tippy_extend_crc,
 		.backup_is_running = tippy_backup_is_running,
 		.save_state = tippy_save_state,
 	};

@@ -9,17 +9,9 @@
 
 #include "store/internal.h"
 
-#define KEY_ENTRY_MAX (TIPPY_ENTRY_HEADER + TIPPY_ENCODED_KEY_MAX)
-#define RANGES_PER_REQUEST (TIPPY_REQUEST_MAX / (2 * KEY_ENTRY_MAX))
+#define RANGES_PER_REQUEST (TIPPY_REQUEST_MAX / (2 * TIPPY_KEY_ENTRY_MAX))
 #define KEYS_PER_RECORD 65536
 #define COMPACT_POLL_MS 10
-#define PREFETCH_DISTANCE 4
-
-typedef struct Lookup
-{
-	TippyValue *value;
-	TippyCacheKey key;
-} Lookup;
 
 void
 tippy_store_init(void)
@@ -50,111 +42,11 @@ tippy_store_put(const TippyValue *values, int count)
 		if (i == count - 1 || entries.len >= TIPPY_VALUE_MAX)
 		{
 			tippy_queue_push(entries.data, entries.len);
-			tippy_cache_add_all(entries.data, entries.len);
 			resetStringInfo(&entries);
 		}
 	}
 	pfree(entries.data);
-}
-
-bool
-tippy_store_get(const TippyValueKey *key, StringInfo out)
-{
-	char entry[KEY_ENTRY_MAX];
-	TippyRequest request = {TIPPY_OP_GET, .entries = entry};
-	TippyCacheKey wanted;
-	TippyEntry found;
-
-	tippy_cache_prepare(&wanted, key);
-	if (tippy_cache_get(&wanted, out))
-		return true;
-
-	request.size = tippy_entry_write(entry, &(TippyEntry){wanted.bytes, NULL, wanted.length, TIPPY_ABSENT}) - entry;
-	tippy_entry_read(tippy_channel_call(&request)->out.data, &found);
-	if (found.length == TIPPY_ABSENT)
-		return false;
-
-	appendBinaryStringInfo(out, found.data, (int) found.length);
-	tippy_cache_add(&wanted, found.data, found.length);
-	return true;
-}
-
-static void
-set_data(TippyValue *value, const char *data, uint32 length)
-{
-	value->data = memcpy(palloc(length), data, length);
-	value->length = length;
-}
-
-/* No encoded key is a prefix of another. */
-static int
-compare_lookups(const void *a, const void *b)
-{
-	const TippyCacheKey *left = &((const Lookup *) a)->key;
-	const TippyCacheKey *right = &((const Lookup *) b)->key;
-
-	return memcmp(left->bytes, right->bytes, Min(left->length, right->length));
-}
-
-/* One trip to the worker.  Returns how many of the misses it settled. */
-static int
-fetch(const Lookup *misses, int count, StringInfo request)
-{
-	const TippyReply *reply;
-	const Lookup *miss = misses;
-
-	count = Min(count, TIPPY_REQUEST_MAX / KEY_ENTRY_MAX);
-	resetStringInfo(request);
-	for (int i = 0; i < count; i++)
-		tippy_append_key(request, &misses[i].value->key);
-	reply = tippy_channel_call(&(TippyRequest){TIPPY_OP_GET, .entries = request->data, .size = request->len});
-
-	for (const char *at = reply->out.data; at < reply->out.data + reply->out.size; miss++)
-	{
-		TippyEntry found;
-
-		at = tippy_entry_read(at, &found);
-		if (found.length == TIPPY_ABSENT)
-			continue;
-		set_data(miss->value, found.data, found.length);
-		tippy_cache_add(&miss->key, found.data, found.length);
-	}
-	return (int) (miss - misses);
-}
-
-void
-tippy_store_get_many(TippyValue *values, int count)
-{
-	Lookup *lookups = palloc(count * sizeof(Lookup));
-	int nmisses = 0;
-	StringInfoData scratch;
-
-	for (int i = 0; i < count; i++)
-	{
-		values[i].data = NULL;
-		values[i].length = 0;
-		lookups[i].value = &values[i];
-		tippy_cache_prepare(&lookups[i].key, &values[i].key);
-	}
-
-	/* The misses gather at the front. */
-	initStringInfo(&scratch);
-	for (int i = 0; i < count; i++)
-	{
-		if (i + PREFETCH_DISTANCE < count)
-			tippy_cache_prefetch(&lookups[i + PREFETCH_DISTANCE].key);
-		resetStringInfo(&scratch);
-		if (tippy_cache_get(&lookups[i].key, &scratch))
-			set_data(&values[i], scratch.data, scratch.len);
-		else
-			lookups[nmisses++] = lookups[i];
-	}
-
-	qsort(lookups, nmisses, sizeof(Lookup), compare_lookups);
-	for (int done = 0; done < nmisses;)
-		done += fetch(lookups + done, nmisses - done, &scratch);
-	pfree(scratch.data);
-	pfree(lookups);
+	tippy_cache_add(values, count);
 }
 
 void

@@ -77,10 +77,11 @@ extern TippyDecodeHook tippy_store_decode_hook;
 extern bool tippy_store_get(const TippyValueKey *key, StringInfo out);
 
 /*
- * Fetch several values in at most a few trips to the worker.  The caller sets
- * the keys; the data is allocated in the current context, or NULL if missing.
+ * Fetch several values at once.  The caller sets the keys; the data belongs to
+ * the current context, or is NULL if missing.  A long reader passes a count of
+ * the bytes that it has added to the cache, which it then cannot flood.
  */
-extern void tippy_store_get_many(TippyValue *values, int count);
+extern void tippy_store_get_many(TippyValue *values, int count, uint64 *cached);
 
 /*
  * Walk the keys from "first" to "last", both included, in order.  The walk

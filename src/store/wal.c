@@ -116,6 +116,21 @@ count_entries(const Record *record)
 	return count;
 }
 
+/* Deletions have no data, and nothing asks for a key once it is garbage. */
+static void
+cache_entries(const Record *record)
+{
+	for (const char *at = record->data; at < record->data + record->size;)
+	{
+		TippyEntry entry;
+		TippyValue value;
+
+		at = tippy_entry_read(at, &entry);
+		tippy_entry_decode(&entry, &value);
+		tippy_cache_add(&value, 1);
+	}
+}
+
 static void
 redo(XLogReaderState *reader)
 {
@@ -136,7 +151,7 @@ redo(XLogReaderState *reader)
 		case TIPPY_RECORD_VALUES:
 		case TIPPY_RECORD_ENTRIES:
 			tippy_queue_push(record.data, record.size);
-			tippy_cache_add_all(record.data, record.size);
+			cache_entries(&record);
 			break;
 		case TIPPY_RECORD_DELETE_SPACE:
 			memcpy(&deletion, record.data, sizeof(deletion));

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import struct
 from pathlib import Path
 
 from psycopg import sql
@@ -9,6 +10,8 @@ from psycopg import sql
 from harness import wait_until, workspace
 
 HERE = Path(__file__).parent
+
+VALUE_MAX = 128 * 1024
 
 PROBES = {
     "probe_put": "(bytea[], bytea[]) RETURNS void",
@@ -33,6 +36,32 @@ def install_probes(database):
     for name, signature in PROBES.items():
         create = sql.SQL(f"CREATE FUNCTION {name}{signature} LANGUAGE c STRICT AS {{}}")
         database.sql(create.format(module("probe")))
+
+
+def make_key(database=1, storage=1, kind=0, shard_key=bytes(16), serial=0, clock=0, part=0):
+    return struct.pack(">IQB16sQQI", database, storage, kind, shard_key, serial, clock, part)
+
+
+def random_key(rng):
+    """Its numbers lie at the edges of their encodings."""
+
+    def edge(bits):
+        return (
+            rng.choice([0, *(2**n for n in range(7, bits, 8)), *(2**n for n in range(8, bits, 8))]) + near()
+        ) % 2**bits
+
+    def near():
+        return rng.randint(-2, 2)
+
+    counter = rng.choice([0, 2**50, 2**62 - 1])
+    serial = rng.choice([0, edge(64)])
+    clock = rng.choice([edge(64), ((serial or counter) + rng.choice([-1, 1]) * edge(64)) % 2**64])
+    space = rng.choice([1, 2**32 - 1]), rng.choice([0, 2**64 - 1])
+    return make_key(*space, rng.choice([0, 255]), struct.pack(">QQ", 7, 2**63 + counter), serial, clock, edge(32))
+
+
+def put(session, values):
+    session.sql("SELECT probe_put(%b, %b)", [list(values), list(values.values())])
 
 
 def stat(database, name):

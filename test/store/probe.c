@@ -139,7 +139,7 @@ probe_get_many(PG_FUNCTION_ARGS)
 	TippyValue *values = read_keys(PG_GETARG_ARRAYTYPE_P(0), &count);
 
 	InitMaterializedSRF(fcinfo, 0);
-	tippy_store_get_many(values, count);
+	tippy_store_get_many(values, count, NULL);
 	for (int i = 0; i < count; i++)
 		emit_value(fcinfo, &values[i]);
 	return 0;

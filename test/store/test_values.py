@@ -6,40 +6,13 @@ import struct
 import pytest
 
 from harness import wait_until
-from store.helpers import install_probes, stat
+from store.helpers import VALUE_MAX, install_probes, make_key, put, random_key, stat
 
-VALUE_MAX = 128 * 1024
 FIRST = struct.pack(">I", 1) + bytes(45)
 LAST = b"\xff" * 49
 
 # Nothing but the test removes values, and few of them fit in the cache.
 SETTINGS = {"autovacuum": False, "tippy.cache_size": "1MB"}
-
-
-def make_key(database=1, storage=1, kind=0, shard_key=bytes(16), serial=0, clock=0, part=0):
-    return struct.pack(">IQB16sQQI", database, storage, kind, shard_key, serial, clock, part)
-
-
-def random_key(rng):
-    """Its numbers lie at the edges of their encodings."""
-
-    def edge(bits):
-        return (
-            rng.choice([0, *(2**n for n in range(7, bits, 8)), *(2**n for n in range(8, bits, 8))]) + near()
-        ) % 2**bits
-
-    def near():
-        return rng.randint(-2, 2)
-
-    counter = rng.choice([0, 2**50, 2**62 - 1])
-    serial = rng.choice([0, edge(64)])
-    clock = rng.choice([edge(64), ((serial or counter) + rng.choice([-1, 1]) * edge(64)) % 2**64])
-    space = rng.choice([1, 2**32 - 1]), rng.choice([0, 2**64 - 1])
-    return make_key(*space, rng.choice([0, 255]), struct.pack(">QQ", 7, 2**63 + counter), serial, clock, edge(32))
-
-
-def put(session, values):
-    session.sql("SELECT probe_put(%b, %b)", [list(values), list(values.values())])
 
 
 def scan(session, first=FIRST, last=LAST, with_data=True):

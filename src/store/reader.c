@@ -1,0 +1,141 @@
+/*
+ * reader.c
+ *	  A backend's direct reader of LevelDB's tables.
+ *
+ * Its list of tables may be of any age.  A value that it cannot find costs a
+ * trip to the worker, whose answer tells whether there is a newer list.  Files
+ * are opened through PostgreSQL's virtual descriptors, and so within
+ * max_files_per_process.  The tables' indexes live in the shared cache.
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+
+#include "storage/fd.h"
+#include "utils/memutils.h"
+#include "utils/wait_event.h"
+
+#include "store/direct.h"
+#include "store/internal.h"
+
+/* Fetching the list costs about as much as one trip for each so many tables. */
+#define TABLES_PER_TRIP 128
+
+/* Keys of this kind, in no database, name the parts of indexes in the cache. */
+#define KIND_INDEX_PART 0xFF
+
+TippyTableReadHook tippy_table_read_hook;
+
+static TippyDirect *reader;
+static MemoryContext list_context;
+static const TippyTable *tables;
+static File *files; /* of each table; zero until it is opened */
+static Size ntables;
+static uint64 generation;
+static Size stale_trips; /* since the worker has had another generation */
+
+static bool
+read_table(void *self, const TippyTable *table, uint64_t offset, size_t size, char *to)
+{
+	File *file = &files[table - tables];
+
+	tippy_count(TIPPY_COUNT_TABLE_READS, 1);
+	if (tippy_table_read_hook != NULL)
+		return tippy_table_read_hook(table, offset, size, to);
+	if (*file <= 0)
+	{
+		char path[MAXPGPATH];
+
+		snprintf(path, sizeof(path), TIPPY_STORE_DIRECTORY "/leveldb/%06llu.ldb", (unsigned long long) table->number);
+		*file = PathNameOpenFile(path, O_RDONLY | PG_BINARY);
+	}
+	return *file > 0 && FileRead(*file, to, (int) size, (off_t) offset, WAIT_EVENT_DATA_FILE_READ) == (int) size;
+}
+
+static TippyValueKey
+part_key(const TippyTable *table, uint32 part)
+{
+	return (TippyValueKey){{InvalidOid, table->number}, KIND_INDEX_PART, {.serial = table->size}, table->address, part};
+}
+
+static void
+remember_part(void *self, const TippyTable *table, uint32_t part, const char *data, size_t size)
+{
+	tippy_cache_add(&(TippyValue){part_key(table, part), data, size}, 1);
+}
+
+static size_t
+recall_part(void *self, const TippyTable *table, uint32_t part, char *to)
+{
+	TippyValue value = {part_key(table, part)};
+
+	tippy_cache_get_many(&value, 1, &(TippyRoom){to, TIPPY_INDEX_PART_MAX});
+	return value.data == to ? value.length : 0;
+}
+
+static void
+forget_tables(void)
+{
+	tippy_direct_use(reader, NULL, 0);
+	for (; ntables > 0; ntables--)
+		if (files[ntables - 1] > 0)
+			FileClose(files[ntables - 1]);
+	MemoryContextReset(list_context);
+}
+
+/* A list that changes while it is fetched is only less complete, and its first generation says that it is old. */
+static void
+fetch_tables(void)
+{
+	const TippyReply *reply;
+	MemoryContext caller;
+	StringInfoData list;
+	uint64 first = 0;
+
+	forget_tables();
+	generation = 0;
+	caller = MemoryContextSwitchTo(list_context);
+	initStringInfo(&list);
+	MemoryContextSwitchTo(caller);
+	do
+	{
+		reply = tippy_channel_call(&(TippyRequest){TIPPY_OP_TABLES, .number = list.len / sizeof(TippyTable)});
+		if (list.len == 0)
+			first = reply->ticket;
+		appendBinaryStringInfo(&list, reply->out.data, (int) reply->out.size);
+	} while (reply->yes);
+
+	files = MemoryContextAllocZero(list_context, list.len / sizeof(TippyTable) * sizeof(File));
+	tables = (const TippyTable *) list.data;
+	ntables = list.len / sizeof(TippyTable);
+	generation = first;
+	stale_trips = 0;
+	tippy_direct_use(reader, tables, ntables);
+}
+
+/* Note a trip to the worker for a value, and the generation that it reported. */
+void
+tippy_reader_missed(uint64 current)
+{
+	if (current != generation)
+		stale_trips++;
+}
+
+/* Fill in an entry's data, which is valid until the next call.  False proves nothing. */
+bool
+tippy_reader_get(TippyEntry *entry)
+{
+	static const TippyDirectSource source = {NULL, read_table, remember_part, recall_part, tippy_extend_crc};
+
+	if (!tippy_direct_reads)
+		return false;
+	if (unlikely(stale_trips > ntables / TABLES_PER_TRIP))
+	{
+		if (list_context == NULL)
+			list_context = AllocSetContextCreate(TopMemoryContext, "tippy tables", ALLOCSET_DEFAULT_SIZES);
+		if (reader == NULL && (reader = tippy_direct_create(&source)) == NULL)
+			return false;
+		fetch_tables();
+	}
+	return reader != NULL && tippy_direct_get(reader, entry);
+}
