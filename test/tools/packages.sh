@@ -6,7 +6,7 @@
 set -euo pipefail
 
 major=15
-wanted=(build-essential "postgresql-$major" "postgresql-server-dev-$major" libpq-dev libleveldb-dev liblz4-dev
+wanted=(build-essential "postgresql-$major" "postgresql-server-dev-$major" libpq-dev libleveldb-dev liblz4-dev libsnappy-dev
 	libcurl4-openssl-dev libjansson-dev libpcre2-dev libkrb5-dev libssl-dev)
 harness=(etcd-server etcd-client python3-psycopg python3-psutil)
 testers=(python3-pytest python3-pytest-xdist pgbouncer python3-django python3-psycopg2 libfaketime spin)
