@@ -44,6 +44,9 @@
 #define BATCH_ROWS 2000
 #define CLEAR_BATCH_ROWS 200000
 
+/* Unless it is behind, apply begins no more often than this, so that small entries share a transaction. */
+#define PACE_MS 5
+
 #define TRIM_INTERVAL_MS 2000
 #define IDLE_NAP_MS 2000
 #define MAX_POLL_MS 100
@@ -464,7 +467,6 @@ apply_row(TippyOperation kind, StringInfo body)
 			tippy_copies_insert(table, &id, clock);
 	}
 	ExecClearTuple(table->row);
-	ExecClearTuple(table->old);
 }
 
 /* Wait until this node has the marker's schema; if "between_entries", outside a transaction. */
@@ -684,6 +686,7 @@ apply_for_ever(void)
 	for (;;)
 	{
 		TippySource now = read_source();
+		XLogRecPtr before = applied;
 		bool more;
 
 		do
@@ -695,6 +698,11 @@ apply_for_ever(void)
 		trim_log();
 		if (more)
 			check_still_wanted();
+		else if (applied != before)
+		{
+			(void) WaitLatch(NULL, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, PACE_MS, PG_WAIT_EXTENSION);
+			check_still_wanted();
+		}
 		else
 		{
 			pgstat_report_stat(false);

@@ -263,6 +263,8 @@ await_acknowledgement(TippyReplState *state, XLogRecPtr position)
 		if (is_acknowledged(state, position) && !is_deposed())
 			break;
 
+		if (tippy_demand_relies_on(demand) != 0)
+			tippy_repl_hurry();
 		timeout = time_left(state, position, start);
 		if (is_deposed())
 			failure = "This node was failed over while the session waited for the synchronous followers.";

@@ -27,18 +27,33 @@
 #include "repl/state.h"
 
 #define TOUCHED_BITS 65536
+#define RUN_ROWS 256
+#define RUN_BYTES (128 * 1024)
+
+/* Inserts into the table in use that have yet to be written. */
+typedef struct Run
+{
+	int count;
+	Size bytes;
+	uint64 clock; /* the highest */
+	TippyRowId ids[RUN_ROWS];
+	TupleTableSlot *rows[RUN_ROWS];
+} Run;
 
 static TippyNodeId source_id;
 static Oid own_user;
 static List *open_tables;
 static TippyCopies *in_use;
 static int settings_level;
+static Run run;
 
 /*
  * A filter of the rows changed by the current command.  A new command for each
  * change would cost a combo command id for each, and those are kept in memory.
  */
 static uint8 touched[TOUCHED_BITS / BITS_PER_BYTE];
+
+static void write_run(void);
 
 void
 tippy_copies_init(TippyNodeId source)
@@ -102,7 +117,7 @@ tippy_copies_open(Oid relid)
 
 	next_command();
 	caller = MemoryContextSwitchTo(TopTransactionContext);
-	table = palloc(sizeof(TippyCopies));
+	table = palloc0(sizeof(TippyCopies));
 	table->rel = table_open(relid, NoLock);
 	initStringInfo(&table->description);
 	tippy_describe_table(&table->description, table->rel);
@@ -125,6 +140,7 @@ stop_using(void)
 {
 	if (in_use == NULL)
 		return;
+	write_run();
 	AtEOXact_GUC(false, settings_level);
 	SetUserIdAndSecContext(own_user, 0);
 	in_use = NULL;
@@ -150,7 +166,10 @@ tippy_copies_close(void)
 	foreach (cell, open_tables)
 	{
 		TippyCopies *table = lfirst(cell);
+		ListCell *spare;
 
+		foreach (spare, table->spare_rows)
+			ExecDropSingleTupleTableSlot(lfirst(spare));
 		ExecDropSingleTupleTableSlot(table->row);
 		ExecDropSingleTupleTableSlot(table->old);
 		ExecCloseIndices(table->indexes);
@@ -166,6 +185,7 @@ void
 tippy_copies_forget(void)
 {
 	open_tables = NIL;
+	run.count = 0;
 	in_use = NULL;
 }
 
@@ -186,11 +206,11 @@ touch(TippyCopies *table, const TippyRowId *id)
 }
 
 static void
-index_row(TippyCopies *table)
+index_row(TippyCopies *table, TupleTableSlot *row)
 {
 	ExprContext *expressions = GetPerTupleExprContext(table->executor);
 
-	expressions->ecxt_scantuple = table->row;
+	expressions->ecxt_scantuple = row;
 	for (int i = 0; i < table->indexes->ri_NumIndices; i++)
 	{
 		IndexInfo *index = table->indexes->ri_IndexRelationInfo[i];
@@ -204,11 +224,32 @@ index_row(TippyCopies *table)
 		if (!ExecQual(index->ii_PredicateState, expressions))
 			continue;
 
-		FormIndexDatum(index, table->row, table->executor, values, nulls);
-		(void) index_insert(table->indexes->ri_IndexRelationDescs[i], values, nulls, &table->row->tts_tid, table->rel,
+		FormIndexDatum(index, row, table->executor, values, nulls);
+		(void) index_insert(table->indexes->ri_IndexRelationDescs[i], values, nulls, &row->tts_tid, table->rel,
 							UNIQUE_CHECK_NO, false, index);
 	}
 	ResetPerTupleExprContext(table->executor);
+}
+
+static void
+write_run(void)
+{
+	MemoryContext caller;
+
+	if (run.count == 0)
+		return;
+	for (int i = 0; i < run.count; i++)
+		(void) touch(in_use, &run.ids[i]);
+	tippy_copy_insert_many(in_use->rel, run.ids, run.clock, run.rows, run.count);
+
+	for (int i = 0; i < run.count; i++)
+	{
+		index_row(in_use, run.rows[i]);
+		caller = MemoryContextSwitchTo(TopTransactionContext);
+		in_use->spare_rows = lappend(in_use->spare_rows, ExecClearTuple(run.rows[i]));
+		MemoryContextSwitchTo(caller);
+	}
+	run.count = 0;
 }
 
 bool
@@ -216,6 +257,7 @@ tippy_copies_find(TippyCopies *table, const TippyRowId *id, bool missing_ok)
 {
 	bool found;
 
+	write_run();
 	if (touch(table, id))
 	{
 		next_command();
@@ -232,9 +274,28 @@ tippy_copies_find(TippyCopies *table, const TippyRowId *id, bool missing_ok)
 void
 tippy_copies_insert(TippyCopies *table, const TippyRowId *id, uint64 clock)
 {
-	(void) touch(table, id);
-	tippy_copy_insert(table->rel, id, clock, table->row);
-	index_row(table);
+	Assert(table == in_use);
+	if (run.count == 0)
+		run.clock = run.bytes = 0;
+	run.bytes += ExecFetchSlotHeapTuple(table->row, true, NULL)->t_len;
+	run.clock = Max(run.clock, clock);
+	run.ids[run.count] = *id;
+	run.rows[run.count++] = table->row;
+	if (run.count == RUN_ROWS || run.bytes >= RUN_BYTES)
+		write_run();
+
+	if (table->spare_rows != NIL)
+	{
+		table->row = llast(table->spare_rows);
+		table->spare_rows = list_delete_last(table->spare_rows);
+	}
+	else
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+		table->row = table_slot_create(table->rel, NULL);
+		MemoryContextSwitchTo(caller);
+	}
 }
 
 void
@@ -245,7 +306,7 @@ tippy_copies_update(TippyCopies *table, const TippyRowId *id, uint64 clock)
 	(void) touch(table, id);
 	tippy_copy_update(table->rel, table->old, id, clock, table->row, &update_indexes);
 	if (update_indexes)
-		index_row(table);
+		index_row(table, table->row);
 }
 
 void
@@ -260,6 +321,7 @@ tippy_copies_clear(TippyCopies *table, uint64 limit)
 	TableScanDesc scan;
 	uint64 deleted = 0;
 
+	write_run();
 	next_command();
 	scan = tippy_beginscan_all(table->rel, GetActiveSnapshot());
 	while (deleted < limit && table_scan_getnextslot(scan, ForwardScanDirection, table->old))

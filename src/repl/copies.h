@@ -18,6 +18,7 @@ typedef struct TippyCopies
 	TippyColumns columns;
 	TupleTableSlot *row; /* for the caller to fill */
 	TupleTableSlot *old;
+	List *spare_rows;
 	EState *executor;
 	ResultRelInfo *indexes;
 } TippyCopies;
@@ -38,9 +39,11 @@ extern void tippy_copies_use(TippyCopies *table);
 
 /* Put the row that an update or a delete is about in table->old.  Returns false if it may be missing, and is. */
 extern bool tippy_copies_find(TippyCopies *table, const TippyRowId *id, bool missing_ok);
-extern void tippy_copies_insert(TippyCopies *table, const TippyRowId *id, uint64 clock);
 extern void tippy_copies_update(TippyCopies *table, const TippyRowId *id, uint64 clock);
 extern void tippy_copies_delete(TippyCopies *table);
+
+/* Of the table in use.  This takes table->row and leaves another; a run of inserts is written together. */
+extern void tippy_copies_insert(TippyCopies *table, const TippyRowId *id, uint64 clock);
 
 /* Delete up to "limit" of the source's rows.  Returns true if none are left. */
 extern bool tippy_copies_clear(TippyCopies *table, uint64 limit);

@@ -7,6 +7,9 @@
  * the position that they come after.  Only the last segment may be unsynced or
  * end within an entry.  One process appends; others read complete entries,
  * and learn from shared memory how far those go.
+ *
+ * Syncing a file that has grown costs a write of its metadata too.  So the last
+ * segment of a log that is synced in small steps has zeros ahead of its end.
  */
 #include "postgres.h"
 
@@ -24,6 +27,8 @@
 #define SEGMENT_NAME_LENGTH 16
 #define MAX_SEGMENT_SIZE (4 * 1024 * 1024)
 #define MAX_CONTROL_SIZE 512
+#define ZEROS_AHEAD (256 * 1024)
+#define SMALL_STEP (16 * 1024)
 
 typedef struct Path
 {
@@ -67,6 +72,12 @@ static uint64
 size_bound(void)
 {
 	return (uint64) tippy_max_log_size * 1024;
+}
+
+static off_t
+segment_limit(void)
+{
+	return (off_t) Min(MAX_SEGMENT_SIZE, size_bound() / 4);
 }
 
 static int
@@ -224,6 +235,43 @@ open_segment(TippyLogWriter *writer, TippyNodeId log, XLogRecPtr base, int flags
 		file_error("open file", path.text);
 }
 
+static void
+sync_segment(TippyLogWriter *writer)
+{
+	int descriptor = FileGetRawDesc(writer->file);
+
+	/* PostgreSQL may have closed the descriptor to make room. */
+	if ((descriptor >= 0 ? pg_fdatasync(descriptor) : FileSync(writer->file, PG_WAIT_EXTENSION)) != 0)
+		ereport(data_sync_elevel(ERROR),
+				(errcode_for_file_access(), errmsg("could not fsync file \"%s\": %m", FilePathName(writer->file))));
+	writer->synced = writer->size;
+}
+
+/* Remove all that follows the writer's end, and make the rest durable. */
+static void
+cut_segment(TippyLogWriter *writer)
+{
+	if (FileTruncate(writer->file, writer->size, PG_WAIT_EXTENSION) != 0)
+		file_error("truncate file", FilePathName(writer->file));
+	writer->zeroed = 0;
+	sync_segment(writer);
+}
+
+/* A page at a time, since the kernel writes back in the units that it was given. */
+static void
+write_zeros_ahead(TippyLogWriter *writer)
+{
+	static const char zeros[4096];
+
+	for (writer->zeroed = writer->size; writer->zeroed < Min(writer->size + ZEROS_AHEAD, segment_limit());)
+	{
+		int length = (int) (sizeof(zeros) - writer->zeroed % sizeof(zeros));
+
+		write_at(writer->file, zeros, length, writer->zeroed);
+		writer->zeroed += length;
+	}
+}
+
 /* Begin a segment for the entries after "base".  The writer is zeroed or has been used. */
 void
 tippy_log_create(TippyLogWriter *writer, TippyNodeId log, XLogRecPtr base)
@@ -270,10 +318,7 @@ tippy_log_recover(TippyLogWriter *writer, TippyNodeId log)
 	}
 	pfree(buffer);
 
-	if (FileTruncate(writer->file, writer->size, PG_WAIT_EXTENSION) != 0)
-		file_error("truncate file", FilePathName(writer->file));
-	writer->dirty = true;
-	tippy_log_sync(writer);
+	cut_segment(writer);
 	fsync_fname(log_path(log, "").text, true);
 	return true;
 }
@@ -287,17 +332,16 @@ tippy_log_append(TippyLogWriter *writer, const TippyFrame *frame)
 {
 	write_at(writer->file, frame->bytes, (int) TippyFrameSize(frame), writer->size);
 	writer->size += TippyFrameSize(frame);
-	writer->dirty = true;
 	writer->next_part = frame->part + 1;
 	if (!(frame->flags & TIPPY_FRAME_LAST))
 		return false;
 
 	writer->last = frame->position;
 	writer->next_part = 0;
-	if ((uint64) writer->size < Min(MAX_SEGMENT_SIZE, size_bound() / 4) && !(frame->flags & TIPPY_FRAME_WHOLE))
+	if (writer->size < segment_limit() && !(frame->flags & TIPPY_FRAME_WHOLE))
 		return false;
 
-	tippy_log_sync(writer);
+	cut_segment(writer);
 	tippy_log_create(writer, writer->log, writer->last);
 	return true;
 }
@@ -305,10 +349,12 @@ tippy_log_append(TippyLogWriter *writer, const TippyFrame *frame)
 void
 tippy_log_sync(TippyLogWriter *writer)
 {
-	if (writer->dirty && FileSync(writer->file, PG_WAIT_EXTENSION) != 0)
-		ereport(data_sync_elevel(ERROR),
-				(errcode_for_file_access(), errmsg("could not fsync file \"%s\": %m", FilePathName(writer->file))));
-	writer->dirty = false;
+	if (writer->synced == writer->size)
+		return;
+	if (writer->log != TIPPY_OUTGOING && enableFsync && writer->size >= writer->zeroed &&
+		writer->size - writer->synced < SMALL_STEP)
+		write_zeros_ahead(writer);
+	sync_segment(writer);
 }
 
 void

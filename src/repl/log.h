@@ -75,7 +75,8 @@ typedef struct TippyLogWriter
 	File file; /* the last segment; not above zero if closed */
 	XLogRecPtr segment;
 	off_t size;
-	bool dirty;
+	off_t synced;	  /* of that size */
+	off_t zeroed;	  /* the file goes on up to here, if that is more */
 	XLogRecPtr last;  /* the last complete entry */
 	uint32 next_part; /* not zero within an entry */
 } TippyLogWriter;

@@ -569,6 +569,7 @@ tippy_drain(long timeout_ms, bool builds_too)
 	{
 		long left = TimestampDifferenceMilliseconds(tippy_steady_now(), deadline);
 
+		tippy_repl_hurry();
 		SpinLockAcquire(&state->mutex);
 		if (XLogRecPtrIsInvalid(target) && state->decoded >= flushed)
 			target = state->last;

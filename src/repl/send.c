@@ -47,6 +47,7 @@ read_own_log(TippyRound *round)
 	round->oldest_part = state->oldest_part;
 	round->decoded = state->decoded;
 	round->progress_wanted = state->progress_requests != requests_seen;
+	round->hurried = state->hurried_until > round->now;
 	requests_seen = state->progress_requests;
 	SpinLockRelease(&state->mutex);
 
@@ -344,6 +345,8 @@ run_round(TippyRound *round, TippyNodeSet ready)
 	revision = records->members[map->self].log_revision;
 	round->epoch = self.epoch;
 	round->tenure = self.tenure;
+	round->synchronous = self.synchronous;
+	round->hurried |= self.phase == TIPPY_LOG_YIELDING;
 	round->may_build = self.phase == TIPPY_LOG_SERVING;
 
 	if (self.phase >= TIPPY_LOG_SEALED || tippy_cluster_has_resigned())

@@ -19,6 +19,7 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/syscache.h"
+#include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
 #include "cluster/monotonic.h"
@@ -28,6 +29,7 @@
 #include "repl/state.h"
 
 #define MAX_DATABASES 32
+#define HURRY_MS 500
 #define ORIGIN_PREFIX "tippy_"
 
 /* No real lock on an extension has a subobject. */
@@ -214,6 +216,24 @@ tippy_repl_wake(Latch *const *field)
 	SpinLockRelease(&my_state->mutex);
 	if (latch != NULL)
 		SetLatch(latch);
+}
+
+/*
+ * Say that somebody is about to wait for more than the synchronous followers'
+ * receipt, so that for a while the sender saves up nothing.  Only speed depends on it.
+ */
+void
+tippy_repl_hurry(void)
+{
+	TimestampTz now = tippy_steady_now();
+	bool news;
+
+	SpinLockAcquire(&my_state->mutex);
+	news = my_state->hurried_until <= now;
+	my_state->hurried_until = TimestampTzPlusMilliseconds(now, HURRY_MS);
+	SpinLockRelease(&my_state->mutex);
+	if (news)
+		tippy_repl_wake(&my_state->sender_latch);
 }
 
 static void

@@ -95,8 +95,9 @@ typedef struct TippyReplState
 	XLogRecPtr orphaned;	 /* commits up to here may have no writer waiting for them */
 	XLogRecPtr needed;		 /* some follower has not applied what comes after */
 	TimestampTz decoder_busy_at;
-	TimestampTz delivered_at; /* when the slowest synchronous follower last took data */
-	uint64 progress_requests; /* raised by those who wait for "applied" */
+	TimestampTz delivered_at;  /* when the slowest synchronous follower last took data */
+	uint64 progress_requests;  /* raised by those who wait for "applied" */
+	TimestampTz hurried_until; /* see tippy_repl_hurry() */
 	Latch *decoder_latch;
 	Latch *sender_latch;
 
@@ -132,6 +133,7 @@ extern LOCKTAG tippy_repl_lock_tag(TippyReplLock kind, Oid object);
 extern char *tippy_repl_origin_name(TippyNodeId source);
 extern XLogRecPtr tippy_repl_read(const XLogRecPtr *field);
 extern void tippy_repl_wake(Latch *const *field);
+extern void tippy_repl_hurry(void);
 extern void tippy_repl_worker_start(Oid database, Latch **(*latch_field)(TippyReplState *) );
 extern void tippy_repl_worker_interrupts(void);
 extern BackgroundWorkerHandle *tippy_repl_launch(const char *type, const char *function, TippyNodeId peer,

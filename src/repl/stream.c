@@ -38,6 +38,13 @@
 #define MIN_WINDOW 2
 #define MS_PER_MESSAGE 2
 
+/*
+ * What nobody waits for is saved up this long: frames for a follower that is not
+ * synchronous, an announcement without frames, and a question about progress.
+ */
+#define SAVE_UP_MS 10
+#define IDLE_ASK_MS 100
+
 #define MIN_RETRY_MS 20
 #define MAX_RETRY_MS 1000
 #define MAX_BUILD_RETRY_MS 10000
@@ -412,20 +419,35 @@ append_frame(TippyStream *stream, TippyRound *round, StringInfo message)
 	return true;
 }
 
+static bool
+is_in_hurry(const TippyStream *stream, const TippyRound *round)
+{
+	return round->hurried || stream->copy_state != TIPPY_COPY_WHOLE || !XLogRecPtrIsInvalid(stream->proof);
+}
+
+static bool
+saves_up_frames(const TippyStream *stream, TippyRound *round)
+{
+	return stream->phase == TIPPY_STREAM_LIVE && stream->reader.position < round->last && !stream->is_behind &&
+		   !(round->synchronous & TIPPY_NODE_BIT(stream->id)) && !is_in_hurry(stream, round) &&
+		   !is_due(round, stream->sent_at, SAVE_UP_MS);
+}
+
 /* Is it time for a message without frames?  It announces, asks for progress, or renews the lease. */
 static bool
 has_news(TippyStream *stream, TippyRound *round)
 {
 	XLogRecPtr appliable = Min(round->acknowledged, stream->reader.position);
+	bool hurry = is_in_hurry(stream, round);
 
 	if (stream->phase != TIPPY_STREAM_LIVE)
 		return false;
 	if (stream->announced < appliable)
-		return is_due(round, stream->sent_at, MIN_ASK_MS);
+		return is_due(round, stream->sent_at, hurry ? MIN_ASK_MS : SAVE_UP_MS);
 	if (is_due(round, stream->sent_at, Min(HEARTBEAT_MS, stream->lease_ms / HEARTBEATS_PER_LEASE)))
 		return true;
 	if (stream->sent > stream->answered || stream->applied >= stream->reader.position ||
-		!is_due(round, stream->heard_at, stream->ask_ms))
+		!is_due(round, stream->heard_at, hurry ? stream->ask_ms : Max(stream->ask_ms, IDLE_ASK_MS)))
 		return false;
 
 	stream->ask_ms = Min(stream->ask_ms + stream->ask_ms / 2, HEARTBEAT_MS / 8);
@@ -444,7 +466,7 @@ tippy_stream_send(TippyStream *stream, TippyRound *round)
 
 	initStringInfo(&message);
 	while (stream->phase >= TIPPY_STREAM_GREETING && flush(stream, round) && stream->phase != TIPPY_STREAM_GREETING &&
-		   stream->sent - stream->answered < stream->window)
+		   stream->sent - stream->answered < stream->window && !saves_up_frames(stream, round))
 	{
 		int empty;
 
@@ -462,6 +484,7 @@ tippy_stream_send(TippyStream *stream, TippyRound *round)
 		if (message.len > empty)
 			stream->last_data = stream->sent + 1;
 		stream->announced = round->acknowledged;
+		stream->is_behind = message.len >= MESSAGE_SIZE;
 		send_message(stream, round, &message);
 
 		SpinLockAcquire(&state->mutex);
@@ -469,7 +492,7 @@ tippy_stream_send(TippyStream *stream, TippyRound *round)
 		SpinLockRelease(&state->mutex);
 
 		/* Give the other followers their turn. */
-		if (message.len >= MESSAGE_SIZE)
+		if (stream->is_behind)
 		{
 			if (stream->phase != TIPPY_STREAM_DOWN && flush(stream, round))
 				round->wake_at = round->now;

@@ -37,6 +37,8 @@ typedef struct TippyRound
 	XLogRecPtr needed;
 	bool log_is_ready; /* it holds all that a follower may have had before a crash */
 	bool progress_wanted;
+	bool hurried;
+	TippyNodeSet synchronous;
 } TippyRound;
 
 typedef struct TippyStream
@@ -58,6 +60,7 @@ typedef struct TippyStream
 	uint64 sent;
 	uint64 answered;
 	uint64 last_data;				 /* the latest that held frames */
+	bool is_behind;					 /* the last one was full */
 	uint64 window;					 /* how many may be unanswered */
 	int64 sent_ms[TIPPY_MAX_WINDOW]; /* by number, in tippy_now_ms() */
 
