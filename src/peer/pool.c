@@ -16,7 +16,6 @@
 #include "common/compat.h"
 #include "peer/pool.h"
 
-#define WARM_CONNECTIONS 2
 #define IDLE_LIFETIME_MS 60000
 #define REOPEN_PAUSE_MS 1000
 
@@ -35,6 +34,7 @@ typedef struct Peer
 {
 	int nconnections;
 	int nopening;
+	int nlent;
 	int nwanted;			  /* by borrowers, in this round */
 	TimestampTz silent_since; /* when it was first seen to be silent; 0 if it is not */
 
@@ -46,6 +46,7 @@ typedef struct Peer
 char *tippy_peer_database;
 
 static int max_connections_per_peer;
+static int spare_connections;
 static int wait_timeout_ms;
 
 /* The most recently returned come first, so that those not needed grow old. */
@@ -64,6 +65,10 @@ tippy_pool_init(void)
 	DefineCustomIntVariable("tippy.peer_connections", "Sets how many connections sessions may use to each other node.",
 							"Each counts towards max_connections on that node.", &max_connections_per_peer, 32, 1, 1000,
 							PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("tippy.peer_spare_connections",
+							"Sets how many connections to each other node are kept open beyond those in use.",
+							"Opening one takes several round trips.", &spare_connections, 2, 0, 1000, PGC_SIGHUP, 0,
+							NULL, NULL, NULL);
 	DefineCustomIntVariable("tippy.peer_wait_timeout",
 							"Sets how long a session waits while all connections to a node are in use.", NULL,
 							&wait_timeout_ms, 30000, 1, INT_MAX, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
@@ -121,6 +126,7 @@ tippy_pool_borrow(TippyNodeId node, TimestampTz since, TippyLinkFault *fault, ch
 	if (connection)
 	{
 		tippy_connection_set_state(connection, TIPPY_CONNECTION_LENT);
+		peer->nlent++;
 		return connection;
 	}
 
@@ -144,6 +150,7 @@ tippy_pool_borrow(TippyNodeId node, TimestampTz since, TippyLinkFault *fault, ch
 void
 tippy_pool_return(TippyConnection *connection)
 {
+	peers[connection->node].nlent--;
 	connection->replies = NULL;
 	connection->paused = false;
 	tippy_connection_set_state(connection, TIPPY_CONNECTION_DRAINING);
@@ -204,12 +211,13 @@ check_health(TippyConnection *connection, const TippyMap *map)
 static bool
 is_surplus(const TippyConnection *connection)
 {
-	int count = peers[connection->node].nconnections;
+	const Peer *peer = &peers[connection->node];
 
 	if (connection->state != TIPPY_CONNECTION_IDLE || connection->nchores > 0)
 		return false;
-	return connection->bloated || count > max_connections_per_peer ||
-		   (count > WARM_CONNECTIONS && tippy_peer_elapsed(connection->state_since, IDLE_LIFETIME_MS));
+	return connection->bloated || peer->nconnections > max_connections_per_peer ||
+		   (peer->nconnections - peer->nlent > spare_connections &&
+			tippy_peer_elapsed(connection->state_since, IDLE_LIFETIME_MS));
 }
 
 void
@@ -250,7 +258,7 @@ tippy_pool_advance(void)
 	}
 }
 
-/* Open what the borrowers of this round wanted, and what is to be kept warm. */
+/* Open what the borrowers of this round wanted, and the spares that the next will not have to wait for. */
 void
 tippy_pool_adjust(void)
 {
@@ -260,6 +268,7 @@ tippy_pool_adjust(void)
 	{
 		Peer *peer = &peers[node];
 		int missing = peer->nwanted - peer->nopening;
+		int nspare = peer->nconnections - peer->nlent - peer->nwanted;
 		bool may_retry = !peer->failure || tippy_peer_elapsed(peer->failed_at, REOPEN_PAUSE_MS);
 
 		peer->nwanted = 0;
@@ -267,9 +276,8 @@ tippy_pool_adjust(void)
 		/* Soon after a failure, try only for a borrower that has nothing else to wait for. */
 		if (!may_retry)
 			missing = peer->nconnections == 0 ? Min(missing, 1) : 0;
-		else if (peer->nconnections < WARM_CONNECTIONS && node != map->self &&
-				 !tippy_node_is_silent(MyDatabaseId, node))
-			missing = Max(missing, WARM_CONNECTIONS - peer->nconnections);
+		else if (nspare < spare_connections && node != map->self && !tippy_node_is_silent(MyDatabaseId, node))
+			missing = Max(missing, spare_connections - nspare);
 
 		for (; missing > 0 && peer->nconnections < max_connections_per_peer; missing--)
 			open_connection(node, map->nodes[node].address);

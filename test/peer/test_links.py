@@ -261,6 +261,19 @@ def test_a_warm_call_is_one_round_trip_even_behind_a_rollback(pair):
         link.release()
 
 
+@pytest.mark.parametrize("spares", [2, 5])
+def test_spare_connections_are_open_before_they_are_wanted(pair, spares):
+    with pair.limited_to(1):
+        pair.near.reload({"tippy.peer_spare_connections": spares})
+    try:
+        for lent in range(1, 4):
+            pair.link().value("BEGIN", PID)
+            pair.wait_for_sessions("state = 'idle in transaction'", lent)
+            wait_until(lambda: pair.far.value(f"SELECT count(*) {LINK_SESSIONS} AND state = 'idle'") >= spares)
+    finally:
+        pair.near.reload({"tippy.peer_spare_connections": None})
+
+
 def test_waiting_for_a_connection(pair):
     with pair.limited_to(1):
         holder, cancelled, first, second = (pair.link() for _ in range(4))
@@ -313,7 +326,7 @@ def test_connections_that_the_peer_closes(pair):
     closed = pair.far.column(f"SELECT pid {LINK_SESSIONS}")
     pair.far.sql("SELECT pg_terminate_backend(pid) FROM unnest(%s::int[]) pid", [closed])
 
-    wait_until(lambda: len(set(pair.far.column(f"SELECT pid {LINK_SESSIONS}")) - set(closed)) == 2, "two warm ones")
+    wait_until(lambda: len(set(pair.far.column(f"SELECT pid {LINK_SESSIONS}")) - set(closed)) >= 2, "two spare ones")
     assert int(pair.link().value(PID)) not in closed
     assert (lent.call("COMMIT"), lent.unsent) == ([BROKEN], False)
     with pytest.raises(psycopg.errors.SerializationFailure, match=r'(?s)connection to node "far".*administrator'):
