@@ -14,6 +14,7 @@
 #include "utils/wait_event.h"
 
 #include "cluster/monotonic.h"
+#include "common/allocator.h"
 #include "peer/duct.h"
 #include "peer/pool.h"
 #include "peer/reply.h"
@@ -28,7 +29,7 @@
  * the buffer in which it has put together a large message.
  */
 #define MAX_SPARE_LINKS 4
-#define LARGE_MESSAGE (1024 * 1024)
+#define LARGE_MESSAGE (2 * 1024 * 1024)
 
 struct TippyLink
 {
@@ -68,6 +69,7 @@ create_link(void)
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "tippy link", ALLOCSET_DEFAULT_SIZES);
 	TippyLink *link = MemoryContextAllocZero(context, sizeof(TippyLink));
 
+	tippy_keep_freed_memory();
 	link->context = context;
 	link->duct = tippy_duct_offer(context);
 	link->accept_by = TimestampTzPlusMilliseconds(tippy_steady_now(), ACCEPT_TIMEOUT_MS);

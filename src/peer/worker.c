@@ -23,6 +23,7 @@
 #include "utils/timestamp.h"
 
 #include "cluster/monotonic.h"
+#include "common/allocator.h"
 #include "peer/duct.h"
 #include "peer/pool.h"
 
@@ -304,6 +305,7 @@ tippy_peer_main(Datum database)
 	BackgroundWorkerUnblockSignals();
 	connect_to_database(DatumGetObjectId(database));
 	MemoryContextSwitchTo(AllocSetContextCreate(TopMemoryContext, "tippy peer worker", ALLOCSET_DEFAULT_SIZES));
+	tippy_keep_freed_memory();
 	tippy_duct_listen();
 
 	for (;;)

@@ -48,9 +48,11 @@ struct TippyCursor
 	TippyExchange *exchange; /* the request that is under way */
 	bool more;				 /* the far cursor may still be open */
 	int batch_size;
-	TippySpool *spool; /* an executed statement's batches */
-	StringInfoData batch;
-	int rows_left; /* in the batch */
+	TippyExchange *answered; /* the last request, which holds the memory of its parts */
+	List *parts;			 /* those that have not been begun */
+	TippySpool *spool;		 /* an executed statement's parts */
+	StringInfoData part;
+	int rows_left; /* in the part */
 };
 
 static TippyWireType *
@@ -108,7 +110,7 @@ start_cursor(TippyNodeId node, TippyRemoteQuery *query, const char *procedure, S
 	cursor->context = context;
 	cursor->node = node;
 	cursor->query = query;
-	initStringInfo(&cursor->batch);
+	initStringInfo(&cursor->part);
 
 	pq_sendbytes(request, query->header.data, query->header.len);
 	pq_sendbytes(request, params->data, params->len);
@@ -170,7 +172,7 @@ await_answer(TippyCursor *cursor)
 		else if (pq_getmsgbyte(&message) == TIPPY_PART_KEYS)
 			tippy_unique_adopt_keys(&message);
 		else if (cursor->id != 0)
-			appendBinaryStringInfo(&cursor->batch, message.data + message.cursor, message.len - message.cursor);
+			cursor->parts = lappend(cursor->parts, tippy_exchange_keep(cursor->exchange, &message));
 		else
 		{
 			if (cursor->spool == NULL)
@@ -178,7 +180,7 @@ await_answer(TippyCursor *cursor)
 			tippy_spool_put(cursor->spool, &message);
 		}
 	}
-	tippy_exchange_free(cursor->exchange);
+	cursor->answered = cursor->exchange;
 	cursor->exchange = NULL;
 	return result;
 }
@@ -215,21 +217,31 @@ ask_for_batch(TippyCursor *cursor)
 	cursor->exchange = send_to_cursor(cursor, "fetch");
 }
 
-static bool
+static void
 next_batch(TippyCursor *cursor)
 {
-	if (cursor->id == 0)
-		return cursor->spool && tippy_spool_get(cursor->spool, &cursor->batch);
-	if (!cursor->more)
-		return false;
-
+	if (cursor->answered)
+		tippy_exchange_free(cursor->answered);
+	cursor->answered = NULL;
 	if (cursor->exchange == NULL)
 		ask_for_batch(cursor);
-	resetStringInfo(&cursor->batch);
 	cursor->more = await_answer(cursor);
 	if (cursor->more && cursor->batch_size > TIPPY_FIRST_BATCH)
 		ask_for_batch(cursor);
-	return cursor->batch.len > 0;
+}
+
+static bool
+next_part(TippyCursor *cursor)
+{
+	if (cursor->id == 0)
+		return cursor->spool && tippy_spool_get(cursor->spool, &cursor->part);
+	if (cursor->parts == NIL && cursor->more)
+		next_batch(cursor);
+	if (cursor->parts == NIL)
+		return false;
+	cursor->part = *(StringInfo) linitial(cursor->parts);
+	cursor->parts = list_delete_first(cursor->parts);
+	return true;
 }
 
 bool
@@ -238,16 +250,16 @@ tippy_cursor_next(TippyCursor *cursor, Datum *values, bool *nulls)
 	if (cursor->rows_left == 0)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(cursor->context);
-		bool found = next_batch(cursor);
+		bool found = next_part(cursor);
 
 		MemoryContextSwitchTo(caller);
 		if (!found)
 			return false;
-		cursor->rows_left = (int) pq_getmsgint(&cursor->batch, 4);
+		cursor->rows_left = (int) pq_getmsgint(&cursor->part, 4);
 	}
 
 	for (int i = 0; i < cursor->query->ncolumns; i++)
-		values[i] = tippy_wire_get_value(&cursor->batch, &cursor->query->columns[i], &nulls[i]);
+		values[i] = tippy_wire_get_value(&cursor->part, &cursor->query->columns[i], &nulls[i]);
 	cursor->rows_left--;
 	return true;
 }

@@ -24,6 +24,7 @@
 #include "utils/snapmgr.h"
 
 #include "cluster/spans.h"
+#include "common/allocator.h"
 #include "common/compat.h"
 #include "route/call.h"
 #include "route/claims.h"
@@ -34,6 +35,8 @@
 
 /* The size of the parts in which an executed statement's rows go back. */
 #define PART_SIZE (1024 * 1024)
+
+#define PART_HEADER_SIZE 5
 
 #define MOST_ROWS_A_STEP 256
 
@@ -64,7 +67,7 @@ typedef struct RowWriter
 	int ncolumns;
 	bool ready;
 	MemoryContext row_context;
-	StringInfoData rows;
+	StringInfoData rows; /* after room for the part's header */
 	int count;
 	int largest;  /* bytes of the largest row so far */
 	bool streams; /* send each part when it is full */
@@ -137,6 +140,7 @@ read_query(StringInfo in, Request *request)
 {
 	Oid *column_types;
 
+	tippy_keep_freed_memory();
 	tippy_cluster_wait_open();
 	request->sql = pstrdup(tippy_wire_get_string(in));
 	request->partial = pq_getmsgbyte(in);
@@ -222,17 +226,14 @@ plan_request(Request *request, ParamListInfo params)
 static void
 send_rows(RowWriter *writer)
 {
-	StringInfoData part;
+	uint32 count = pg_hton32(writer->count);
 
 	if (writer->count == 0)
 		return;
-	initStringInfo(&part);
-	pq_sendint8(&part, TIPPY_PART_ROWS);
-	pq_sendint32(&part, writer->count);
-	pq_sendbytes(&part, writer->rows.data, writer->rows.len);
-	tippy_call_send_part(&part);
-	pfree(part.data);
-	resetStringInfo(&writer->rows);
+	writer->rows.data[0] = TIPPY_PART_ROWS;
+	memcpy(writer->rows.data + 1, &count, sizeof(count));
+	tippy_call_send_part(&writer->rows);
+	writer->rows.len = PART_HEADER_SIZE;
 	writer->count = 0;
 }
 
@@ -288,6 +289,7 @@ begin_rows(RowWriter *writer, Request *request)
 	writer->receiver.receiveSlot = write_row;
 	writer->row_context = AllocSetContextCreate(CurrentMemoryContext, "tippy row", ALLOCSET_DEFAULT_SIZES);
 	initStringInfo(&writer->rows);
+	appendStringInfoSpaces(&writer->rows, PART_HEADER_SIZE);
 	if (request)
 	{
 		writer->columns = request->columns;
@@ -313,6 +315,13 @@ send_batch(Portal portal, RowWriter *writer, int size, StringInfo reply)
 		more = PortalRunFetch(portal, FETCH_FORWARD, step, &writer->receiver) == step;
 		step = Max(Min(Min(step * 4, MOST_ROWS_A_STEP), size / Max(writer->largest, 1)), 1);
 	} while (more && writer->rows.len + writer->count < size);
+
+	/* The reader of one large row is spared a round trip to learn that there is no other. */
+	if (more && portal->portalPos == 1)
+	{
+		send_rows(writer);
+		more = PortalRunFetch(portal, FETCH_FORWARD, 1, &writer->receiver) == 1;
+	}
 
 	send_rows(writer);
 	pq_sendint8(reply, more);

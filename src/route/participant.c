@@ -369,6 +369,17 @@ tippy_exchange_next(TippyExchange *exchange, StringInfo message)
 	return true;
 }
 
+StringInfo
+tippy_exchange_keep(TippyExchange *exchange, const StringInfoData *message)
+{
+	StringInfo kept = exchange->taken;
+
+	Assert(kept->data == message->data);
+	kept->cursor = message->cursor;
+	exchange->taken = NULL;
+	return kept;
+}
+
 bool
 tippy_exchange_succeeds(TippyExchange *exchange, TimestampTz deadline)
 {

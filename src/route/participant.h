@@ -40,6 +40,9 @@ extern int tippy_sending_level;
  */
 extern bool tippy_exchange_next(TippyExchange *exchange, StringInfo message);
 
+/* Have the message just given out, as far as it has been read, last as long as the exchange. */
+extern StringInfo tippy_exchange_keep(TippyExchange *exchange, const StringInfoData *message);
+
 /* Wait for the end of the batch without raising; an interrupt only ends the wait. */
 extern bool tippy_exchange_succeeds(TippyExchange *exchange, TimestampTz deadline);
 

@@ -132,6 +132,17 @@ def test_a_lone_far_write_by_unique_key_takes_its_commit_along(nodes, keys):
         assert here.column("SELECT n FROM handles WHERE name = 'a'") == [11]
 
 
+@pytest.mark.parametrize(("sizes", "trips"), [([1_000_000], 1), ([1_000_000, 5], 2), ([1_000_000] * 3, 2)])
+def test_one_large_row_is_one_round_trip(nodes, sizes, trips):
+    nodes["va1"].sql("CREATE TABLE IF NOT EXISTS blobs (body text) USING tippy; TRUNCATE blobs")
+    nodes["va1"].sql("INSERT INTO blobs SELECT repeat('x', unnest(%s::int[]))", [sizes])
+
+    def read(session):
+        assert session.column("SELECT body FROM blobs") == ["x" * size for size in sizes]
+
+    assert round_trips(nodes["sg1"], read) == trips
+
+
 def test_large_results_stream(nodes):
     nodes["va1"].sql("CREATE TABLE big (n int, pad text) USING tippy")
     nodes["va1"].sql("INSERT INTO big SELECT g, repeat('x', 500) || g FROM generate_series(1, 60000) g")
