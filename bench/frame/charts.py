@@ -20,7 +20,7 @@ def draw(table: Table, path: Path) -> None:
         chart = matplotlib.figure.Figure()
         axes = chart.subplots()
         has_one_unit = len({figure.unit for figure in table.figures}) == 1
-        bars = _values(table, axes) if has_one_unit and len(table.peers) != 1 else _ratios(table, axes)
+        bars = _values(table, axes) if has_one_unit and len(table.headings) != 2 else _ratios(table, axes)
         axes.invert_yaxis()
         axes.margins(x=0.08, y=0.02)
         axes.spines[["top", "right"]].set_visible(False)
@@ -34,9 +34,9 @@ def draw(table: Table, path: Path) -> None:
 
 def _values(table: Table, axes: Any) -> float:
     """Draw a group of bars for each figure, and return the height, counted in bars."""
-    names = ["tippy", *table.peers]
+    names = table.headings
     step = len(names) + 1
-    rows = [{"tippy": figure.tippy, **figure.peers} for figure in table.figures]
+    rows = [figure.values for figure in table.figures]
     for offset, name in enumerate(names):
         values = {index * step + offset: row[name] for index, row in enumerate(rows) if name in row}
         colour = PEERS[(offset - 1) % len(PEERS)] if offset else TIPPY

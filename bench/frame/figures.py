@@ -38,6 +38,7 @@ class Figure:
 
     The ratio is tippy's value over that of the peer "against", by default the
     first.  The target bounds the ratio, or tippy's value if there is no peer.
+    With another "subject", the first value has that heading, and there is no ratio.
     """
 
     table: str
@@ -47,10 +48,15 @@ class Figure:
     peers: Mapping[str, float] = field(default_factory=dict)
     target: Target | None = None
     against: str | None = None
+    subject: str = "tippy"
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {self.subject: self.tippy, **self.peers}
 
     @property
     def rival(self) -> str | None:
-        return self.against or next(iter(self.peers), None)
+        return self.against or next(iter(self.peers), None) if self.subject == "tippy" else None
 
     @property
     def ratio(self) -> float | None:
@@ -71,8 +77,8 @@ class Table:
     figures: list[Figure] = field(default_factory=list)
 
     @property
-    def peers(self) -> list[str]:
-        return list(dict.fromkeys(peer for figure in self.figures for peer in figure.peers))
+    def headings(self) -> list[str]:
+        return list(dict.fromkeys(name for figure in self.figures for name in figure.values))
 
     def save(self) -> None:
         RESULTS.mkdir(parents=True, exist_ok=True)

@@ -34,7 +34,7 @@ def number(value: float) -> str:
 
 
 def describe(figure: Figure) -> str:
-    values = ", ".join(f"{name} {number(value)}" for name, value in {"tippy": figure.tippy, **figure.peers}.items())
+    values = ", ".join(f"{name} {number(value)}" for name, value in figure.values.items())
     ratio = "" if figure.ratio is None else f"; ratio {number(figure.ratio)}"
     verdict = "" if figure.target is None else f"; target {figure.target} {'met' if figure.met else 'MISSED'}"
     return f"{figure.table}: {figure.work} ({figure.unit}): {values}{ratio}{verdict}"
@@ -45,12 +45,11 @@ def markdown(table: Table) -> str:
     only_rival = rivals.pop() if len(rivals) == 1 else None
 
     def cells(figure: Figure) -> dict[str, str]:
-        values = {"tippy": figure.tippy, **figure.peers}
         ratio = "" if figure.ratio is None else number(figure.ratio) + ("" if only_rival else f" of {figure.rival}")
         return {
             "work": figure.work,
             "unit": figure.unit,
-            **{name: number(values[name]) if name in values else "" for name in ["tippy", *table.peers]},
+            **{name: number(figure.values[name]) if name in figure.values else "" for name in table.headings},
             f"tippy / {only_rival}" if only_rival else "ratio": ratio,
             "target": str(figure.target or ""),
             "met": {True: "yes", False: "**no**", None: ""}[figure.met],

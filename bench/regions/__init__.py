@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from ..frame import Figure, at_most, interleave, medians, wanted
-from . import link
+from . import link, scale
 from .mongodb import ShardedCluster
 from .postgres import OnePrimary, Tippy, open_session
 from .system import ROUND_TRIP_MS, VIRGINIA, Key, System
@@ -107,10 +107,10 @@ def single_statements(tippy: Tippy, systems: dict[str, System]) -> Iterator[Figu
     yield Figure(table, "connecting, and then that far read", "ms", times.pop(TIPPY), times)
     yield Figure(table, "the same", "round trips", trips[TIPPY], target=at_most(2))
     for size in (KB, 1000 * KB):
-        yield Figure(table, f"{size // KB:,} KB over the link, with no database", "ms", link.fetch_ms(size, 5))
+        yield Figure(table, f"fetching {size // KB:,} KB", "ms", link.fetch_ms(size, 5), subject="the link alone")
 
 
-def figures() -> Iterator[Figure]:
+def comparisons() -> Iterator[Figure]:
     with contextlib.ExitStack() as stack:
         tippy, mongodb, primary = Tippy(), ShardedCluster(), OnePrimary()
         deployments = [stack.enter_context(contextlib.closing(each)) for each in (tippy, mongodb, primary)]
@@ -130,3 +130,10 @@ def figures() -> Iterator[Figure]:
             yield Figure("regions-outage", "from the kill to the next write", "s", outages.pop(TIPPY), outages)
             primary.fail_node()
             yield from operations_after_failure(systems)
+
+
+def figures() -> Iterator[Figure]:
+    if any(map(wanted, ("regions-statements", "regions-shares", "regions", "regions-failed"))):
+        yield from comparisons()
+    if wanted("regions-scale"):
+        yield from scale.figures()

@@ -11,8 +11,9 @@ from harness.wan import Wan
 
 from .system import ADDRESSES, ROUND_TRIP_MS, SINGAPORE, VIRGINIA, Deployment, Key, Session, System, expect_one
 
-# PostgreSQL's defaults, where the tests' differ.
+# PostgreSQL's and tippy's defaults, where the tests' differ.
 DURABLE: Settings = {"fsync": True, "shared_buffers": None}
+DEFAULTS: Settings = {"tippy.failover": None, "tippy.failure_timeout": None}
 
 
 class SqlSession(Session):
@@ -50,8 +51,7 @@ def open_session(server: Server, host: str = Server.host) -> SqlSession:
 
 class Tippy(Deployment, System):
     def __init__(self) -> None:
-        defaults: Settings = {"tippy.failover": None, "tippy.failure_timeout": None}
-        self.cluster = Cluster(settings={**DURABLE, **defaults}, round_trip_ms=ROUND_TRIP_MS)
+        self.cluster = Cluster(settings={**DURABLE, **DEFAULTS}, round_trip_ms=ROUND_TRIP_MS)
         self._entries = {SINGAPORE: self.cluster["sg1"], VIRGINIA: self.cluster["va1"]}
 
     def start(self) -> Self:
