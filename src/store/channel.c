@@ -19,6 +19,7 @@
 #include "utils/wait_event.h"
 
 #include "common/shared.h"
+#include "store/hooks.h"
 #include "store/internal.h"
 
 /* Signals end a wait at once; this is for those that come just before it. */
@@ -138,12 +139,8 @@ check_or_abandon(Channel *channel, TippyWait *wait, bool needs_writes)
 	PG_END_ENSURE_ERROR_CLEANUP(abandon, PointerGetDatum(channel));
 }
 
-/*
- * Have the worker serve a request, and raise its error if it fails.  The reply
- * is valid until the next call.  A request that is cancelled may still be served.
- */
-const TippyReply *
-tippy_channel_call(const TippyRequest *request)
+static const TippyReply *
+exchange(const TippyRequest *request)
 {
 	static TippyReply reply;
 	bool needs_writes = request->operation == TIPPY_OP_MEASURE;
@@ -179,10 +176,23 @@ tippy_channel_call(const TippyRequest *request)
 	reply.out.size = channel->reply.out.size;
 	memcpy(reply.out.data, channel->output, reply.out.size);
 	release(channel);
-
-	if (reply.error.fault != TIPPY_FAULT_NONE)
-		tippy_report_fault(ERROR, request->operation == TIPPY_OP_SYNC ? "write to" : "read from", &reply.error);
 	return &reply;
+}
+
+/*
+ * Have the worker serve a request, and raise its error if it fails.  The reply
+ * is valid until the next call.  A request that is cancelled may still be served.
+ */
+const TippyReply *
+tippy_channel_call(const TippyRequest *request)
+{
+	const TippyReply *reply;
+
+	for (reply = exchange(request); tippy_waits_out(&reply->error); reply = exchange(request))
+		tippy_wait_nap(&(TippyWait){0}, WAIT_STEP_MS);
+	if (reply->error.fault != TIPPY_FAULT_NONE)
+		tippy_report_fault(ERROR, request->operation == TIPPY_OP_SYNC ? "write to" : "read from", &reply->error);
+	return reply;
 }
 
 /* Serve the request in a channel, or else sleep until there may be one. */

@@ -2,13 +2,13 @@
  * engine.cpp
  *	  LevelDB behind the interface of engine.h.
  */
-#include <cstdio>
 #include <system_error>
 
 #include <leveldb/cache.h>
 #include <leveldb/table.h>
 #include <leveldb/write_batch.h>
 
+#include "store/border.h"
 #include "store/files.h"
 #include "store/reclaim.h"
 #include "store/tables.h"
@@ -16,6 +16,7 @@
 using leveldb::Slice;
 using leveldb::Status;
 using tippy::Failure;
+using tippy::guard;
 
 namespace
 {
@@ -101,60 +102,28 @@ advance(leveldb::Iterator *it, const Slice &key)
 	return it->Valid() && it->key() == key;
 }
 
-/* The border between C and C++: no exception passes it. */
-template <typename Work>
-bool
-guard(TippyEngineError *error, Work work)
-{
-	auto fail = [error](TippyFault fault, const char *message)
-	{
-		error->fault = fault;
-		(void) snprintf(error->message, sizeof(error->message), "%s", message);
-		return false;
-	};
-
-	try
-	{
-		work();
-		return true;
-	}
-	catch (const Failure &failure)
-	{
-		return fail(failure.fault, failure.what());
-	}
-	catch (const std::bad_alloc &)
-	{
-		return fail(TIPPY_FAULT_MEMORY, "out of memory");
-	}
-	catch (const std::exception &exception)
-	{
-		return fail(TIPPY_FAULT_IO, exception.what());
-	}
-}
-
-} // namespace
-
-struct TippyEngine
+class LocalEngine final : public TippyEngine
 {
 public:
-	explicit TippyEngine(const TippyEngineOptions &options);
+	explicit LocalEngine(const TippyEngineOptions &options);
 
-	void write(const char *entries, size_t size);
-	void get(const char *keys, size_t size, TippyEngineBuffer *out);
-	bool scan(const Slice &first, const Slice &last, bool with_data, uint32_t limit, TippyEngineBuffer *out);
-	uint64_t measure(const Slice &first, const Slice &last);
-	uint64_t generation() const;
-	bool list_tables(uint64_t skip, TippyEngineBuffer *out, uint64_t *generation);
-	void make_point(bool sync_logs, uint64_t position);
-	void release();
-	bool is_compacted(uint64_t ticket);
-	void check_files();
-	void check_health();
-	void count(TippyEngineStats *stats);
-
-	std::unique_ptr<tippy::Reclaimer> reclaimer;
+	void write(const char *entries, size_t size) override;
+	void get(const char *keys, size_t size, TippyEngineBuffer *out) override;
+	bool scan(const char *range, bool with_data, uint32_t limit, TippyEngineBuffer *out) override;
+	bool list_tables(uint64_t skip, TippyEngineBuffer *out, uint64_t *generation) override;
+	uint64_t generation() const override;
+	void measure(const char *ranges, size_t size, TippyEngineBuffer *out) override;
+	void sync(uint64_t position) override;
+	void release() override;
+	void check_files() override;
+	uint64_t compact(const char *range) override;
+	bool is_compacted(uint64_t ticket) override;
+	void check_health() override;
+	void count(TippyEngineStats *stats) override;
 
 private:
+	uint64_t measure_range(const Slice &first, const Slice &last);
+	void make_point(bool sync_logs, uint64_t position);
 	void check(const Status &status);
 	void check_table(const std::string &table, bool whole);
 	template <typename Work> void watch(std::optional<Failure> *outcome, Work work);
@@ -165,6 +134,7 @@ private:
 	std::unique_ptr<tippy::Files> files_;
 	Listener listener_;
 	std::unique_ptr<leveldb::DB> db_;
+	std::unique_ptr<tippy::Reclaimer> reclaimer_;
 	std::atomic<uint64_t> unmeasured_{0}; /* bytes written since measure() emptied the memtable */
 	std::atomic<uint64_t> points_made_{0};
 
@@ -180,7 +150,7 @@ private:
 	std::optional<Failure> point_failure_;
 };
 
-TippyEngine::TippyEngine(const TippyEngineOptions &options)
+LocalEngine::LocalEngine(const TippyEngineOptions &options)
 	: options_(options), points_(options), cache_(leveldb::NewLRUCache(options.block_cache_size)),
 	  point_(points_.newest())
 {
@@ -198,12 +168,12 @@ TippyEngine::TippyEngine(const TippyEngineOptions &options)
 	check(leveldb::DB::Open(settings, points_.leveldb.path(), &db));
 	db_.reset(db);
 	files_->be_patient();
-	reclaimer = std::make_unique<tippy::Reclaimer>(db);
+	reclaimer_ = std::make_unique<tippy::Reclaimer>(db);
 }
 
 /* Read a table's index, or all of it, from the disk. */
 void
-TippyEngine::check_table(const std::string &table, bool whole)
+LocalEngine::check_table(const std::string &table, bool whole)
 {
 	std::string path = points_.leveldb.path(table);
 	leveldb::RandomAccessFile *file = nullptr;
@@ -232,7 +202,7 @@ TippyEngine::check_table(const std::string &table, bool whole)
 
 /* Throw if a status is bad.  LevelDB does not say which table is damaged, so look for it. */
 void
-TippyEngine::check(const Status &status)
+LocalEngine::check(const Status &status)
 {
 	if (status.ok())
 		return;
@@ -255,7 +225,7 @@ TippyEngine::check(const Status &status)
 /* Remember how some work ended, for check_health(). */
 template <typename Work>
 void
-TippyEngine::watch(std::optional<Failure> *outcome, Work work)
+LocalEngine::watch(std::optional<Failure> *outcome, Work work)
 {
 	try
 	{
@@ -275,7 +245,7 @@ TippyEngine::watch(std::optional<Failure> *outcome, Work work)
 }
 
 void
-TippyEngine::check_health()
+LocalEngine::check_health()
 {
 	std::optional<Failure> failure = files_->obstacle();
 	std::lock_guard lock(health_mutex_);
@@ -287,9 +257,9 @@ TippyEngine::check_health()
 }
 
 void
-TippyEngine::write(const char *entries, size_t size)
+LocalEngine::write(const char *entries, size_t size)
 {
-	std::unique_lock<std::mutex> writing = reclaimer->begin_batch();
+	std::unique_lock<std::mutex> writing = reclaimer_->begin_batch();
 	leveldb::WriteBatch batch;
 
 	for (const char *at = entries; at < entries + size;)
@@ -302,7 +272,7 @@ TippyEngine::write(const char *entries, size_t size)
 
 		if (entry.length == TIPPY_ABSENT)
 		{
-			reclaimer->note_deletion(key);
+			reclaimer_->note_deletion(key);
 			batch.Delete(key);
 		}
 		else
@@ -320,7 +290,7 @@ TippyEngine::write(const char *entries, size_t size)
 }
 
 void
-TippyEngine::get(const char *keys, size_t size, TippyEngineBuffer *out)
+LocalEngine::get(const char *keys, size_t size, TippyEngineBuffer *out)
 {
 	std::vector<Slice> wanted;
 	std::unique_ptr<leveldb::Iterator> it;
@@ -352,11 +322,14 @@ TippyEngine::get(const char *keys, size_t size, TippyEngineBuffer *out)
 }
 
 bool
-TippyEngine::scan(const Slice &first, const Slice &last, bool with_data, uint32_t limit, TippyEngineBuffer *out)
+LocalEngine::scan(const char *range, bool with_data, uint32_t limit, TippyEngineBuffer *out)
 {
 	std::unique_ptr<leveldb::Iterator> it(db_->NewIterator(read_options(limit <= keys_for_iterator)));
 	bool more = false;
+	Slice first;
+	Slice last;
 
+	read_key(read_key(range, &first), &last);
 	for (it->Seek(first); it->Valid() && it->key().compare(last) <= 0 && !more;)
 	{
 		Slice value = it->value();
@@ -370,7 +343,7 @@ TippyEngine::scan(const Slice &first, const Slice &last, bool with_data, uint32_
 }
 
 uint64_t
-TippyEngine::measure(const Slice &first, const Slice &last)
+LocalEngine::measure_range(const Slice &first, const Slice &last)
 {
 	leveldb::Range range(first, last);
 	uint64_t estimate = 0;
@@ -393,14 +366,30 @@ TippyEngine::measure(const Slice &first, const Slice &last)
 	return counted;
 }
 
+void
+LocalEngine::measure(const char *ranges, size_t size, TippyEngineBuffer *out)
+{
+	for (const char *at = ranges; at < ranges + size; out->size += sizeof(uint64_t))
+	{
+		Slice first;
+		Slice last;
+
+		at = read_key(read_key(at, &first), &last);
+
+		uint64_t bytes = measure_range(first, last);
+
+		memcpy(out->data + out->size, &bytes, sizeof(bytes));
+	}
+}
+
 uint64_t
-TippyEngine::generation() const
+LocalEngine::generation() const
 {
 	return files_->generation();
 }
 
 bool
-TippyEngine::list_tables(uint64_t skip, TippyEngineBuffer *out, uint64_t *generation)
+LocalEngine::list_tables(uint64_t skip, TippyEngineBuffer *out, uint64_t *generation)
 {
 	std::lock_guard lock(tables_mutex_);
 
@@ -422,7 +411,7 @@ TippyEngine::list_tables(uint64_t skip, TippyEngineBuffer *out, uint64_t *genera
  * nothing older is needed.
  */
 void
-TippyEngine::make_point(bool sync_logs, uint64_t position)
+LocalEngine::make_point(bool sync_logs, uint64_t position)
 {
 	std::lock_guard lock(point_mutex_);
 	std::vector<std::string> obsolete;
@@ -453,7 +442,13 @@ TippyEngine::make_point(bool sync_logs, uint64_t position)
 }
 
 void
-TippyEngine::release()
+LocalEngine::sync(uint64_t position)
+{
+	make_point(true, position);
+}
+
+void
+LocalEngine::release()
 {
 	bool retry_point;
 	bool retry_write;
@@ -472,12 +467,22 @@ TippyEngine::release()
 		write(nullptr, 0);
 }
 
+uint64_t
+LocalEngine::compact(const char *range)
+{
+	Slice first;
+	Slice last;
+
+	read_key(read_key(range, &first), &last);
+	return reclaimer_->request(first, last);
+}
+
 /* A compaction has no result, but the next write has its failure. */
 bool
-TippyEngine::is_compacted(uint64_t ticket)
+LocalEngine::is_compacted(uint64_t ticket)
 {
 	check_health();
-	if (!reclaimer->is_done(ticket))
+	if (!reclaimer_->is_done(ticket))
 		return false;
 	write(nullptr, 0);
 	return true;
@@ -485,7 +490,7 @@ TippyEngine::is_compacted(uint64_t ticket)
 
 /* The index of a table that is open is not read again, so read it here. */
 void
-TippyEngine::check_files()
+LocalEngine::check_files()
 {
 	{
 		std::lock_guard lock(point_mutex_);
@@ -498,7 +503,7 @@ TippyEngine::check_files()
 }
 
 void
-TippyEngine::count(TippyEngineStats *stats)
+LocalEngine::count(TippyEngineStats *stats)
 {
 	auto property = [this](const std::string &name)
 	{
@@ -513,8 +518,10 @@ TippyEngine::count(TippyEngineStats *stats)
 	stats->memory_bytes = property("approximate-memory-usage");
 	stats->stalls = listener_.stalls;
 	stats->points = points_made_;
-	stats->reclaims = reclaimer->rounds();
+	stats->reclaims = reclaimer_->rounds();
 }
+
+} // namespace
 
 bool
 tippy_engine_recover(const TippyEngineOptions *options, bool may_create, uint64_t backup_start,
@@ -535,106 +542,6 @@ tippy_engine_open(const TippyEngineOptions *options, TippyEngineError *error)
 {
 	TippyEngine *engine = nullptr;
 
-	guard(error, [&] { engine = new TippyEngine(*options); });
+	guard(error, [&] { engine = new LocalEngine(*options); });
 	return engine;
-}
-
-bool
-tippy_engine_write(TippyEngine *engine, const char *entries, size_t size, TippyEngineError *error)
-{
-	return guard(error, [&] { engine->write(entries, size); });
-}
-
-bool
-tippy_engine_get(TippyEngine *engine, const char *keys, size_t size, TippyEngineBuffer *out, TippyEngineError *error)
-{
-	return guard(error, [&] { engine->get(keys, size, out); });
-}
-
-bool
-tippy_engine_scan(TippyEngine *engine, const char *range, bool with_data, uint32_t limit, TippyEngineBuffer *out,
-				  bool *more, TippyEngineError *error)
-{
-	Slice first;
-	Slice last;
-
-	read_key(read_key(range, &first), &last);
-	return guard(error, [&] { *more = engine->scan(first, last, with_data, limit, out); });
-}
-
-bool
-tippy_engine_measure(TippyEngine *engine, const char *ranges, size_t size, TippyEngineBuffer *out,
-					 TippyEngineError *error)
-{
-	for (const char *at = ranges; at < ranges + size; out->size += sizeof(uint64_t))
-	{
-		Slice first;
-		Slice last;
-		uint64_t bytes = 0;
-
-		at = read_key(read_key(at, &first), &last);
-		if (!guard(error, [&] { bytes = engine->measure(first, last); }))
-			return false;
-		memcpy(out->data + out->size, &bytes, sizeof(bytes));
-	}
-	return true;
-}
-
-bool
-tippy_engine_tables(TippyEngine *engine, uint64_t skip, TippyEngineBuffer *out, uint64_t *generation, bool *more,
-					TippyEngineError *error)
-{
-	return guard(error, [&] { *more = engine->list_tables(skip, out, generation); });
-}
-
-uint64_t
-tippy_engine_generation(TippyEngine *engine)
-{
-	return engine->generation();
-}
-
-bool
-tippy_engine_sync(TippyEngine *engine, uint64_t position, TippyEngineError *error)
-{
-	return guard(error, [&] { engine->make_point(true, position); });
-}
-
-bool
-tippy_engine_release(TippyEngine *engine, TippyEngineError *error)
-{
-	return guard(error, [&] { engine->release(); });
-}
-
-bool
-tippy_engine_check(TippyEngine *engine, TippyEngineError *error)
-{
-	return guard(error, [&] { engine->check_files(); });
-}
-
-bool
-tippy_engine_compact(TippyEngine *engine, const char *range, uint64_t *ticket, TippyEngineError *error)
-{
-	Slice first;
-	Slice last;
-
-	read_key(read_key(range, &first), &last);
-	return guard(error, [&] { *ticket = engine->reclaimer->request(first, last); });
-}
-
-bool
-tippy_engine_compacted(TippyEngine *engine, uint64_t ticket, bool *done, TippyEngineError *error)
-{
-	return guard(error, [&] { *done = engine->is_compacted(ticket); });
-}
-
-bool
-tippy_engine_is_healthy(TippyEngine *engine, TippyEngineError *error)
-{
-	return guard(error, [&] { engine->check_health(); });
-}
-
-bool
-tippy_engine_stats(TippyEngine *engine, TippyEngineStats *stats, TippyEngineError *error)
-{
-	return guard(error, [&] { engine->count(stats); });
 }

@@ -3,7 +3,7 @@
  *	  The C interface to the process's LevelDB.
  *
  * Nothing behind this interface knows PostgreSQL, and all that crosses it is
- * plain bytes, so that the other side could as well be on another machine.
+ * plain bytes, so that the other side can as well be on a memory node.
  * Any thread may call.  A call that fails returns false and fills "error".
  */
 #ifndef TIPPY_ENGINE_H
@@ -86,8 +86,12 @@ extern "C"
 		TIPPY_FAULT_INCOMPLETE,
 		TIPPY_FAULT_VERSION,
 		TIPPY_FAULT_MEMORY,
-		TIPPY_FAULT_IO
+		TIPPY_FAULT_IO,
+		TIPPY_FAULT_UNREACHABLE, /* a memory node, which may come back */
+		TIPPY_FAULT_REFUSED		 /* by a memory node, or by the settings for one */
 	} TippyFault;
+
+#define TIPPY_FAULT_LAST TIPPY_FAULT_REFUSED
 
 	typedef struct TippyEngineError
 	{
@@ -151,6 +155,9 @@ extern "C"
 		TippyBound first;
 		TippyBound last;
 	} TippyTable;
+
+	/* For TippyEngineOptions.crc. */
+	extern uint32_t tippy_extend_crc(uint32_t crc, const char *data, size_t size);
 
 	typedef struct TippyEngine TippyEngine;
 

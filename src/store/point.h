@@ -49,6 +49,7 @@ public:
 	/* Create the store, or choose a point and roll back to it. */
 	Point recover(bool may_create, uint64_t backup_start, const std::string &first_state) const;
 
+	void create() const; /* only the directories */
 	Point newest() const;
 	void check_files(const Point &point) const;
 	void write(const Point &point) const;
@@ -62,7 +63,6 @@ private:
 	Point read(uint64_t number) const;
 	Point choose(uint64_t backup_start) const;
 	void roll_back(const Point &point) const;
-	void create() const;
 	Point salvage(uint64_t backup_start, const std::string &first_state) const;
 	uint32_t crc(const std::string &bytes) const;
 

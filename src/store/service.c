@@ -17,6 +17,7 @@
 #include "port/atomics.h"
 #include "utils/memutils.h"
 
+#include "store/hooks.h"
 #include "store/internal.h"
 
 #define BATCH_SIZE ((Size) 1024 * 1024)
@@ -25,6 +26,8 @@
 #define RETRY_PAUSE_US 200000L
 #define HEALTH_CHECK_NS 100000000L
 #define STOP_TIMEOUT_S 30
+
+TippyEngine *(*tippy_engine_open_hook)(const TippyEngineOptions *options, TippyEngineError *error) = tippy_engine_open;
 
 static TippyEngine *engine;
 static pthread_t threads[TIPPY_CHANNELS + 2];
@@ -229,7 +232,7 @@ tippy_service_start(void)
 	/* Threads inherit the mask, LevelDB's too. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	engine = tippy_engine_open(&options, &error);
+	engine = tippy_engine_open_hook(&options, &error);
 	if (engine == NULL)
 	{
 		pthread_sigmask(SIG_SETMASK, &before, NULL);

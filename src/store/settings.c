@@ -8,7 +8,6 @@
 #include <sys/resource.h>
 
 #include "miscadmin.h"
-#include "port/pg_crc32c.h"
 #include "utils/guc.h"
 
 #include "store/internal.h"
@@ -75,16 +74,6 @@ affordable_open_files(void)
 	if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= (rlim_t) max_open_files + SPARE_DESCRIPTORS)
 		return max_open_files;
 	return (int) limit.rlim_cur - SPARE_DESCRIPTORS;
-}
-
-/* Pure computation, and so fit for threads. */
-uint32_t
-tippy_extend_crc(uint32_t crc, const char *data, size_t size)
-{
-	FIN_CRC32C(crc);
-	COMP_CRC32C(crc, data, size);
-	FIN_CRC32C(crc);
-	return crc;
 }
 
 TippyEngineOptions

@@ -14,6 +14,7 @@
 #include "storage/fd.h"
 
 #include "common/shared.h"
+#include "store/hooks.h"
 #include "store/internal.h"
 
 /* Holds the format.  It stands outside the store, to tell one that was lost from one that never was. */
@@ -31,6 +32,9 @@ typedef struct SavedState
 } SavedState;
 
 StaticAssertDecl(sizeof(SavedState) <= TIPPY_ENGINE_STATE_MAX, "the saved state must fit in a point");
+
+bool (*tippy_engine_recover_hook)(const TippyEngineOptions *options, bool may_create, uint64_t backup_start,
+								  TippyEngineBuffer *state, TippyEngineError *error) = tippy_engine_recover;
 
 /* Set in the postmaster; only the storage worker changes its copy. */
 static uint64 creator;
@@ -114,7 +118,7 @@ recover_store(void *memory, LWLockPadded *locks)
 	int norigins;
 
 	creator = GetSystemIdentifier();
-	if (!tippy_engine_recover(&options, !marked, tippy_backup_being_restored(), &saved, &error))
+	if (!tippy_engine_recover_hook(&options, !marked, tippy_backup_being_restored(), &saved, &error))
 		tippy_report_fault(FATAL, "open", &error);
 
 	/* To this cluster all its values would be garbage. */

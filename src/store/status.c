@@ -16,6 +16,7 @@
 
 #include "common/compat.h"
 #include "common/shared.h"
+#include "store/hooks.h"
 #include "store/internal.h"
 
 typedef struct Status
@@ -80,6 +81,13 @@ tippy_report_fault(int level, const char *action, const TippyEngineError *error)
 		case TIPPY_FAULT_IO:
 			hint = "Remove the cause and restart the server.";
 			break;
+		case TIPPY_FAULT_UNREACHABLE:
+			code = ERRCODE_CONNECTION_FAILURE;
+			hint = "Check that tippy-memnode is running. A running server goes on by itself when it is back.";
+			break;
+		case TIPPY_FAULT_REFUSED:
+			code = ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
+			break;
 		case TIPPY_FAULT_NONE:
 			break;
 	}
@@ -111,6 +119,13 @@ tippy_status_publish(const TippyEngineError *error)
 	SpinLockRelease(&status->mutex);
 }
 
+/* An error would end recovery, and so a standby, which a memory node that is away is no reason for. */
+bool
+tippy_waits_out(const TippyEngineError *error)
+{
+	return error->fault == TIPPY_FAULT_UNREACHABLE && AmStartupProcess();
+}
+
 /* Refuse new values while those that we have cannot be written. */
 void
 tippy_status_check_writable(void)
@@ -123,7 +138,7 @@ tippy_status_check_writable(void)
 	SpinLockAcquire(&status->mutex);
 	trouble = status->trouble;
 	SpinLockRelease(&status->mutex);
-	if (trouble.fault != TIPPY_FAULT_NONE)
+	if (trouble.fault != TIPPY_FAULT_NONE && !tippy_waits_out(&trouble))
 		tippy_report_fault(ERROR, status->worker_pid != 0 ? "write to" : "open", &trouble);
 }
 

@@ -7,11 +7,14 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 
+#include "store/hooks.h"
 #include "store/internal.h"
 
 #define RANGES_PER_REQUEST (TIPPY_REQUEST_MAX / (2 * TIPPY_KEY_ENTRY_MAX))
 #define KEYS_PER_RECORD 65536
 #define COMPACT_POLL_MS 10
+
+void (*tippy_store_put_hook)(void);
 
 void
 tippy_store_init(void)
@@ -35,6 +38,8 @@ tippy_store_put(const TippyValue *values, int count)
 	StringInfoData entries;
 
 	tippy_status_check_writable();
+	if (tippy_store_put_hook != NULL)
+		tippy_store_put_hook();
 	initStringInfo(&entries);
 	for (int i = 0; i < count; i++)
 	{
