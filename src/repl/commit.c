@@ -45,8 +45,9 @@ typedef struct Writer
 {
 	pg_atomic_uint32 ticket; /* odd while registered */
 	Oid database;
-	TransactionId xid; /* invalid for COMMIT PREPARED, which readers take as visible */
-	uint64 tables;	   /* see tippy_table_bit() */
+	TransactionId xid;		  /* invalid for COMMIT PREPARED, which readers take as visible */
+	uint64 tables;			  /* see tippy_table_bit() */
+	pg_atomic_uint64 awaited; /* a position in its database's log, or invalid */
 } Writer;
 
 typedef struct Awaited
@@ -83,7 +84,10 @@ area_start(void *memory, LWLockPadded *locks)
 {
 	writers = memory;
 	for (int i = 0; i < MaxBackends; i++)
+	{
 		pg_atomic_init_u32(&writers[i].ticket, 0);
+		pg_atomic_init_u64(&writers[i].awaited, InvalidXLogRecPtr);
+	}
 }
 
 /* Sets of tables are 64-bit filters.  A collision costs a needless wait. */
@@ -247,19 +251,45 @@ is_deposed(void)
 	return commit_epoch != 0 && own_epoch() != commit_epoch && tippy_fenced();
 }
 
-/* Returns NULL once the position is acknowledged, or else why the wait ended. */
+/* Wake all who wait for the sender, but of the committers only those who wait for no more than a position. */
+void
+tippy_wake_waiters(XLogRecPtr up_to)
+{
+	pg_memory_barrier();
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		XLogRecPtr awaited = pg_atomic_read_u64(&writers[i].awaited);
+
+		if (XLogRecPtrIsInvalid(awaited) || awaited > up_to)
+			continue;
+		pg_read_barrier();
+		if (writers[i].database == MyDatabaseId)
+			SetLatch(&GetPGProcByNumber(i)->procLatch);
+	}
+	ConditionVariableBroadcast(&tippy_repl_state()->advanced);
+}
+
+/*
+ * Returns NULL once the position is acknowledged, or else why the wait ended.
+ *
+ * A condition variable will not do.  Its own sleep ignores the interrupts that
+ * are held off here, and on PostgreSQL 15 two backends that prepare to sleep on it
+ * anew pass one wake-up back and forth for as long as they wait.
+ */
 static const char *
 await_acknowledgement(TippyReplState *state, XLogRecPtr position)
 {
 	TimestampTz start = tippy_steady_now();
+	Writer *writer = &writers[MyProc - ProcGlobal->allProcs];
 	const char *failure = NULL;
 
+	writer->database = MyDatabaseId;
+	(void) pg_atomic_exchange_u64(&writer->awaited, position);
 	for (;;)
 	{
 		long timeout;
 
 		ResetLatch(MyLatch);
-		ConditionVariablePrepareToSleep(&state->advanced);
 		if (is_acknowledged(state, position) && !is_deposed())
 			break;
 
@@ -280,7 +310,7 @@ await_acknowledgement(TippyReplState *state, XLogRecPtr position)
 		if (failure != NULL)
 			break;
 	}
-	ConditionVariableCancelSleep();
+	pg_atomic_write_u64(&writer->awaited, InvalidXLogRecPtr);
 	return failure;
 }
 

@@ -108,11 +108,12 @@ publish_lease(const TippyNode *self)
 static void
 acknowledge(TippyRound *round, TippyNodeSet synchronous)
 {
-	static TippyNodeSet synchronous_before;
+	static int64 revision_seen;
+	int64 revision = tippy_map()->revision;
 	XLogRecPtr slowest = PG_UINT64_MAX;
 	XLogRecPtr position;
 	bool delivered = false;
-	bool news = synchronous != synchronous_before;
+	bool news = false;
 
 	foreach_node_id (id, synchronous)
 		slowest = Min(slowest, (followers & TIPPY_NODE_BIT(id)) ? streams[id].received : InvalidXLogRecPtr);
@@ -150,9 +151,12 @@ acknowledge(TippyRound *round, TippyNodeSet synchronous)
 	}
 	SpinLockRelease(&state->mutex);
 
-	synchronous_before = synchronous;
-	if (news)
-		ConditionVariableBroadcast(&state->advanced);
+	/* What a commit needs of the followers goes by the map. */
+	if (revision != revision_seen)
+		tippy_wake_waiters(PG_UINT64_MAX);
+	else if (news)
+		tippy_wake_waiters(round->acknowledged);
+	revision_seen = revision;
 }
 
 /*
@@ -303,7 +307,7 @@ stand_down(void)
 	SpinLockAcquire(&state->mutex);
 	state->needed = InvalidXLogRecPtr;
 	SpinLockRelease(&state->mutex);
-	ConditionVariableBroadcast(&state->advanced);
+	tippy_wake_waiters(PG_UINT64_MAX);
 }
 
 /* The log is kept for a follower that is deposed, but it gets none of it until it has put its copy in order. */

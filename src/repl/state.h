@@ -74,7 +74,7 @@ typedef struct TippySource
 typedef struct TippyReplState
 {
 	Oid database;
-	ConditionVariable advanced; /* acknowledged, or a follower's state, has changed */
+	ConditionVariable advanced; /* acknowledged, or a follower's state, has changed; see tippy_wake_waiters() */
 	ConditionVariable released; /* a writer has left the register */
 	pg_atomic_uint32 writers;	/* how many are in it */
 
@@ -147,6 +147,7 @@ extern void tippy_commit_note_entry(void);
 extern bool tippy_commit_has_entry(void);
 extern int tippy_commit_patience(void);
 extern bool tippy_commits_are_pending(void);
+extern void tippy_wake_waiters(XLogRecPtr up_to);
 extern void tippy_wait_for_commits(Snapshot snapshot, uint64 tables, TippyDemand of_tables);
 
 /* permit.c */
