@@ -12,6 +12,7 @@
 #include "access/stratnum.h"
 #include "access/table.h"
 #include "access/tableam.h"
+#include "access/xact.h"
 #include "executor/executor.h"
 #include "libpq/pqformat.h"
 #include "nodes/nodeFuncs.h"
@@ -46,22 +47,17 @@ make_scan_keys(const Key *key, Relation index, ScanKey scan_keys)
 	}
 }
 
-/* The scan's own snapshot is one that shows copies. */
+/* Of the versions that a scan with one snapshot returns, take those that another sees. */
 static TippyNodeId
-find(const Key *key, Snapshot snapshot)
+search(const Key *key, Relation table, Relation index, Snapshot returned, Snapshot snapshot)
 {
-	Relation table = table_open(key->table, AccessShareLock);
-	Relation index = index_open(key->index, AccessShareLock);
 	TupleTableSlot *row = table_slot_create(table, NULL);
+	IndexScanDesc scan = tippy_index_beginscan(table, index, returned, key->count);
 	TippyNodeId self = tippy_map()->self;
 	TippyNodeId primary = TIPPY_NO_NODE;
 	ScanKeyData scan_keys[INDEX_MAX_KEYS];
-	SnapshotData not_dead;
-	IndexScanDesc scan;
 
 	make_scan_keys(key, index, scan_keys);
-	InitNonVacuumableSnapshot(not_dead, GlobalVisTestFor(table));
-	scan = tippy_index_beginscan(table, index, &not_dead, key->count);
 	index_rescan(scan, scan_keys, key->count, NULL, 0);
 	while (primary != self && index_getnext_slot(scan, BackwardScanDirection, row))
 	{
@@ -69,11 +65,36 @@ find(const Key *key, Snapshot snapshot)
 		uint64 clock;
 
 		tippy_slot_identity(row, &id, &clock);
-		if (table_tuple_satisfies_snapshot(table, row, snapshot))
+		if (returned == snapshot || table_tuple_satisfies_snapshot(table, row, snapshot))
 			primary = tippy_row_primary(&id.key);
 	}
 	index_endscan(scan);
 	ExecDropSingleTupleTableSlot(row);
+	return primary;
+}
+
+/*
+ * A scan that shows copies also returns every recent version of a row that changes
+ * often.  So while keys turn out to be this node's, a plain scan is tried first.
+ */
+static TippyNodeId
+find(const Key *key, Snapshot snapshot)
+{
+	static bool was_here;
+	Relation table = table_open(key->table, AccessShareLock);
+	Relation index = index_open(key->index, AccessShareLock);
+	TippyNodeId primary = TIPPY_NO_NODE;
+	SnapshotData not_dead;
+
+	/* A plain scan would take predicate locks. */
+	if (was_here && !IsolationIsSerializable() && IsMVCCSnapshot(snapshot))
+		primary = search(key, table, index, snapshot, snapshot);
+	if (primary != tippy_map()->self)
+	{
+		InitNonVacuumableSnapshot(not_dead, GlobalVisTestFor(table));
+		primary = search(key, table, index, &not_dead, snapshot);
+	}
+	was_here = primary == tippy_map()->self;
 	index_close(index, NoLock);
 	table_close(table, NoLock);
 	return primary;

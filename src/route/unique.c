@@ -16,6 +16,7 @@
 #include "executor/executor.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "utils/datum.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -195,6 +196,40 @@ note_key(IndexKeys *index, TupleTableSlot *old, TupleTableSlot *row, TippyNodeSe
 		end_run(innermost, index);
 }
 
+static bool
+is_unchanged(TupleTableSlot *old, TupleTableSlot *row, AttrNumber column)
+{
+	Form_pg_attribute attribute = TupleDescAttr(row->tts_tupleDescriptor, column - 1);
+	bool was_null;
+	bool is_null;
+	Datum before = slot_getattr(old, column, &was_null);
+	Datum after = slot_getattr(row, column, &is_null);
+
+	return was_null == is_null && (is_null || datumIsEqual(before, after, attribute->attbyval, attribute->attlen));
+}
+
+/* Does an update surely leave every key alone?  Most do, and this is far cheaper than forming the keys. */
+static bool
+keeps_keys(Relation rel, TupleTableSlot *old, TupleTableSlot *row)
+{
+	List *indexes = RelationGetIndexList(rel);
+	bool keeps = true;
+	ListCell *cell;
+
+	foreach (cell, indexes)
+	{
+		Relation index = index_open(lfirst_oid(cell), RowExclusiveLock);
+		int count = tippy_index_constrains(index) ? IndexRelationGetNumberOfKeyAttributes(index) : 0;
+
+		keeps &= count == 0 || RelationGetIndexPredicate(index) == NIL;
+		for (int i = 0; i < count && keeps; i++)
+			keeps = index->rd_index->indkey.values[i] > 0 && is_unchanged(old, row, index->rd_index->indkey.values[i]);
+		index_close(index, NoLock);
+	}
+	list_free(indexes);
+	return keeps;
+}
+
 static void
 note_row(Relation rel, TupleTableSlot *old, TupleTableSlot *row, bool homed, TippyNodeId node, const List *except)
 {
@@ -202,8 +237,10 @@ note_row(Relation rel, TupleTableSlot *old, TupleTableSlot *row, bool homed, Tip
 	MemoryContext caller;
 	ListCell *cell;
 
-	if (!rel->rd_rel->relhasindex ||
-		((innermost == NULL || innermost->keys == NULL) && homed && !tippy_unique_crosses_nodes(rel, NULL)))
+	if (!rel->rd_rel->relhasindex)
+		return;
+	if ((innermost == NULL || innermost->keys == NULL) &&
+		((old != NULL && keeps_keys(rel, old, row)) || (homed && !tippy_unique_crosses_nodes(rel, NULL))))
 		return;
 
 	keys = keys_of_innermost();
