@@ -24,7 +24,8 @@
 
 #include "am/internal.h"
 
-#define HINTS (1024 * 1024)
+#define BUCKETS (128 * 1024)
+#define HINTS_PER_BUCKET 8
 #define LOCATORS_PER_RECORD 256
 
 typedef struct Backfill
@@ -35,7 +36,7 @@ typedef struct Backfill
 	TippyValue values[LOCATORS_PER_RECORD];
 } Backfill;
 
-/* Where a row may be.  A hash of its identity gives the hint's place and its tag. */
+/* Where a row may be.  A hash of its identity gives the hint's bucket and its tag. */
 typedef struct Hint
 {
 	uint16 tag;
@@ -52,16 +53,23 @@ tippy_locator_make(TippySpace space, const TippyVersion *version, ItemPointer ti
 						sizeof(ItemPointerData)};
 }
 
+/* The hint that has the row's tag, or else the one to replace with it. */
 static Hint *
 hint_for(Relation rel, const TippyRowId *id, uint16 *tag)
 {
 	uint64 hash = hash_bytes_extended((const unsigned char *) id, sizeof(TippyRowId), RelationGetRelid(rel));
+	Hint *bucket;
 
 	/* Unlike palloc0(), this takes memory only as it is used. */
-	if (unlikely(hints == NULL) && (hints = calloc(HINTS, sizeof(Hint))) == NULL)
+	if (unlikely(hints == NULL) && (hints = calloc(BUCKETS, HINTS_PER_BUCKET * sizeof(Hint))) == NULL)
 		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory")));
-	*tag = (uint16) (hash / HINTS);
-	return &hints[hash % HINTS];
+	bucket = &hints[hash % BUCKETS * HINTS_PER_BUCKET];
+	*tag = (uint16) (hash >> 32);
+
+	for (Hint *hint = bucket; hint < bucket + HINTS_PER_BUCKET; hint++)
+		if (hint->tag == *tag || !ItemPointerIsValid(&hint->tid))
+			return hint;
+	return &bucket[(hash >> 48) % HINTS_PER_BUCKET];
 }
 
 void

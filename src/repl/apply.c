@@ -45,7 +45,7 @@
 #define CLEAR_BATCH_ROWS 200000
 
 /* Unless it is behind, apply begins no more often than this, so that small entries share a transaction. */
-#define PACE_MS 5
+#define PACE_MS 10
 
 #define TRIM_INTERVAL_MS 2000
 #define IDLE_NAP_MS 2000
@@ -268,9 +268,11 @@ open_table(StringInfo description)
 {
 	const char *schema;
 	const char *name;
-	TippyCopies *table;
+	TippyCopies *table = in_snapshot ? NULL : tippy_copies_described(description);
 	Oid relid;
 
+	if (table != NULL)
+		return table;
 	description->cursor = 0;
 	schema = tippy_wire_get_string(description);
 	name = tippy_wire_get_string(description);
@@ -284,8 +286,7 @@ open_table(StringInfo description)
 	table = tippy_copies_open(relid);
 	if (!tippy_is_replicated_kind(table->rel))
 		mismatch("It is not a permanent tippy table on this node.", schema, name);
-	if (table->description.len != description->len ||
-		memcmp(table->description.data, description->data, description->len) != 0)
+	if (table != tippy_copies_described(description))
 		mismatch("It has other columns on this node.", schema, name);
 	return table;
 }

@@ -134,6 +134,22 @@ tippy_copies_open(Oid relid)
 	return table;
 }
 
+TippyCopies *
+tippy_copies_described(const StringInfoData *description)
+{
+	ListCell *cell;
+
+	foreach (cell, open_tables)
+	{
+		TippyCopies *table = lfirst(cell);
+
+		if (table->description.len == description->len &&
+			memcmp(table->description.data, description->data, description->len) == 0)
+			return table;
+	}
+	return NULL;
+}
+
 /* Settings that one owner's code has changed do not reach the next. */
 static void
 stop_using(void)

@@ -30,6 +30,9 @@ extern bool tippy_copies_try_lock(Oid relid, bool as_guest);
 
 extern TippyCopies *tippy_copies_open(Oid relid);
 
+/* The open table that has this name and these columns, or NULL. */
+extern TippyCopies *tippy_copies_described(const StringInfoData *description);
+
 /* Call before the transaction commits; "forget" is for after an abort. */
 extern void tippy_copies_close(void);
 extern void tippy_copies_forget(void);

@@ -27,6 +27,7 @@
 #define SEGMENT_NAME_LENGTH 16
 #define MAX_SEGMENT_SIZE (4 * 1024 * 1024)
 #define MAX_CONTROL_SIZE 512
+#define FIRST_READ 2048 /* most frames are shorter */
 #define ZEROS_AHEAD (256 * 1024)
 #define SMALL_STEP (16 * 1024)
 
@@ -428,16 +429,18 @@ find_segment(TippyLogReader *reader)
 bool
 tippy_log_read(TippyLogReader *reader, TippyFrame *frame)
 {
+	int count;
+	int rest;
+
 	for (;;)
 	{
-		int count = reader->file > 0 ? read_at(reader->file, reader->buffer, TIPPY_FRAME_HEADER, reader->offset) : 0;
-
+		count = reader->file > 0 ? read_at(reader->file, reader->buffer, FIRST_READ, reader->offset) : 0;
 		if (count == 0 && reader->next_part == 0)
 		{
 			if (!find_segment(reader))
 				return false;
 		}
-		else if (count != TIPPY_FRAME_HEADER || !tippy_frame_parse_header(frame, reader->buffer))
+		else if (count < TIPPY_FRAME_HEADER || !tippy_frame_parse_header(frame, reader->buffer))
 			return read_failed(reader, true);
 		else if (frame->position <= reader->position)
 			reader->offset += TippyFrameSize(frame);
@@ -446,8 +449,8 @@ tippy_log_read(TippyLogReader *reader, TippyFrame *frame)
 		CHECK_FOR_INTERRUPTS();
 	}
 
-	if (read_at(reader->file, reader->buffer + TIPPY_FRAME_HEADER, (int) frame->length,
-				reader->offset + TIPPY_FRAME_HEADER) != (int) frame->length ||
+	rest = Max((int) TippyFrameSize(frame) - count, 0);
+	if (read_at(reader->file, reader->buffer + count, rest, reader->offset + count) != rest ||
 		!tippy_frame_verify(frame) || frame->part != reader->next_part || frame->previous > reader->position)
 		return read_failed(reader, true);
 
