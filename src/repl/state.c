@@ -24,6 +24,7 @@
 
 #include "cluster/monotonic.h"
 #include "cluster/settings.h"
+#include "common/allocator.h"
 #include "common/shared.h"
 #include "repl/handover.h"
 #include "repl/state.h"
@@ -263,6 +264,7 @@ tippy_repl_worker_start(Oid database, Latch **(*latch_field)(TippyReplState *) )
 	};
 	TippyReplState *state;
 
+	tippy_keep_freed_memory();
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();

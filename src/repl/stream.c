@@ -51,6 +51,7 @@
 #define MIN_ASK_MS 2
 #define HEARTBEAT_MS 2000
 #define HEARTBEATS_PER_LEASE 4
+#define SPARE_HEARTBEATS_PER_LEASE 2 /* no read needs the lease of a follower that is not synchronous */
 
 /* An answer or a connection is given up after this long; a follower that is just slow, much later. */
 #define SILENT_TIMEOUT_MS 10000
@@ -439,12 +440,14 @@ has_news(TippyStream *stream, TippyRound *round)
 {
 	XLogRecPtr appliable = Min(round->acknowledged, stream->reader.position);
 	bool hurry = is_in_hurry(stream, round);
+	int heartbeats =
+		(round->synchronous & TIPPY_NODE_BIT(stream->id)) ? HEARTBEATS_PER_LEASE : SPARE_HEARTBEATS_PER_LEASE;
 
 	if (stream->phase != TIPPY_STREAM_LIVE)
 		return false;
 	if (stream->announced < appliable)
 		return is_due(round, stream->sent_at, hurry ? MIN_ASK_MS : SAVE_UP_MS);
-	if (is_due(round, stream->sent_at, Min(HEARTBEAT_MS, stream->lease_ms / HEARTBEATS_PER_LEASE)))
+	if (is_due(round, stream->sent_at, Min(HEARTBEAT_MS, stream->lease_ms / heartbeats)))
 		return true;
 	if (stream->sent > stream->answered || stream->applied >= stream->reader.position ||
 		!is_due(round, stream->heard_at, hurry ? stream->ask_ms : Max(stream->ask_ms, IDLE_ASK_MS)))

@@ -34,7 +34,9 @@
 
 #define WORKER_NAME "tippy storage worker"
 
-/* Nothing tells of a checkpoint, so the worker looks; more often for a while after it saw one. */
+/* Nothing tells of a checkpoint, so the worker looks; more often for a while after it saw one, and less once the WAL is still. */
+#define IDLE_TICK_MS 200
+#define TICKS_UNTIL_IDLE 60
 #define TICK_MS 50
 #define QUICK_TICK_MS 4
 #define QUICK_TICKS 25
@@ -184,6 +186,18 @@ publish_health(void)
 	return healthy;
 }
 
+static long
+tick_ms(void)
+{
+	static XLogRecPtr seen;
+	static int still_ticks;
+	XLogRecPtr end = gating ? GetXLogInsertRecPtr() : InvalidXLogRecPtr;
+
+	still_ticks = gating && end == seen ? Min(still_ticks + 1, TICKS_UNTIL_IDLE) : 0;
+	seen = end;
+	return still_ticks < TICKS_UNTIL_IDLE ? TICK_MS : IDLE_TICK_MS;
+}
+
 void
 tippy_storage_worker_main(Datum argument)
 {
@@ -212,7 +226,7 @@ tippy_storage_worker_main(Datum argument)
 		if (gating && tend_gate() && healthy)
 			quick_ticks = QUICK_TICKS;
 
-		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, quick_ticks > 0 ? QUICK_TICK_MS : TICK_MS,
+		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, quick_ticks > 0 ? QUICK_TICK_MS : tick_ms(),
 				  PG_WAIT_EXTENSION);
 		ResetLatch(MyLatch);
 		quick_ticks = Max(quick_ticks - 1, 0);
