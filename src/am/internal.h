@@ -146,12 +146,16 @@ typedef struct TippyLargeRef
 	uint32 size;
 } TippyLargeRef;
 
+/* What tippy_row_decode_in_place() needs before a value: the tuple's headers, less the value's own. */
+#define TIPPY_ROW_HEADROOM (HEAPTUPLESIZE + SizeofHeapTupleHeader - 8)
+
 extern void tippy_row_encode(Relation rel, const TippyVersion *version, HeapTuple row, HeapTuple predecessor,
 							 TippyWrite *write);
 extern bool tippy_row_is_valid(const TippyValue *value);
 extern Size tippy_row_length(const TippyValue *value);
 extern void tippy_row_unpack(const TippyValue *value, HeapTupleHeader tuple);
 extern HeapTuple tippy_row_decode(const TippyValue *value, Oid toast);
+extern HeapTuple tippy_row_decode_in_place(const TippyValue *value);
 extern int tippy_row_count_large(const TippyValue *value);
 extern TippyLargeRef tippy_row_large(const TippyValue *value, int n);
 

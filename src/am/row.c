@@ -332,8 +332,8 @@ tuple_length(const TippyValue *value)
 	return SizeofHeapTupleHeader + value->length - prefix_size(value);
 }
 
-bool
-tippy_row_is_valid(const TippyValue *value)
+static inline bool
+is_valid(const TippyValue *value)
 {
 	RowHeader header;
 
@@ -351,6 +351,12 @@ tippy_row_is_valid(const TippyValue *value)
 			return false;
 	}
 	return true;
+}
+
+bool
+tippy_row_is_valid(const TippyValue *value)
+{
+	return is_valid(value);
 }
 
 static void
@@ -371,16 +377,22 @@ tippy_row_length(const TippyValue *value)
 	return tuple_length(value);
 }
 
+static inline void
+restore_header(const RowHeader *header, HeapTupleHeader tuple)
+{
+	memset(tuple, 0, SizeofHeapTupleHeader);
+	tuple->t_hoff = header->hoff;
+	tuple->t_infomask = header->infomask;
+	tuple->t_infomask2 = header->natts;
+}
+
 void
 tippy_row_unpack(const TippyValue *value, HeapTupleHeader tuple)
 {
 	RowHeader header = read_header(value);
 	Size prefix = prefix_size(value);
 
-	memset(tuple, 0, SizeofHeapTupleHeader);
-	tuple->t_hoff = header.hoff;
-	tuple->t_infomask = header.infomask;
-	tuple->t_infomask2 = header.natts;
+	restore_header(&header, tuple);
 	memcpy((char *) tuple + SizeofHeapTupleHeader, value->data + prefix, value->length - prefix);
 }
 
@@ -404,6 +416,27 @@ tippy_row_decode(const TippyValue *value, Oid toast)
 		memcpy(VARDATA_EXTERNAL(pointer) + offsetof(struct varatt_external, va_toastrelid), &toast, sizeof(Oid));
 		tippy_large_remember(toast, ref.handle, value->key.space, &(TippyVersion){value->key.row, ref.clock});
 	}
+	return row;
+}
+
+StaticAssertDecl(TIPPY_ROW_HEADROOM + sizeof(RowHeader) == HEAPTUPLESIZE + SizeofHeapTupleHeader,
+				 "a value's columns must land behind the tuple's header");
+
+/*
+ * Turn a value into a tuple where it lies, TIPPY_ROW_HEADROOM bytes into aligned
+ * memory of the caller's.  Returns NULL, and changes nothing, if it is not that simple.
+ */
+HeapTuple
+tippy_row_decode_in_place(const TippyValue *value)
+{
+	HeapTuple row = (HeapTuple) (value->data - TIPPY_ROW_HEADROOM);
+	Size length = SizeofHeapTupleHeader + value->length - sizeof(RowHeader);
+	RowHeader header;
+
+	if (!is_valid(value) || (header = read_header(value)).nlarge > 0)
+		return NULL;
+	*row = (HeapTupleData){.t_len = length, .t_data = (HeapTupleHeader) ((char *) row + HEAPTUPLESIZE)};
+	restore_header(&header, row->t_data);
 	return row;
 }
 

@@ -20,7 +20,7 @@
 #include "am/internal.h"
 
 /*
- * A slot fetches all of a page's rows at once when it has been asked for this
+ * A slot fetches all of a page's rows at once when it has had to look up this
  * many of them: at once after a batch that paid off, late after one that did not.
  */
 #define BATCH_EAGER 1
@@ -33,8 +33,8 @@ typedef struct Batch
 	BlockNumber block; /* of the last row fetched */
 	int requests;	   /* for rows of that block */
 	int threshold;
-	uint64 cached; /* see tippy_store_get_many() */
 	int count;
+	OffsetNumber last;
 	TippyValue *values;
 	int16 *positions; /* in "values", by offset number; -1 for none */
 } Batch;
@@ -52,6 +52,8 @@ typedef struct TippySlot
 	TippySpace space;
 	Oid toast;
 	Batch batch;
+	TippyReading reading;
+	StringInfoData room; /* for the row, unless it has large columns */
 } TippySlot;
 
 static TippySlot *
@@ -70,6 +72,19 @@ looks_dead(HeapTupleHeader stub)
 		   ((stub->t_infomask & HEAP_XMAX_COMMITTED) && !HEAP_XMAX_IS_LOCKED_ONLY(stub->t_infomask));
 }
 
+/* Field by field: this is called for every row, and a structure's copy would wait for its stores. */
+static inline void
+set_key(TippyValueKey *key, const TippySlot *slot, const TippyVersion *version)
+{
+	key->space.database = slot->space.database;
+	key->space.storage = slot->space.storage;
+	key->kind = TIPPY_KIND_ROW;
+	key->row.key = version->id.key;
+	key->row.serial = version->id.serial;
+	key->clock = version->clock;
+	key->part = 0;
+}
+
 /* Fetch the rows of the pinned page that the reader is likely to want. */
 static void
 fetch_batch(TippySlot *slot)
@@ -80,16 +95,18 @@ fetch_batch(TippySlot *slot)
 	MemoryContext caller;
 	int count = 0;
 
+	batch->count = 0;
 	if (batch->context == NULL)
 		batch->context =
-			AllocSetContextCreate(slot->row.base.tts_mcxt, "tippy page", 64 * 1024, 64 * 1024, 1024 * 1024);
+			AllocSetContextCreate(slot->row.base.tts_mcxt, "tippy page", 120 * 1024, 64 * 1024, 1024 * 1024);
 	MemoryContextReset(batch->context);
 	caller = MemoryContextSwitchTo(batch->context);
 	batch->values = palloc(MaxHeapTuplesPerPage * sizeof(TippyValue));
 	batch->positions = palloc((MaxHeapTuplesPerPage + 1) * sizeof(int16));
 
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	for (int offset = FirstOffsetNumber; offset <= MaxHeapTuplesPerPage; offset++)
+	batch->last = Min(PageGetMaxOffsetNumber(BufferGetPage(buffer)), MaxHeapTuplesPerPage);
+	for (int offset = FirstOffsetNumber; offset <= batch->last; offset++)
 	{
 		HeapTupleData stub;
 		TippyVersion version;
@@ -100,11 +117,11 @@ fetch_batch(TippySlot *slot)
 			(slot->hide_copies && !tippy_placement->is_primary(&version.id.key)))
 			continue;
 		batch->positions[offset] = (int16) count;
-		batch->values[count++].key = tippy_version_key(slot->space, TIPPY_KIND_ROW, &version);
+		set_key(&batch->values[count++].key, slot, &version);
 	}
 	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
 
-	tippy_store_get_many(batch->values, count, &batch->cached);
+	tippy_store_get_many(batch->values, count, &slot->reading);
 	batch->count = count;
 	MemoryContextSwitchTo(caller);
 }
@@ -119,58 +136,52 @@ leave_block(Batch *batch, BlockNumber next)
 	batch->count = 0;
 }
 
-/* The slot's value, if it is in the batch or it is time for the next batch. */
-static const TippyValue *
-find_in_batch(TippySlot *slot)
+/* Append the slot's value to its room, if the batch has it. */
+static bool
+take_from_batch(TippySlot *slot)
 {
 	Batch *batch = &slot->batch;
-	BlockNumber block = ItemPointerGetBlockNumber(&slot->row.base.tts_tid);
 	OffsetNumber offset = ItemPointerGetOffsetNumber(&slot->row.base.tts_tid);
 	const TippyValue *value;
 
-	if (block != batch->block)
-		leave_block(batch, block);
-	if (++batch->requests == batch->threshold)
-		fetch_batch(slot);
-	if (batch->count == 0 || offset > MaxHeapTuplesPerPage || batch->positions[offset] < 0)
-		return NULL;
+	if (batch->count == 0 || offset > batch->last || batch->positions[offset] < 0)
+		return false;
 
 	/* The page may have changed since, or the slot may have moved to another table. */
 	value = &batch->values[batch->positions[offset]];
 	if (value->data == NULL || value->key.clock != slot->version.clock ||
 		!tippy_same_space(value->key.space, slot->space))
-		return NULL;
-	return value;
+		return false;
+	appendBinaryStringInfo(&slot->room, value->data, (int) value->length);
+	return true;
 }
 
-/* The result is valid until the next call. */
-static const TippyValue *
-fetch_alone(TippySlot *slot)
+/* Append the slot's value to its room, by the cheapest way that has it. */
+static bool
+fetch_value(TippySlot *slot, const TippyValueKey *key)
 {
-	static StringInfoData data;
-	static TippyValue value;
-	TupleTableSlot *base = &slot->row.base;
+	Batch *batch = &slot->batch;
+	BlockNumber block = ItemPointerGetBlockNumber(&slot->row.base.tts_tid);
 
-	if (data.data == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	if (block != batch->block)
+		leave_block(batch, block);
+	if (batch->count == 0 && tippy_store_get_next(key, &slot->room, &slot->reading))
+		return true;
+	if (++batch->requests == batch->threshold)
+		fetch_batch(slot);
+	return take_from_batch(slot) || tippy_store_get(key, &slot->room, &slot->reading);
+}
 
-		initStringInfo(&data);
-		MemoryContextSwitchTo(caller);
-	}
-	resetStringInfo(&data);
-	value.key = tippy_version_key(slot->space, TIPPY_KIND_ROW, &slot->version);
-	if (!tippy_store_get(&value.key, &data))
-		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
-						errmsg("row (%u,%u) of table \"%s\" is missing from LevelDB",
-							   ItemPointerGetBlockNumber(&base->tts_tid), ItemPointerGetOffsetNumber(&base->tts_tid),
-							   get_rel_name(base->tts_tableOid)),
-						errhint("If this database was copied from a template while tippy was not in "
-								"shared_preload_libraries, copy it again.  Otherwise, tippy.verify() lists the damage; "
-								"restore the server from a backup.")));
-	value.data = data.data;
-	value.length = data.len;
-	return &value;
+static void
+report_missing(TupleTableSlot *base)
+{
+	ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
+					errmsg("row (%u,%u) of table \"%s\" is missing from LevelDB",
+						   ItemPointerGetBlockNumber(&base->tts_tid), ItemPointerGetOffsetNumber(&base->tts_tid),
+						   get_rel_name(base->tts_tableOid)),
+					errhint("If this database was copied from a template while tippy was not in "
+							"shared_preload_libraries, copy it again.  Otherwise, tippy.verify() lists the damage; "
+							"restore the server from a backup.")));
 }
 
 /* Fetch the row, unless it is there already or the slot holds no stub. */
@@ -178,20 +189,33 @@ static void
 load_row(TippySlot *slot)
 {
 	TupleTableSlot *base = &slot->row.base;
-	const TippyValue *value;
 	MemoryContext caller;
+	TippyValue value;
 
 	if (slot->row.tuple != NULL || slot->pinned == NULL)
 		return;
-	value = find_in_batch(slot);
-	if (value == NULL)
-		value = fetch_alone(slot);
+	if (unlikely(slot->room.data == NULL))
+	{
+		caller = MemoryContextSwitchTo(base->tts_mcxt);
+		initStringInfo(&slot->room);
+		MemoryContextSwitchTo(caller);
+	}
+	slot->room.len = TIPPY_ROW_HEADROOM;
+	set_key(&value.key, slot, &slot->version);
+	if (!fetch_value(slot, &value.key))
+		report_missing(base);
+	value.data = slot->room.data + TIPPY_ROW_HEADROOM;
+	value.length = slot->room.len - TIPPY_ROW_HEADROOM;
 
-	caller = MemoryContextSwitchTo(base->tts_mcxt);
-	slot->row.tuple = tippy_row_decode(value, slot->toast);
+	slot->row.tuple = tippy_row_decode_in_place(&value);
+	if (slot->row.tuple == NULL)
+	{
+		caller = MemoryContextSwitchTo(base->tts_mcxt);
+		slot->row.tuple = tippy_row_decode(&value, slot->toast);
+		base->tts_flags |= TTS_FLAG_SHOULDFREE;
+		MemoryContextSwitchTo(caller);
+	}
 	slot->row.tuple->t_tableOid = base->tts_tableOid;
-	base->tts_flags |= TTS_FLAG_SHOULDFREE;
-	MemoryContextSwitchTo(caller);
 }
 
 /* The same, for a caller who may look at the header, which changes as the row is locked or updated. */
@@ -236,10 +260,8 @@ slot_init(TupleTableSlot *base)
 
 /* A query keeps a slot for each partition until it ends, so an idle slot must not keep its batch. */
 static void
-slot_release(TupleTableSlot *base)
+drop_batch(Batch *batch)
 {
-	Batch *batch = &((TippySlot *) base)->batch;
-
 	if (batch->context == NULL)
 		return;
 	leave_block(batch, InvalidBlockNumber);
@@ -248,11 +270,22 @@ slot_release(TupleTableSlot *base)
 }
 
 static void
+slot_release(TupleTableSlot *base)
+{
+	TippySlot *slot = (TippySlot *) base;
+
+	drop_batch(&slot->batch);
+	if (slot->room.data != NULL)
+		pfree(slot->room.data);
+	slot->room.data = NULL;
+}
+
+static void
 slot_clear(TupleTableSlot *base)
 {
 	forget_row((TippySlot *) base);
 	unpin((TippySlot *) base);
-	slot_release(base);
+	drop_batch(&((TippySlot *) base)->batch);
 }
 
 static void

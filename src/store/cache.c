@@ -33,6 +33,8 @@
 #define PREFETCH_DISTANCE 4
 #define PREFETCH_BYTES 448
 #define PREFETCH_STEP 64
+#define READ_AHEAD 2048
+#define HITS_PER_COUNT 64
 
 /*
  * A position is a turn, which counts the segments ever taken, above an offset
@@ -363,22 +365,61 @@ renewal_bound(void)
 	return (next - Min(next, nsegments * 3 / 4)) << OFFSET_BITS;
 }
 
+static inline void
+note_end(TippyReading *reading, const Spot *spot, uint32 length)
+{
+	reading->position = spot->position + entry_size(length);
+	reading->segment = spot->segment - segments;
+}
+
+static inline Spot
+spot_after(const TippyReading *reading)
+{
+	return (Spot){reading->position, &segments[reading->segment], ring + reading->segment * segment_size};
+}
+
+static inline bool
+append_from(const Spot *spot, const TippyValueKey *key, uint32 length, StringInfo out, TippyReading *reading)
+{
+	if (unlikely(out->maxlen - out->len <= (int) length))
+		enlargeStringInfo(out, (int) length);
+	if (!copy_out(spot, out->data + out->len, length))
+		return false;
+	if (unlikely(spot->position < renewal_bound()))
+		tippy_cache_add(&(TippyValue){*key, out->data + out->len, length}, 1);
+	if (reading != NULL)
+		note_end(reading, spot, length);
+	out->len += (int) length;
+	out->data[out->len] = '\0';
+	return true;
+}
+
 /* Append a key's value to "out", if it is here. */
 bool
-tippy_cache_get(const TippyValueKey *key, StringInfo out)
+tippy_cache_get(const TippyValueKey *key, StringInfo out, TippyReading *reading)
 {
 	uint32 length;
 	Spot spot;
 
-	if (!look_up(key, &spot, &length))
+	return look_up(key, &spot, &length) && append_from(&spot, key, length, out, reading);
+}
+
+/* An atomic count for each row would slow a scan, so these hits are counted in heaps. */
+bool
+tippy_store_get_next(const TippyValueKey *key, StringInfo out, TippyReading *reading)
+{
+	static uint32 hits;
+	Spot spot = spot_after(reading);
+	uint32 length;
+
+	if (!seems_at(&spot, key, &length))
 		return false;
-	enlargeStringInfo(out, (int) length);
-	if (!copy_out(&spot, out->data + out->len, length))
+	for (int offset = 0; offset < PREFETCH_BYTES; offset += PREFETCH_STEP)
+		__builtin_prefetch((const char *) entry_at(&spot) + READ_AHEAD + offset);
+	if (!append_from(&spot, key, length, out, reading))
 		return false;
-	if (spot.position < renewal_bound())
-		tippy_cache_add(&(TippyValue){*key, out->data + out->len, length}, 1);
-	out->len += (int) length;
-	out->data[out->len] = '\0';
+	if (++hits % HITS_PER_COUNT == 0)
+		tippy_count(TIPPY_COUNT_HITS, HITS_PER_COUNT);
 	return true;
 }
 
@@ -409,16 +450,18 @@ prefetch_ahead(const TippyValue *values, int count)
 
 /* Give each value its data from "room", or NULL.  Returns how many were not here. */
 int
-tippy_cache_get_many(TippyValue *values, int count, TippyRoom *room)
+tippy_cache_get_many(TippyValue *values, int count, TippyRoom *room, TippyReading *reading)
 {
 	uint64 old = renewal_bound();
-	Spot next = spot_at(0);
+	TippyReading own = {0};
 	int misses = 0;
 
+	if (reading == NULL)
+		reading = &own;
 	for (int i = 0; i < count; i++)
 	{
 		TippyValue *value = &values[i];
-		Spot spot = next;
+		Spot spot = spot_after(reading);
 		bool found = seems_at(&spot, &value->key, &value->length);
 		char *data = NULL;
 
@@ -437,8 +480,7 @@ tippy_cache_get_many(TippyValue *values, int count, TippyRoom *room)
 			continue;
 		}
 		value->data = data;
-		next = spot;
-		next.position += entry_size(value->length);
+		note_end(reading, &spot, value->length);
 		if (spot.position < old)
 			tippy_cache_add(value, 1);
 	}

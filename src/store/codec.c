@@ -76,8 +76,9 @@ tippy_key_encode(const TippyValueKey *key, char *to)
 {
 	uint8 *at = (uint8 *) to;
 
-	at = put_bytes(at, key->space.database, sizeof(Oid));
-	at = put_bytes(at, key->space.storage, sizeof(uint64));
+	memcpy(at, &(uint32){pg_hton32(key->space.database)}, sizeof(uint32));
+	memcpy(at + sizeof(uint32), &(uint64){pg_hton64(key->space.storage)}, sizeof(uint64));
+	at += TIPPY_SPACE_PREFIX;
 	*at++ = key->kind;
 	memcpy(at, key->row.key.bytes, TIPPY_KEY_LEN);
 	at = put_number(at + TIPPY_KEY_LEN, key->row.serial, 0);

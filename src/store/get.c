@@ -33,14 +33,22 @@ ask_worker(const char *keys, Size size)
 	return reply;
 }
 
+static void
+keep(const TippyValue *value, TippyReading *reading)
+{
+	if (reading != NULL && (reading->added += value->length) > tippy_cache_bytes() / READER_SHARE)
+		return;
+	tippy_cache_add(value, 1);
+}
+
 bool
-tippy_store_get(const TippyValueKey *key, StringInfo out)
+tippy_store_get(const TippyValueKey *key, StringInfo out, TippyReading *reading)
 {
 	char request[TIPPY_KEY_ENTRY_MAX];
 	TippyEntry entry;
 	Miss miss;
 
-	if (tippy_cache_get(key, out))
+	if (tippy_cache_get(key, out, reading))
 	{
 		tippy_count(TIPPY_COUNT_HITS, 1);
 		return true;
@@ -55,7 +63,7 @@ tippy_store_get(const TippyValueKey *key, StringInfo out)
 		return false;
 
 	appendBinaryStringInfo(out, entry.data, (int) entry.length);
-	tippy_cache_add(&(TippyValue){*key, entry.data, entry.length}, 1);
+	keep(&(TippyValue){*key, entry.data, entry.length}, reading);
 	return true;
 }
 
@@ -124,10 +132,10 @@ settle_all(Miss *misses, int count, TippyRoom *room)
 }
 
 void
-tippy_store_get_many(TippyValue *values, int count, uint64 *cached)
+tippy_store_get_many(TippyValue *values, int count, TippyReading *reading)
 {
 	TippyRoom room = {0};
-	int nmisses = tippy_cache_get_many(values, count, &room);
+	int nmisses = tippy_cache_get_many(values, count, &room, reading);
 	TippyValue **order;
 	Miss *misses;
 
@@ -149,12 +157,8 @@ tippy_store_get_many(TippyValue *values, int count, uint64 *cached)
 	settle_all(misses, nmisses, &room);
 
 	/* In the caller's order, in which its next visit finds them quickest. */
-	for (int i = 0; i < nmisses && (cached == NULL || *cached < tippy_cache_bytes() / READER_SHARE); i++)
-	{
-		tippy_cache_add(order[i], 1);
-		if (cached != NULL)
-			*cached += order[i]->length;
-	}
+	for (int i = 0; i < nmisses; i++)
+		keep(order[i], reading);
 	pfree(order);
 	pfree(misses);
 }

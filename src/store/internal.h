@@ -78,8 +78,8 @@ typedef enum TippyCount
 
 extern void tippy_cache_init(void);
 extern void tippy_cache_add(const TippyValue *values, int count);
-extern bool tippy_cache_get(const TippyValueKey *key, StringInfo out);
-extern int tippy_cache_get_many(TippyValue *values, int count, TippyRoom *room);
+extern bool tippy_cache_get(const TippyValueKey *key, StringInfo out, TippyReading *reading);
+extern int tippy_cache_get_many(TippyValue *values, int count, TippyRoom *room, TippyReading *reading);
 extern void tippy_count(TippyCount which, uint64 amount);
 extern uint64 tippy_counted(TippyCount which);
 

@@ -69,7 +69,7 @@ recall_part(void *self, const TippyTable *table, uint32_t part, char *to)
 {
 	TippyValue value = {part_key(table, part)};
 
-	tippy_cache_get_many(&value, 1, &(TippyRoom){to, TIPPY_INDEX_PART_MAX});
+	tippy_cache_get_many(&value, 1, &(TippyRoom){to, TIPPY_INDEX_PART_MAX}, NULL);
 	return value.data == to ? value.length : 0;
 }
 

@@ -71,17 +71,28 @@ typedef void (*TippyDecodeHook)(struct LogicalDecodingContext *context, struct X
 extern TippyDecodeHook tippy_store_decode_hook;
 
 /*
- * Append a value to "out".  Returns false if there is none; raises on damage.
- * The cache may still answer for a value that was deleted.
+ * What a reader of many values keeps between calls.  It starts out zeroed.  With
+ * it, the reader cannot flood the cache, and finds quickly what was added to the
+ * cache in the order in which it reads.
  */
-extern bool tippy_store_get(const TippyValueKey *key, StringInfo out);
+typedef struct TippyReading
+{
+	uint64 added;	 /* bytes */
+	uint64 position; /* in the cache, after the last value found there */
+	uint64 segment;
+} TippyReading;
 
 /*
- * Fetch several values at once.  The caller sets the keys; the data belongs to
- * the current context, or is NULL if missing.  A long reader passes a count of
- * the bytes that it has added to the cache, which it then cannot flood.
+ * Append a value to "out".  Returns false if there is none; raises on damage.
+ * A value that was deleted may still be found.  "reading" may be NULL.
  */
-extern void tippy_store_get_many(TippyValue *values, int count, uint64 *cached);
+extern bool tippy_store_get(const TippyValueKey *key, StringInfo out, TippyReading *reading);
+
+/* The same, but only if the value follows the last one in the cache. */
+extern bool tippy_store_get_next(const TippyValueKey *key, StringInfo out, TippyReading *reading);
+
+/* The caller sets the keys.  The data belongs to the current context, or is NULL if missing. */
+extern void tippy_store_get_many(TippyValue *values, int count, TippyReading *reading);
 
 /*
  * Walk the keys from "first" to "last", both included, in order.  The walk

@@ -127,7 +127,7 @@ probe_get(PG_FUNCTION_ARGS)
 	StringInfoData out;
 
 	pq_begintypsend(&out);
-	if (!tippy_store_get(&key, &out))
+	if (!tippy_store_get(&key, &out, NULL))
 		PG_RETURN_NULL();
 	PG_RETURN_BYTEA_P(pq_endtypsend(&out));
 }
