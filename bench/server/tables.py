@@ -87,7 +87,8 @@ def uncached(table: str) -> Iterator[Figure]:
 
 
 def large_values(table: str) -> Iterator[Figure]:
-    with running("tippy", "heap", "heap, lz4") as rivals:
+    """The tables have so few rows that the planner would otherwise scan them."""
+    with running("tippy", "heap", "heap, lz4", settings={"enable_seqscan": False}) as rivals:
         for kilobytes in 16, 100:
             body = functools.partial(piece, "prose", length=kilobytes * 1024)
             for rival in rivals.values():

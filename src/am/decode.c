@@ -141,6 +141,14 @@ queue(LogicalDecodingContext *context, XLogRecordBuffer *buffer, ReorderBufferCh
 	ReorderBufferQueueChange(context->reorder, XLogRecGetXid(buffer->record), buffer->origptr, change, is_chunk);
 }
 
+static void
+report_unreadable(XLogRecordBuffer *buffer)
+{
+	ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
+					errmsg("cannot decode tippy's WAL record at %X/%X", LSN_FORMAT_ARGS(buffer->origptr)),
+					errdetail("A later version of tippy may have written it.")));
+}
+
 /* Queue a part of a large column as the row (chunk_id, chunk_seq, chunk_data) of the TOAST relation. */
 static void
 queue_chunk(LogicalDecodingContext *context, XLogRecordBuffer *buffer, const TippyNote *note, const TippyValue *part)
@@ -148,15 +156,17 @@ queue_chunk(LogicalDecodingContext *context, XLogRecordBuffer *buffer, const Tip
 	ReorderBufferChange *change = new_change(context, buffer, note);
 	uint32 numbers[2] = {note->handle, part->key.part};
 	Size chunk_offset = MAXALIGN(SizeofHeapTupleHeader) + sizeof(numbers);
+	uint32 length = tippy_large_part_size(note->size, part->key.part);
 	HeapTupleHeader header =
-		add_tuple(context->reorder, &change->data.tp.newtuple, chunk_offset + VARHDRSZ + part->length, NULL);
+		add_tuple(context->reorder, &change->data.tp.newtuple, chunk_offset + VARHDRSZ + length, NULL);
 	char *chunk = (char *) header + chunk_offset;
 
 	init_header(header, 3);
 	header->t_infomask = HEAP_HASVARWIDTH;
 	memcpy((char *) header + header->t_hoff, numbers, sizeof(numbers));
-	SET_VARSIZE(chunk, VARHDRSZ + part->length);
-	memcpy(VARDATA(chunk), part->data, part->length);
+	SET_VARSIZE(chunk, VARHDRSZ + length);
+	if (!tippy_large_unpack(part, note->size, VARDATA(chunk)))
+		report_unreadable(buffer);
 	queue(context, buffer, change, true);
 }
 
@@ -207,9 +217,7 @@ decode_values(LogicalDecodingContext *context, XLogRecordBuffer *buffer, const T
 	if (note_length >= sizeof(note))
 		memcpy(&note, note_data, sizeof(note));
 	if (note.format != TIPPY_NOTE_FORMAT || note.action == TIPPY_ACTION_NONE || note.action > TIPPY_ACTION_LARGE)
-		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
-						errmsg("cannot decode tippy's WAL record at %X/%X", LSN_FORMAT_ARGS(buffer->origptr)),
-						errdetail("A later version of tippy may have written it.")));
+		report_unreadable(buffer);
 	if (!is_wanted(context, buffer, &note))
 		return;
 

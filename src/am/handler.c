@@ -13,7 +13,10 @@
 #include "catalog/pg_tablespace.h"
 #include "catalog/pg_type.h"
 #include "commands/vacuum.h"
+#include "miscadmin.h"
 #include "pgstat.h"
+#include "postmaster/autovacuum.h"
+#include "utils/fmgrprotos.h"
 #include "storage/bufmgr.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
@@ -101,16 +104,26 @@ truncate_in_place(Relation rel)
 		tippy_store_delete_space(tippy_space_of(rel), tippy_clock_next());
 }
 
+/* If not, the count of dead rows may have been lost in a crash. */
+static bool
+was_autovacuumed(Relation rel)
+{
+	return DatumGetInt64(DirectFunctionCall1(pg_stat_get_autovacuum_count, ObjectIdGetDatum(RelationGetRelid(rel)))) >
+		   0;
+}
+
 /* Heap's part comes first and stands even if ours is canceled, so a sweep never delays freezing. */
 static void
 vacuum_table(Relation rel, struct VacuumParams *params, BufferAccessStrategy strategy)
 {
 	PgStat_StatTabEntry *statistics = pgstat_fetch_stat_tabentry(RelationGetRelid(rel));
 	int64 dead = statistics != NULL ? tippy_stat_dead_tuples(statistics) : 0;
+	bool clean = AmAutoVacuumWorkerProcess() && dead == 0 && was_autovacuumed(rel);
 	uint64 removed;
 
+	/* A sweep reads all values, which the vacuums of a table that only grows can be spared. */
 	tippy_heap->relation_vacuum(rel, params, strategy);
-	if (!has_space(rel))
+	if (!has_space(rel) || clean)
 		return;
 
 	/* Heap has reported the dead rows as gone.  If the sweep is canceled, they count again. */

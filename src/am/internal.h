@@ -114,12 +114,17 @@ extern uint64 tippy_flight_watermark(void);
 typedef struct TippyLarge
 {
 	uint32 handle;
+	uint32 size;
+	uint32 stored_size; /* less, if parts are packed */
 	int count;
 	TippyValue values[FLEXIBLE_ARRAY_MEMBER];
 } TippyLarge;
 
 extern void tippy_large_init(void);
-extern TippyLarge *tippy_large_prepare(Relation rel, const TippyRowId *id, Datum *value);
+extern TippyLarge *tippy_large_cut(Datum value, bool pack);
+extern void tippy_large_place(Relation rel, const TippyRowId *id, TippyLarge *large, Datum *value);
+extern uint32 tippy_large_part_size(uint32 size, uint32 part);
+extern bool tippy_large_unpack(const TippyValue *piece, uint32 size, char *to);
 extern void tippy_large_remember(Oid toast, uint32 handle, TippySpace space, const TippyVersion *large);
 extern TippyValueKey tippy_large_resolve(Oid toast, uint32 handle);
 extern TippyVersion tippy_large_handle_version(uint32 handle, uint64 clock);

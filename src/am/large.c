@@ -11,15 +11,20 @@
  *
  *		(space, TIPPY_KIND_LARGE, the row's identity, clock, 0...)
  *
- * of TIPPY_LARGE_PART bytes each, under a clock of their own.  A backend learns
- * which of them a handle stands for when it decodes the row.  For a pointer
- * that comes from elsewhere, such as a parallel worker, there is the value
+ * of TIPPY_LARGE_PART bytes each, under a clock of their own.  A value that is
+ * shorter than its part of the column is packed: it is that part as an LZ4 block.
+ * PostgreSQL does not see packing, and takes such a column for uncompressed.
+ *
+ * A backend learns which values a handle stands for when it decodes the row.  For
+ * a pointer that comes from elsewhere, such as a parallel worker, there is the value
  *
  *		(space, TIPPY_KIND_HANDLE, a zero key with the handle as serial, clock)
  *
  * which holds the row's TippyRowId.
  */
 #include "postgres.h"
+
+#include <lz4.h>
 
 #include "access/detoast.h"
 #include "access/genam.h"
@@ -36,6 +41,7 @@
 #include "utils/memutils.h"
 
 #include "am/internal.h"
+#include "common/allocator.h"
 #include "common/shared.h"
 
 #define KNOWN_HANDLES 4096
@@ -128,31 +134,83 @@ new_handle(TippySpace space)
 	}
 }
 
-/* Cut a column into values, which point into it, and replace it with its TOAST pointer. */
+/* The bytes of the column that a part holds, before any packing. */
+uint32
+tippy_large_part_size(uint32 size, uint32 part)
+{
+	return Min(size - part * TIPPY_LARGE_PART, TIPPY_LARGE_PART);
+}
+
+/* LZ4's streams look for longer matches than its plain call does in so few bytes, and those unpack faster. */
+static void
+pack_part(TippyValue *piece)
+{
+	char *packed = palloc(piece->length);
+	LZ4_stream_t stream;
+	int length = LZ4_compress_fast_continue(LZ4_initStream(&stream, sizeof(stream)), piece->data, packed,
+											(int) piece->length, (int) piece->length - 1, 1);
+
+	if (length > 0)
+	{
+		piece->data = packed;
+		piece->length = length;
+	}
+}
+
+/* Copy or unpack a part of a column of "size" bytes.  Returns false if the value cannot be that. */
+bool
+tippy_large_unpack(const TippyValue *piece, uint32 size, char *to)
+{
+	int length = (int) tippy_large_part_size(size, piece->key.part);
+
+	if (piece->data == NULL || piece->length > length)
+		return false;
+	if (piece->length < length)
+		return LZ4_decompress_safe(piece->data, to, (int) piece->length, length) == length;
+	memcpy(to, piece->data, length);
+	return true;
+}
+
+/* Cut a column into values, which may point into it, and have no keys yet. */
 TippyLarge *
-tippy_large_prepare(Relation rel, const TippyRowId *id, Datum *value)
+tippy_large_cut(Datum value, bool pack)
+{
+	const char *data = VARDATA_ANY(DatumGetPointer(value));
+	uint32 size = VARSIZE_ANY_EXHDR(DatumGetPointer(value));
+	uint32 parts = (size + TIPPY_LARGE_PART - 1) / TIPPY_LARGE_PART;
+	TippyLarge *large = palloc(offsetof(TippyLarge, values) + (parts + 1) * sizeof(TippyValue));
+
+	tippy_keep_freed_memory();
+	*large = (TippyLarge){.size = size, .count = (int) parts + 1};
+	for (uint32 part = 0; part < parts; part++)
+	{
+		TippyValue *piece = &large->values[part + 1];
+
+		*piece = (TippyValue){.data = data + part * TIPPY_LARGE_PART, .length = tippy_large_part_size(size, part)};
+		if (pack)
+			pack_part(piece);
+		large->stored_size += piece->length;
+	}
+	return large;
+}
+
+/* Give the values their keys, and replace the column that they were cut from with its TOAST pointer. */
+void
+tippy_large_place(Relation rel, const TippyRowId *id, TippyLarge *large, Datum *value)
 {
 	Pointer column = DatumGetPointer(*value);
-	const char *data = VARDATA_ANY(column);
-	uint32 size = VARSIZE_ANY_EXHDR(column);
-	uint32 parts = (size + TIPPY_LARGE_PART - 1) / TIPPY_LARGE_PART;
+	uint32 size = large->size;
 	TippySpace space = tippy_space_of(rel);
-	TippyLarge *large = palloc(offsetof(TippyLarge, values) + (parts + 1) * sizeof(TippyValue));
 	TippyVersion version = {*id, tippy_clock_next()};
 	TippyVersion handle;
 	struct varatt_external pointer;
 	struct varlena *result = palloc(TOAST_POINTER_SIZE);
 
 	large->handle = new_handle(space);
-	large->count = (int) parts + 1;
-	for (uint32 part = 0; part < parts; part++)
+	for (int i = 1; i < large->count; i++)
 	{
-		TippyValue *piece = &large->values[part + 1];
-		uint32 offset = part * TIPPY_LARGE_PART;
-
-		*piece = (TippyValue){tippy_version_key(space, TIPPY_KIND_LARGE, &version), data + offset,
-							  Min(size - offset, TIPPY_LARGE_PART)};
-		piece->key.part = part;
+		large->values[i].key = tippy_version_key(space, TIPPY_KIND_LARGE, &version);
+		large->values[i].key.part = i - 1;
 	}
 	handle = tippy_large_handle_version(large->handle, version.clock);
 	large->values[0] = (TippyValue){tippy_version_key(space, TIPPY_KIND_HANDLE, &handle),
@@ -167,7 +225,6 @@ tippy_large_prepare(Relation rel, const TippyRowId *id, Datum *value)
 	SET_VARTAG_EXTERNAL(result, VARTAG_ONDISK);
 	memcpy(VARDATA_EXTERNAL(result), &pointer, sizeof(pointer));
 	*value = PointerGetDatum(result);
-	return large;
 }
 
 static KnownHandle *
@@ -258,6 +315,7 @@ tippy_fetch_toast_slice(Relation toast, Oid handle, int32 size, int32 offset, in
 	TippyValueKey key = tippy_large_resolve(RelationGetRelid(toast), handle);
 	uint32 last_part = (offset + length - 1) / TIPPY_LARGE_PART;
 
+	tippy_keep_freed_memory();
 	for (key.part = offset / TIPPY_LARGE_PART; key.part <= last_part;)
 	{
 		TippyValue parts[PARTS_PER_FETCH];
@@ -271,14 +329,15 @@ tippy_fetch_toast_slice(Relation toast, Oid handle, int32 size, int32 offset, in
 		for (int i = 0; i < count; i++)
 		{
 			int32 start = (int32) parts[i].key.part * TIPPY_LARGE_PART;
-			int32 end = Min(start + TIPPY_LARGE_PART, size);
+			int32 end = start + (int32) tippy_large_part_size(size, parts[i].key.part);
 			int32 from = Max(start, offset);
+			bool whole = start >= offset && end <= offset + length;
+			char *to = whole ? VARDATA(result) + (start - offset) : palloc(end - start);
 
-			if (parts[i].data == NULL || parts[i].length != end - start)
+			if (!tippy_large_unpack(&parts[i], size, to))
 				report_missing(RelationGetRelid(toast), handle);
-			else
-				memcpy(VARDATA(result) + (from - offset), parts[i].data + (from - start),
-					   Min(end, offset + length) - from);
+			if (!whole)
+				memcpy(VARDATA(result) + (from - offset), to + (from - start), Min(end, offset + length) - from);
 		}
 		MemoryContextReset(context);
 	}

@@ -41,7 +41,7 @@ tippy_put_writes(const TippyWrite *writes, int count)
 
 /* Start a note, which stays empty if the change is not to be decoded. */
 static void
-begin_note(StringInfo out, Relation rel, TippyAction action, uint32 handle, const TippyVersion *old)
+begin_note(StringInfo out, Relation rel, TippyAction action, const TippyLarge *large, const TippyVersion *old)
 {
 	TippyNote note;
 
@@ -52,7 +52,11 @@ begin_note(StringInfo out, Relation rel, TippyAction action, uint32 handle, cons
 	note.format = TIPPY_NOTE_FORMAT;
 	note.action = action;
 	note.file = tippy_relation_file(rel);
-	note.handle = handle;
+	if (large != NULL)
+	{
+		note.handle = large->handle;
+		note.size = large->size;
+	}
 	if (old != NULL)
 		note.old = *old;
 	initStringInfo(out);
@@ -75,7 +79,7 @@ log_larges(Relation rel, bool decoded, const TippyWrite *write)
 		const TippyLarge *large = lfirst(cell);
 		StringInfoData note;
 
-		begin_note(&note, toast, decoded ? TIPPY_ACTION_LARGE : TIPPY_ACTION_NONE, large->handle, NULL);
+		begin_note(&note, toast, decoded ? TIPPY_ACTION_LARGE : TIPPY_ACTION_NONE, large, NULL);
 		for (int i = 0; i < large->count; i += PARTS_PER_RECORD)
 		{
 			CHECK_FOR_INTERRUPTS();
@@ -110,7 +114,7 @@ tippy_log_inserts(Relation rel, TippyAction action, const TippyWrite *writes, in
 	StringInfoData note;
 	int end;
 
-	begin_note(&note, rel, action, 0, NULL);
+	begin_note(&note, rel, action, NULL, NULL);
 	for (int first = 0; first < count; first = end)
 	{
 		/* Only the first row of a record may have large columns. */
@@ -157,7 +161,7 @@ describe_old_row(StringInfo note, Relation rel, TippyAction action, TupleTableSl
 {
 	HeapTuple identity;
 
-	begin_note(note, rel, action, 0, tippy_slot_version(old));
+	begin_note(note, rel, action, NULL, tippy_slot_version(old));
 	if (note->len > 0 && (identity = replica_identity(rel, old, row)) != NULL)
 		appendBinaryStringInfo(note, (char *) identity->t_data, (int) identity->t_len);
 }

@@ -19,6 +19,7 @@ typedef struct TippyNote
 	uint16 action;		 /* TippyAction */
 	RelFileLocator file; /* of the table; for a large column, of its TOAST relation */
 	uint32 handle;		 /* of a large column */
+	uint32 size;		 /* of the same */
 	TippyVersion old;	 /* for an update or a delete */
 } TippyNote;
 

@@ -34,6 +34,9 @@
 /* Four times what an index entry can hold. */
 #define BEYOND_INDEXES ((Size) 32 * 1024)
 
+/* Logical decoding and replication carry a packed column at its full size, so larger ones are compressed. */
+#define PACKED_MAX ((Size) 128 * 1024)
+
 typedef struct RowHeader
 {
 	uint8 format;
@@ -125,16 +128,48 @@ compress_column(Shrink *row, int i)
 }
 
 static void
-move_column_out(Shrink *row, int i)
+move_parts_out(Shrink *row, int i, TippyLarge *large)
 {
-	TippyLarge *large = tippy_large_prepare(row->rel, &row->write->version.id, &row->values[i]);
-
+	tippy_large_place(row->rel, &row->write->version.id, large, &row->values[i]);
 	row->write->larges = lappend(row->write->larges, large);
-	for (int part = 0; part < large->count; part++)
-		row->write->bytes += large->values[part].length;
+	row->write->bytes += large->size + large->values[0].length;
 	row->clocks[i] = large->values[0].key.clock;
 	row->nlarge++;
 	row->changed = true;
+}
+
+static void
+move_column_out(Shrink *row, int i)
+{
+	move_parts_out(row, i, tippy_large_cut(row->values[i], false));
+}
+
+/*
+ * Compress a column that is too large for the row, and move it out unless little
+ * is left.  Where that would take pglz, which is ten times slower, it is packed
+ * instead.  Indexes then get it uncompressed, as they do when it is inserted.
+ */
+static void
+settle_wide_column(Shrink *row, int i)
+{
+	Form_pg_attribute column = TupleDescAttr(row->desc, i);
+	Pointer value = DatumGetPointer(row->values[i]);
+
+	if (!VARATT_IS_COMPRESSED(value) && column->attstorage == TYPSTORAGE_EXTENDED &&
+		!CompressionMethodIsValid(column->attcompression) && default_toast_compression == TOAST_PGLZ_COMPRESSION &&
+		VARSIZE_ANY(value) <= PACKED_MAX)
+	{
+		TippyLarge *large = tippy_large_cut(row->values[i], true);
+
+		if (large->stored_size > 2 * COMPRESSED_INLINE_MAX)
+		{
+			move_parts_out(row, i, large);
+			return;
+		}
+	}
+	compress_column(row, i);
+	if (VARSIZE_ANY(DatumGetPointer(row->values[i])) > COMPRESSED_INLINE_MAX)
+		move_column_out(row, i);
 }
 
 /* Share the large columns that the predecessor has too, and fetch all others. */
@@ -217,11 +252,7 @@ shrink(Shrink *row)
 
 	for (int i = 0; can_move && i < row->desc->natts; i++)
 		if (is_candidate(row, i, false) && toast_raw_datum_size(row->values[i]) > target)
-		{
-			compress_column(row, i);
-			if (VARSIZE_ANY(DatumGetPointer(row->values[i])) > COMPRESSED_INLINE_MAX)
-				move_column_out(row, i);
-		}
+			settle_wide_column(row, i);
 	shrink_to(row, target, false, true);
 	if (can_move)
 		shrink_to(row, target, false, false);

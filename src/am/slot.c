@@ -31,7 +31,9 @@ typedef struct Batch
 {
 	MemoryContext context;
 	BlockNumber block; /* of the last row fetched */
-	int requests;	   /* for rows of that block */
+	int rows;		   /* fetched from that block */
+	int requests;	   /* those of them that had to be looked up */
+	bool dense;		   /* many rows of the block before were fetched */
 	int threshold;
 	int count;
 	OffsetNumber last;
@@ -131,7 +133,9 @@ leave_block(Batch *batch, BlockNumber next)
 {
 	if (batch->count > 0)
 		batch->threshold = batch->requests * 4 >= batch->count ? BATCH_EAGER : BATCH_WARY;
+	batch->dense = batch->rows >= BATCH_WARY;
 	batch->block = next;
+	batch->rows = 0;
 	batch->requests = 0;
 	batch->count = 0;
 }
@@ -165,7 +169,9 @@ fetch_value(TippySlot *slot, const TippyValueKey *key)
 
 	if (block != batch->block)
 		leave_block(batch, block);
-	if (batch->count == 0 && tippy_store_get_next(key, &slot->room, &slot->reading))
+	batch->rows++;
+	if (batch->count == 0 && (tippy_store_get_next(key, &slot->room, &slot->reading) ||
+							  (batch->dense && tippy_store_get_passing(key, &slot->room, &slot->reading))))
 		return true;
 	if (++batch->requests == batch->threshold)
 		fetch_batch(slot);
@@ -175,13 +181,13 @@ fetch_value(TippySlot *slot, const TippyValueKey *key)
 static void
 report_missing(TupleTableSlot *base)
 {
-	ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
-					errmsg("row (%u,%u) of table \"%s\" is missing from LevelDB",
-						   ItemPointerGetBlockNumber(&base->tts_tid), ItemPointerGetOffsetNumber(&base->tts_tid),
-						   get_rel_name(base->tts_tableOid)),
-					errhint("If this database was copied from a template while tippy was not in "
-							"shared_preload_libraries, copy it again.  Otherwise, tippy.verify() lists the damage; "
-							"restore the server from a backup.")));
+	ereport(ERROR,
+			(errcode(ERRCODE_DATA_CORRUPTED),
+			 errmsg("row (%u,%u) of table \"%s\" is missing from LevelDB", ItemPointerGetBlockNumber(&base->tts_tid),
+					ItemPointerGetOffsetNumber(&base->tts_tid), get_rel_name(base->tts_tableOid)),
+			 errhint("If this database was copied from a template while tippy was not in "
+					 "shared_preload_libraries, copy it again.  Otherwise, tippy.verify() lists the damage; "
+					 "restore the server from a backup.")));
 }
 
 /* Fetch the row, unless it is there already or the slot holds no stub. */

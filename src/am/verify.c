@@ -66,11 +66,9 @@ inspect_row(Check *check, const TippyKeyEntry *expected, const TippyValue *value
 
 		tippy_keyset_add(check->handles, &entry);
 		entry.version.id = expected->version.id;
-		for (uint32 offset = 0; offset < ref.size; offset += TIPPY_LARGE_PART, entry.part++)
-		{
-			entry.length = Min(ref.size - offset, TIPPY_LARGE_PART);
+		entry.length = ref.size;
+		for (; entry.part * TIPPY_LARGE_PART < ref.size; entry.part++)
 			tippy_keyset_add(check->parts, &entry);
-		}
 	}
 }
 
@@ -79,6 +77,17 @@ inspect_length(Check *check, const TippyKeyEntry *expected, const TippyValue *va
 {
 	if (value->length != expected->length)
 		report(check, &expected->tid, "large value has the wrong length");
+}
+
+/* What is expected has the length of the whole column. */
+static void
+inspect_part(Check *check, const TippyKeyEntry *expected, const TippyValue *value)
+{
+	char *bytes = palloc(TIPPY_LARGE_PART);
+
+	if (!tippy_large_unpack(value, expected->length, bytes))
+		report(check, &expected->tid, "large value has the wrong length");
+	pfree(bytes);
 }
 
 static void
@@ -117,7 +126,7 @@ check_table(Check *check)
 
 	tippy_stub_walk(check->rel, GetActiveSnapshot(), GetAccessStrategy(BAS_BULKREAD), false, expect_row, check);
 	check_kind(check, TIPPY_KIND_ROW, check->stubs, inspect_row, "row is missing from LevelDB");
-	check_kind(check, TIPPY_KIND_LARGE, check->parts, inspect_length, "large value is missing from LevelDB");
+	check_kind(check, TIPPY_KIND_LARGE, check->parts, inspect_part, "large value is missing from LevelDB");
 	check_kind(check, TIPPY_KIND_HANDLE, check->handles, inspect_length, "handle is missing from LevelDB");
 	if (tippy_is_shared(check->rel))
 		check_kind(check, TIPPY_KIND_LOCATOR, check->stubs, inspect_locator, "locator is missing from LevelDB");

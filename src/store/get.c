@@ -36,9 +36,11 @@ ask_worker(const char *keys, Size size)
 static void
 keep(const TippyValue *value, TippyReading *reading)
 {
-	if (reading != NULL && (reading->added += value->length) > tippy_cache_bytes() / READER_SHARE)
+	if (reading != NULL && reading->is_long)
 		return;
 	tippy_cache_add(value, 1);
+	if (reading != NULL)
+		reading->is_long = (reading->added += value->length) > tippy_cache_bytes() / READER_SHARE;
 }
 
 bool
@@ -64,6 +66,21 @@ tippy_store_get(const TippyValueKey *key, StringInfo out, TippyReading *reading)
 
 	appendBinaryStringInfo(out, entry.data, (int) entry.length);
 	keep(&(TippyValue){*key, entry.data, entry.length}, reading);
+	return true;
+}
+
+bool
+tippy_store_get_passing(const TippyValueKey *key, StringInfo out, TippyReading *reading)
+{
+	char encoded[TIPPY_ENCODED_KEY_MAX];
+	TippyEntry entry = {encoded};
+
+	if (!reading->is_long)
+		return false;
+	entry.key_length = tippy_key_encode(key, encoded);
+	if (!tippy_reader_get(&entry))
+		return false;
+	appendBinaryStringInfo(out, entry.data, (int) entry.length);
 	return true;
 }
 

@@ -78,6 +78,7 @@ extern TippyDecodeHook tippy_store_decode_hook;
 typedef struct TippyReading
 {
 	uint64 added;	 /* bytes */
+	bool is_long;	 /* it has added its share */
 	uint64 position; /* in the cache, after the last value found there */
 	uint64 segment;
 } TippyReading;
@@ -90,6 +91,9 @@ extern bool tippy_store_get(const TippyValueKey *key, StringInfo out, TippyReadi
 
 /* The same, but only if the value follows the last one in the cache. */
 extern bool tippy_store_get_next(const TippyValueKey *key, StringInfo out, TippyReading *reading);
+
+/* The same, but only from LevelDB's tables, and only for a reader that has had its share of the cache. */
+extern bool tippy_store_get_passing(const TippyValueKey *key, StringInfo out, TippyReading *reading);
 
 /* The caller sets the keys.  The data belongs to the current context, or is NULL if missing. */
 extern void tippy_store_get_many(TippyValue *values, int count, TippyReading *reading);

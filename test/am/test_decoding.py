@@ -34,7 +34,7 @@ UPDATE keyed SET hits = hits + 1 WHERE id < 10;
 UPDATE keyed SET id = -id WHERE id IN (1, 2);
 UPDATE keyed SET body = noise(9, 3000) WHERE id = 3;
 SAVEPOINT regretted;
-INSERT INTO keyed (id, body) VALUES (9, noise(9, 200));
+INSERT INTO keyed (id, body) VALUES (9, repeat(noise(9, 200), 15));
 DELETE FROM keyed WHERE id < 0;
 ROLLBACK TO regretted;
 INSERT INTO keyed (id, body) VALUES (5, noise(5, 200)), (10, noise(10, 200)) ON CONFLICT (id) DO UPDATE SET hits = 50;

@@ -36,11 +36,15 @@ def test_true_sizes_include_leveldb(tippy_db):
     assert tippy_db.sql("SELECT tippy.stored_size('h'), tippy.stored_size(0)") == [(0, None)]
 
 
-def test_columns_too_large_for_an_index_use_lz4(tippy_db):
+def test_large_columns_are_packed_or_else_compressed_with_lz4(tippy_db):
     if "--with-lz4" not in tippy_db.value("SELECT setting FROM pg_config WHERE name = 'CONFIGURE'"):
         pytest.skip("the server was built without LZ4")
-    tippy_db.sql("CREATE TABLE t AS SELECT repeat(noise(1, parts), 4) AS body FROM unnest('{30,1500}'::int[]) parts")
-    assert tippy_db.column("SELECT pg_column_compression(body) FROM t ORDER BY length(body)") == ["pglz", "lz4"]
+    tippy_db.sql("CREATE TABLE t AS SELECT repeat(noise(1, parts), 8) AS body FROM unnest('{9,100,1500}'::int[]) parts")
+    assert tippy_db.column("SELECT pg_column_compression(body) FROM t ORDER BY length(body)") == ["pglz", None, "lz4"]
+    assert problems(tippy_db) == []
+
+    [plan] = tippy_db.value("EXPLAIN (ANALYZE, WAL, FORMAT JSON) INSERT INTO t VALUES (repeat(noise(2, 100), 8))")
+    assert 3200 < plan["Plan"]["WAL Bytes"] < 4500
 
 
 @pytest.mark.parametrize(
@@ -82,7 +86,9 @@ def test_a_finished_partition_keeps_no_rows_in_memory(tippy_db, disabled):
         session.sql("CREATE TABLE t (id int PRIMARY KEY, body text) PARTITION BY RANGE (id)")
         for n in range(5):
             session.sql(f"CREATE TABLE t{n} PARTITION OF t FOR VALUES FROM ({n * 100}) TO ({n * 100 + 100})")
-        session.sql("INSERT INTO t SELECT generate_series(0, 499), 'body'")
+
+        # Rows that lie together in the cache would be read one by one.
+        session.sql("INSERT INTO t SELECT id, 'body' FROM generate_series(0, 499) id ORDER BY id % 100")
         session.sql(";".join(f"SET enable_{method} = off" for method in disabled.split()))
         session.sql("BEGIN; DECLARE c CURSOR FOR SELECT * FROM t WHERE id >= 0; FETCH 450 FROM c")
         assert session.value("SELECT count(*) FROM pg_backend_memory_contexts WHERE name = 'tippy page'") == 1

@@ -82,4 +82,13 @@ END $$;
 UPDATE phrase SET id = -id;
 REINDEX TABLE phrase;
 VACUUM FULL phrase;
-SELECT count(*), max(pg_column_size(body)) BETWEEN 2500 AND 2704 AS near_limit FROM phrase;
+SELECT count(*), count(*) BETWEEN 10 AND 59 AS limit_was_reached FROM phrase;
+
+-- Columns that are packed: in one part and in two, of which one does not compress.
+CREATE TABLE packed AS
+    SELECT n AS id, repeat(noise(n, 40), n) || noise(n, tail) AS body FROM (VALUES (3, 1), (51, 1500), (100, 1)) v(n, tail);
+UPDATE packed SET id = -id;
+SELECT id, md5(body), md5(substr(body, 2000, 100)), md5(substr(body, 65000, 2000)), md5(right(body, 9))
+    FROM packed ORDER BY id;
+VACUUM FULL packed;
+SELECT id, md5(body) FROM packed ORDER BY id;
