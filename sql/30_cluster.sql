@@ -43,6 +43,5 @@ CREATE FUNCTION tippy.list_policies(OUT name text, OUT value text, OUT rel regcl
 COMMENT ON FUNCTION tippy.list_policies() IS 'the rows of tippy.policies';
 
 CREATE VIEW tippy.policies AS SELECT * FROM tippy.list_policies();
-GRANT SELECT ON tippy.policies TO PUBLIC;
 COMMENT ON VIEW tippy.policies IS 'the policies in force';
 

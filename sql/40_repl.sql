@@ -27,7 +27,6 @@ CREATE FUNCTION tippy.replication_streams(
 COMMENT ON FUNCTION tippy.replication_streams IS 'the rows of the view tippy.replication';
 
 CREATE VIEW tippy.replication AS SELECT * FROM tippy.replication_streams();
-GRANT SELECT ON tippy.replication TO PUBLIC;
 COMMENT ON VIEW tippy.replication IS 'the streams from this node to its followers, and how far each lags';
 
 CREATE FUNCTION tippy.wait_for_replication(timeout interval DEFAULT '60s') RETURNS void

@@ -9,12 +9,12 @@ COMMENT ON MATERIALIZED VIEW tippy.shared_objects IS
 GRANT SELECT ON tippy.shared_objects TO PUBLIC;
 
 CREATE FUNCTION tippy.hold_schema() RETURNS bytea
-    LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_hold_schema';
+    LANGUAGE c SECURITY DEFINER AS 'MODULE_PATHNAME', 'tippy_hold_schema';
 COMMENT ON FUNCTION tippy.hold_schema() IS
     'internal: hold off schema changes until the transaction ends, and describe the schema to a joining node';
 
 CREATE FUNCTION tippy.materialized_rows() RETURNS SETOF bytea
-    LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_materialized_rows';
+    LANGUAGE c SECURITY DEFINER AS 'MODULE_PATHNAME', 'tippy_materialized_rows';
 COMMENT ON FUNCTION tippy.materialized_rows() IS
     'internal: the rows of the shared materialized views, for a joining node';
 

@@ -26,6 +26,5 @@ CREATE FUNCTION tippy.list_moves(
 COMMENT ON FUNCTION tippy.list_moves() IS 'the rows of tippy.moves';
 
 CREATE VIEW tippy.moves AS SELECT * FROM tippy.list_moves();
-GRANT SELECT ON tippy.moves TO PUBLIC;
 COMMENT ON VIEW tippy.moves IS 'the moves of shards that are under way, and what they wait for';
 

@@ -9,7 +9,6 @@ CREATE FUNCTION tippy.list_nodes(
 COMMENT ON FUNCTION tippy.list_nodes() IS 'the rows of tippy.nodes';
 
 CREATE VIEW tippy.nodes AS SELECT * FROM tippy.list_nodes();
-GRANT SELECT ON tippy.nodes TO PUBLIC;
 COMMENT ON VIEW tippy.nodes IS 'the members of the cluster, and the round trip from this node to each';
 
 CREATE FUNCTION tippy.describe_shards() RETURNS bytea
@@ -25,7 +24,6 @@ CREATE FUNCTION tippy.list_shards(
 COMMENT ON FUNCTION tippy.list_shards() IS 'the rows of tippy.shards';
 
 CREATE VIEW tippy.shards AS SELECT * FROM tippy.list_shards();
-GRANT SELECT ON tippy.shards TO PUBLIC;
 COMMENT ON VIEW tippy.shards IS 'every node''s shards, each named by its lowest key, and the copies that have caught up';
 
 CREATE FUNCTION tippy.remote_calls() RETURNS bigint
@@ -37,6 +35,5 @@ CREATE FUNCTION tippy.round_trips() RETURNS bigint
 COMMENT ON FUNCTION tippy.round_trips() IS 'how often this session has waited for other nodes, commits included';
 
 CREATE VIEW tippy.stats AS SELECT *, tippy.remote_calls() FROM tippy.store_stats();
-GRANT SELECT ON tippy.stats TO PUBLIC;
 COMMENT ON VIEW tippy.stats IS 'counters of this server''s cache, LevelDB and calls to other nodes';
 

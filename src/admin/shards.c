@@ -15,13 +15,11 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
-#include "cluster/monotonic.h"
 #include "admin/admin.h"
 #include "cluster/membership.h"
 #include "cluster/spans.h"
 #include "common/identity.h"
 #include "move/move.h"
-#include "peer/link.h"
 #include "store/shard.h"
 
 /* Time for a new connection and a query across an ocean. */
@@ -77,55 +75,6 @@ tippy_describe_shards(PG_FUNCTION_ARGS)
 	PG_RETURN_BYTEA_P(pq_endtypsend(&out));
 }
 
-/* Take what has arrived on a link.  Returns true when nothing more will. */
-static bool
-take_replies(TippyLink *link, StringInfo description)
-{
-	TippyReply reply;
-
-	while (tippy_link_poll(link, &reply))
-	{
-		if (reply.kind == TIPPY_REPLY_ROW)
-			*description = reply.data;
-		else if (reply.kind == TIPPY_REPLY_END || reply.kind == TIPPY_REPLY_BROKEN)
-			return true;
-	}
-	return false;
-}
-
-/* Set the description of each node that answers in time. */
-static void
-ask_nodes(TippyNodeSet nodes, StringInfoData *descriptions)
-{
-	TimestampTz deadline = TimestampTzPlusMilliseconds(tippy_steady_now(), ANSWER_TIMEOUT_MS);
-	TippyLink **links = palloc0(TIPPY_MAX_NODES * sizeof(TippyLink *));
-
-	PG_TRY();
-	{
-		TippyNodeSet awaited = nodes;
-
-		foreach_node_id (id, nodes)
-		{
-			links[id] = tippy_link_acquire(id);
-			tippy_link_add(links[id], "SELECT tippy.describe_shards()", NULL);
-			tippy_link_send(links[id]);
-		}
-		do
-		{
-			foreach_node_id (id, awaited)
-				if (take_replies(links[id], &descriptions[id]))
-					awaited &= ~TIPPY_NODE_BIT(id);
-		} while (awaited != 0 && tippy_link_wait(deadline));
-	}
-	PG_FINALLY();
-	{
-		foreach_node_id (id, nodes)
-			if (links[id] != NULL)
-				tippy_link_release(links[id]);
-	}
-	PG_END_TRY();
-}
-
 /* The map is NULL on a single server, and "bytes" is negative if unknown. */
 static void
 add_shard(ReturnSetInfo *result, const TippyMap *map, const TippyRun *shard, int64 bytes)
@@ -177,10 +126,9 @@ Datum
 tippy_list_shards(PG_FUNCTION_ARGS)
 {
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
-	StringInfoData *descriptions = palloc0(TIPPY_MAX_NODES * sizeof(StringInfoData));
+	StringInfoData *descriptions;
 	StringInfoData local;
 	TippyRecords *records;
-	TippyNodeSet peers = 0;
 
 	InitMaterializedSRF(fcinfo, 0);
 	if (tippy_in_cluster())
@@ -195,14 +143,9 @@ tippy_list_shards(PG_FUNCTION_ARGS)
 
 	records = palloc(sizeof(*records));
 	*records = *tippy_records();
-	foreach_node_id (id, records->map.primaries)
-	{
-		if (id == records->map.self)
-			descriptions[id] = local;
-		else if (!tippy_node_is_silent(MyDatabaseId, id))
-			peers |= TIPPY_NODE_BIT(id);
-	}
-	ask_nodes(peers, descriptions);
+	descriptions =
+		tippy_ask_nodes(tippy_answering_peers(&records->map), "SELECT tippy.describe_shards()", ANSWER_TIMEOUT_MS);
+	descriptions[records->map.self] = local;
 
 	for (TippySpan span = {0}; tippy_span_next(records, &span);)
 	{

@@ -27,6 +27,7 @@
 #include "cluster/mapfile.h"
 #include "cluster/monotonic.h"
 #include "cluster/placement.h"
+#include "cluster/protocol.h"
 #include "cluster/settings.h"
 #include "common/identity.h"
 
@@ -210,6 +211,9 @@ verify(TippyRecords *found)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("this database is no longer the cluster's node \"%s\"", tippy_node),
 						errhint("Drop it, and join with a new database under another tippy.node.")));
+
+	if (lease == 0 || found->members[found->map.self].lease != lease)
+		tippy_protocol_check_members(found);
 
 	/* Once its shards have passed to another node, it has nothing stale to serve. */
 	if (was_restored(found) && (found->map.primaries & TIPPY_NODE_BIT(found->map.self)) &&

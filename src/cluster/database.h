@@ -73,6 +73,7 @@ typedef struct TippyDatabase
 	TippyWorker workers[TIPPY_MAX_WORKERS];
 	TippyProblem problem;
 	char join_problem[1024];
+	char silences[TIPPY_MAX_NODES][256]; /* why each silent peer's last probe failed, if the prober knows */
 
 	/* Requests to the agent. */
 	uint64 syncs_wanted;

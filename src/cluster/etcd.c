@@ -10,16 +10,31 @@
 
 #include "common/base64.h"
 #include "lib/stringinfo.h"
+#include "nodes/value.h"
 
 #include "cluster/etcd.h"
 #include "cluster/http.h"
 #include "cluster/monotonic.h"
+#include "cluster/secrets.h"
 #include "cluster/settings.h"
 
 #define MAX_ENDPOINTS 16
 #define CALL_TIMEOUT_MS 3000
 #define REVOKE_TIMEOUT_MS 300
 #define REWATCH_INTERVAL_MS 250
+#define TIMINGS 3
+#define QUOTED_BYTES 200
+
+/* The gRPC codes with which etcd turns a request away, before acting on it, for want of a good token. */
+#define CODE_INVALID_ARGUMENT 3
+#define CODE_PERMISSION_DENIED 7
+#define CODE_UNAUTHENTICATED 16
+
+typedef struct Failure
+{
+	char *message;
+	int code; /* 0 unless etcd answered */
+} Failure;
 
 /* The endpoint that answered last, as an index into endpoints(). */
 static int preferred;
@@ -111,6 +126,11 @@ endpoints(void)
 	List *urls = NIL;
 	char *rest;
 
+	if (strchr(tippy_etcd, '@') != NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("tippy.etcd cannot hold a user name or a password"),
+				 errhint("Set tippy.etcd_user and tippy.etcd_password_file instead.")));
+
 	for (char *url = strtok_r(pstrdup(tippy_etcd), ", \t", &rest); url; url = strtok_r(NULL, ", \t", &rest))
 	{
 		if (strstr(url, "://") == NULL)
@@ -134,18 +154,28 @@ endpoints(void)
 }
 
 static char *
-preferred_url(const char *method)
+preferred_endpoint(void)
 {
-	return psprintf("%s/v3/%s", (char *) list_nth(endpoints(), preferred), method);
+	return list_nth(endpoints(), preferred);
+}
+
+static char *
+method_url(const char *endpoint, const char *method)
+{
+	return psprintf("%s/v3/%s", endpoint, method);
 }
 
 /* Every good answer has a header; a streaming method wraps it in "result". */
 static json_t *
-parse_answer(const char *text, char **failure)
+post(const char *endpoint, const char *method, const char *body, Failure *failure)
 {
-	json_t *answer = json_loads(text, JSON_DISABLE_EOF_CHECK, NULL);
+	char *text = tippy_http_post(method_url(endpoint, method), body, CALL_TIMEOUT_MS, &failure->message);
+	json_t *answer = text != NULL ? json_loads(text, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
 	const char *message;
 
+	failure->code = 0;
+	if (text == NULL)
+		return NULL;
 	if (answer != NULL)
 		tippy_json(answer);
 	if (json_object_get(answer, "result") != NULL)
@@ -156,8 +186,47 @@ parse_answer(const char *text, char **failure)
 	if (json_is_object(json_object_get(answer, "error")))
 		answer = json_object_get(answer, "error");
 	message = json_string_value(json_object_get(answer, "message"));
-	*failure = pstrdup(message != NULL ? message : "the answer is not from etcd's JSON gateway");
+	failure->message = message != NULL ? pstrdup(message) :
+										 psprintf("the answer is not from etcd's JSON gateway: \"%.*s\"",
+												  (int) Min(strcspn(text, "\r\n"), QUOTED_BYTES), text);
+	failure->code =
+		(int) json_integer_value(json_object_get(answer, json_object_get(answer, "code") ? "code" : "grpc_code"));
 	return NULL;
+}
+
+static bool
+is_turned_away(const Failure *failure)
+{
+	return failure->code == CODE_UNAUTHENTICATED || failure->code == CODE_PERMISSION_DENIED ||
+		   (failure->code == CODE_INVALID_ARGUMENT &&
+			(strstr(failure->message, "auth") || strstr(failure->message, "user")));
+}
+
+static bool
+log_in(const char *endpoint, Failure *failure)
+{
+	json_t *request = json_pack("{ss ss}", "name", tippy_etcd_user, "password", tippy_etcd_password());
+	json_t *answer;
+
+	if (request == NULL)
+		ereport(ERROR, (errcode(ERRCODE_CONFIG_FILE_ERROR),
+						errmsg("tippy.etcd_user, or the text in tippy.etcd_password_file, is not in UTF-8")));
+	tippy_http_authorize(NULL);
+	answer = post(endpoint, "auth/authenticate", tippy_json_text(tippy_json(request)), failure);
+	if (answer != NULL)
+		tippy_http_authorize(json_string_value(json_object_get(answer, "token")));
+	return answer != NULL;
+}
+
+/* A token is fetched when etcd asks for one, which also serves when it expires or etcd restarts. */
+static json_t *
+post_as_user(const char *endpoint, const char *method, const char *body, Failure *failure)
+{
+	json_t *answer = post(endpoint, method, body, failure);
+
+	if (answer == NULL && is_turned_away(failure) && tippy_etcd_user[0] != '\0' && log_in(endpoint, failure))
+		answer = post(endpoint, method, body, failure);
+	return answer;
 }
 
 static json_t *
@@ -166,25 +235,73 @@ call(const char *method, const json_t *request)
 	List *urls = endpoints();
 	char *body = tippy_json_text(request);
 	StringInfoData failures;
+	bool turned_away = false;
 
 	initStringInfo(&failures);
 	for (int attempt = 0; attempt < list_length(urls); attempt++)
 	{
-		char *failure = NULL;
-		char *text = tippy_http_post(preferred_url(method), body, CALL_TIMEOUT_MS, &failure);
-		json_t *answer = text != NULL ? parse_answer(text, &failure) : NULL;
+		const char *endpoint = list_nth(urls, preferred);
+		Failure failure;
+		json_t *answer = post_as_user(endpoint, method, body, &failure);
 
 		if (answer != NULL)
 			return answer;
-		appendStringInfo(&failures, "%s%s: %s.", attempt > 0 ? "\n" : "", (char *) list_nth(urls, preferred), failure);
+		appendStringInfo(&failures, "%s%s: %s.", attempt > 0 ? "\n" : "", endpoint, failure.message);
+		turned_away |= is_turned_away(&failure);
 		preferred = (preferred + 1) % list_length(urls);
 		tippy_http_stream_close();
 	}
 
+	if (turned_away)
+		ereport(ERROR, (errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
+						errmsg("could not log in to etcd"), errdetail_internal("%s", failures.data),
+						errhint("Check tippy.etcd_user and tippy.etcd_password_file, and that the user may read and "
+								"write the keys that begin with \"/%s/\".",
+								tippy_cluster)));
 	ereport(ERROR,
 			(errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION), errmsg("could not reach etcd"),
 			 errdetail_internal("%s", failures.data),
 			 errhint("Check that etcd is running and has a quorum, and that tippy.etcd lists its client URLs.")));
+}
+
+int
+tippy_etcd_count_members(void)
+{
+	json_t *members = json_object_get(call("cluster/member/list", tippy_json(json_pack("{}"))), "members");
+	int count = 0;
+
+	for (size_t i = 0; i < json_array_size(members); i++)
+		count += !json_is_true(json_object_get(json_array_get(members, i), "isLearner"));
+	return count;
+}
+
+/* A serializable read is answered by the member that gets it. */
+int
+tippy_etcd_count_within(const char *key, int64 round_trip_us)
+{
+	char *body = tippy_json_text(tippy_json(json_pack("{ss sb}", "key", encode(key), "serializable", true)));
+	List *near = NIL;
+	ListCell *cell;
+
+	foreach (cell, endpoints())
+	{
+		for (int i = 0; i < TIMINGS; i++)
+		{
+			int64 began = tippy_now_us();
+			Failure failure;
+			json_t *answer = post_as_user(lfirst(cell), "kv/range", body, &failure);
+			const char *id = json_string_value(json_object_get(json_object_get(answer, "header"), "member_id"));
+
+			if (id == NULL)
+				break;
+			if (tippy_now_us() - began <= round_trip_us)
+			{
+				near = list_append_unique(near, makeString(pstrdup(id)));
+				break;
+			}
+		}
+	}
+	return list_length(near);
 }
 
 static TippyEtcdPair *
@@ -321,7 +438,8 @@ tippy_etcd_revoke(int64 lease)
 {
 	char *failure;
 
-	tippy_http_post(preferred_url("lease/revoke"), tippy_json_text(lease_request(lease)), REVOKE_TIMEOUT_MS, &failure);
+	tippy_http_post(method_url(preferred_endpoint(), "lease/revoke"), tippy_json_text(lease_request(lease)),
+					REVOKE_TIMEOUT_MS, &failure);
 }
 
 void
@@ -330,7 +448,7 @@ tippy_etcd_watch(const char *prefix)
 	if (tippy_http_stream_is_open() || tippy_now_ms() < next_watch)
 		return;
 	next_watch = tippy_now_ms() + REWATCH_INTERVAL_MS;
-	tippy_http_stream_open(preferred_url("watch"),
+	tippy_http_stream_open(method_url(preferred_endpoint(), "watch"),
 						   tippy_json_text(tippy_json(json_pack("{sO}", "create_request", prefix_range(prefix)))));
 }
 

@@ -88,4 +88,8 @@ extern bool tippy_etcd_watch_apply(const char *prefix, List **pairs, int64 *revi
 /* Sleep until the latch is set, the watch may have fired, or the time is up. */
 extern void tippy_etcd_sleep(long timeout_ms);
 
+/* How many members vote; and how many of those in tippy.etcd answer a read of the key in that time. */
+extern int tippy_etcd_count_members(void);
+extern int tippy_etcd_count_within(const char *key, int64 round_trip_us);
+
 #endif /* TIPPY_ETCD_H */

@@ -25,6 +25,9 @@
 #define CONNECT_TIMEOUT_MS 2000L
 #define KEEPALIVE_SECONDS 10L
 
+/* This makes an etcd that has no leader say so instead of keeping silent. */
+#define LEADER_HEADER "Grpc-Metadata-hasleader: true"
+
 typedef struct Transfer
 {
 	CURL *handle; /* NULL unless it is under way */
@@ -91,9 +94,8 @@ start_library(void)
 	if (multi != NULL)
 		return;
 
-	/* The header makes an etcd that has no leader say so instead of keeping silent. */
 	if (curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK)
-		headers = curl_slist_append(NULL, "Grpc-Metadata-hasleader: true");
+		headers = curl_slist_append(NULL, LEADER_HEADER);
 	if (headers != NULL)
 		multi = curl_multi_init();
 	if (multi == NULL)
@@ -110,6 +112,17 @@ end_transfer(Transfer *transfer)
 	curl_multi_remove_handle(multi, transfer->handle);
 	curl_easy_cleanup(transfer->handle);
 	transfer->handle = NULL;
+}
+
+void
+tippy_http_authorize(const char *token)
+{
+	start_library();
+	end_transfer(&stream);
+	curl_slist_free_all(headers->next);
+	headers->next = NULL;
+	if (token != NULL && curl_slist_append(headers, psprintf("Authorization: %s", token)) == NULL)
+		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("could not start an HTTP request")));
 }
 
 static bool

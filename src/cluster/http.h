@@ -5,6 +5,9 @@
 #ifndef TIPPY_HTTP_H
 #define TIPPY_HTTP_H
 
+/* Send this with all later requests, or nothing if it is NULL.  It closes the stream. */
+extern void tippy_http_authorize(const char *token);
+
 /* Post a body.  Returns the answer, whatever its status, or NULL and the reason; both palloc'd. */
 extern char *tippy_http_post(const char *url, const char *body, long timeout_ms, char **failure);
 

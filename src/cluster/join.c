@@ -29,6 +29,7 @@
 #include "cluster/join.h"
 #include "cluster/mapfile.h"
 #include "cluster/monotonic.h"
+#include "cluster/protocol.h"
 #include "cluster/settings.h"
 #include "cluster/spans.h"
 #include "common/compat.h"
@@ -255,6 +256,7 @@ check_records(const TippyRecords *records)
 	check_trait(records, "locale", "Create the database with the members' LOCALE_PROVIDER, LC_COLLATE and LC_CTYPE.");
 	check_trait(records, "architecture", "Use a server with the members' word size and byte order.");
 	check_origins(records, namesake);
+	tippy_protocol_check_members(records);
 
 	if (namesake == TIPPY_NO_NODE && records->map.members == ~UINT64CONST(0))
 		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),

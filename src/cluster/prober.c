@@ -362,7 +362,12 @@ publish(void)
 
 		peer->silent = peer->unanswered_us >= patience_us(peer);
 		if (peer->silent)
+		{
 			silent |= TIPPY_NODE_BIT(id);
+			LWLockAcquire(tippy_cluster_lock, LW_EXCLUSIVE);
+			strlcpy(tippy_my_database->silences[id], peer->failure, sizeof(tippy_my_database->silences[id]));
+			LWLockRelease(tippy_cluster_lock);
+		}
 		if (peer->silent && !was_silent)
 			ereport(LOG, (errmsg("node \"%s\" at %s does not answer", NameStr(peer->name), peer->address),
 						  peer->failure[0] != '\0' ? errdetail_internal("%s", peer->failure) : 0));

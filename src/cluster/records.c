@@ -14,7 +14,7 @@
  *	spans/, duties	see spans.c
  *	policies/		see policy.c
  *	distances/NAME	{token of a peer: microseconds, ...}
- *	alive/NAME		{roster}, under the node's lease
+ *	alive/NAME		{roster, protocol}, under the node's lease
  *	leader			a name, under that node's lease
  *
  * "cluster" is the charter.  Its roster counts the changes of members, spans,
@@ -30,6 +30,7 @@
 #include "utils/builtins.h"
 
 #include "cluster/policy.h"
+#include "cluster/protocol.h"
 #include "cluster/records.h"
 #include "cluster/spans.h"
 
@@ -404,6 +405,7 @@ decode_alive(TippyRecords *records, const char *name, json_t *value, const Tippy
 	if (id != TIPPY_NO_NODE)
 	{
 		records->members[id].lease = pair->lease;
+		records->members[id].protocol = (int) json_integer_value(json_object_get(value, "protocol"));
 		records->members[id].roster = json_integer_value(json_object_get(value, "roster"));
 	}
 	return true;
@@ -630,8 +632,10 @@ tippy_records_if_dead(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeI
 void
 tippy_records_put_alive(TippyEtcdTxn *txn, const TippyRecords *records, TippyNodeId id, int64 lease)
 {
-	tippy_etcd_put(txn, node_key("alive", records, id),
-				   tippy_json(json_pack("{sI}", "roster", (json_int_t) records->members[id].roster)), lease);
+	json_t *value =
+		json_pack("{sI si}", "roster", (json_int_t) records->members[id].roster, "protocol", TIPPY_PROTOCOL_VERSION);
+
+	tippy_etcd_put(txn, node_key("alive", records, id), tippy_json(value), lease);
 }
 
 void

@@ -49,6 +49,7 @@ typedef struct TippyMember
 	int64 node_revision; /* of its two records, for compare-and-swap */
 	int64 log_revision;
 	int64 lease;					  /* 0 unless it is alive */
+	int protocol;					  /* see protocol.h; 0 unless it is alive */
 	int64 roster;					  /* the roster that it has on disk; 0 unless it is alive */
 	int32 distances[TIPPY_MAX_NODES]; /* round trips that it has published, in microseconds */
 } TippyMember;

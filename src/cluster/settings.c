@@ -14,6 +14,7 @@
 
 #include "cluster/database.h"
 #include "cluster/launcher.h"
+#include "cluster/secrets.h"
 #include "cluster/settings.h"
 #include "common/identity.h"
 
@@ -32,19 +33,19 @@ char *tippy_etcd;
 char *tippy_etcd_ca_file;
 char *tippy_etcd_cert_file;
 char *tippy_etcd_key_file;
+char *tippy_etcd_user;
+char *tippy_etcd_password_file;
 char *tippy_cluster;
 char *tippy_advertise;
 int tippy_failure_timeout;
 bool tippy_failover;
 bool tippy_force_drop;
 
-static char *peer_conninfo;
-
 void
 tippy_settings_init(void)
 {
 	DefineCustomStringVariable("tippy.etcd", "Comma-separated client URLs of etcd.", "Empty for a single server.",
-							   &tippy_etcd, "", PGC_POSTMASTER, 0, NULL, NULL, NULL);
+							   &tippy_etcd, "", PGC_POSTMASTER, 0, tippy_mask_urls, NULL, NULL);
 	DefineCustomStringVariable("tippy.etcd_ca_file", "File of the authorities that sign etcd's certificates.",
 							   "Empty for the system's.", &tippy_etcd_ca_file, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL,
 							   NULL, NULL);
@@ -52,18 +53,21 @@ tippy_settings_init(void)
 							   &tippy_etcd_cert_file, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
 	DefineCustomStringVariable("tippy.etcd_key_file", "File of that certificate's private key.", NULL,
 							   &tippy_etcd_key_file, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
+	DefineCustomStringVariable("tippy.etcd_user", "User as whom to log in to etcd.", "Empty for none.",
+							   &tippy_etcd_user, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
+	DefineCustomStringVariable("tippy.etcd_password_file", "File whose first line is that user's password.", NULL,
+							   &tippy_etcd_password_file, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
 	DefineCustomStringVariable("tippy.cluster", "Name of the cluster, which prefixes its keys in etcd.", NULL,
 							   &tippy_cluster, "tippy", PGC_POSTMASTER, 0, NULL, NULL, NULL);
 	DefineCustomStringVariable("tippy.advertise", "The host:port at which peers reach this server.", NULL,
 							   &tippy_advertise, "", PGC_POSTMASTER, 0, NULL, NULL, NULL);
-	DefineCustomStringVariable("tippy.peer_conninfo", "Further libpq options for connections to peers.", NULL,
-							   &peer_conninfo, "", PGC_SIGHUP, GUC_SUPERUSER_ONLY, NULL, NULL, NULL);
 	DefineCustomIntVariable("tippy.failure_timeout", "Silence after which a node counts as failed.", NULL,
 							&tippy_failure_timeout, 1250, 100, 3600 * 1000, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomBoolVariable("tippy.failover", "Lets this node take over the shards of a node that has failed.", NULL,
 							 &tippy_failover, true, PGC_SIGHUP, 0, NULL, NULL, NULL);
 	DefineCustomBoolVariable("tippy.force_drop", "Allows dropping a member that other members depend on.", NULL,
 							 &tippy_force_drop, false, PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
+	tippy_secrets_init();
 	tippy_check_name("tippy.cluster", tippy_cluster);
 }
 
@@ -111,13 +115,13 @@ check_limit(Faults *faults, const char *name, int value, int least)
 static void
 check_peer_conninfo(void)
 {
-	PQconninfoOption *options = PQconninfoParse(peer_conninfo, NULL);
+	PQconninfoOption *options = PQconninfoParse(tippy_peer_conninfo(), NULL);
 
 	/* libpq's message is left out, since it may quote a password. */
 	if (options == NULL)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("tippy.peer_conninfo is not a valid libpq connection string"),
-						errhint("Write it as keyword=value pairs, such as 'user=postgres sslmode=require'.")));
+						errhint("Write it as keyword=value pairs, such as 'user=tippy_peer sslmode=require'.")));
 	PQconninfoFree(options);
 }
 
@@ -167,7 +171,7 @@ tippy_connect_start(const char *address, const char *dbname, const char *purpose
 		elog(ERROR, "invalid address of a node: \"%s\"", address);
 	snprintf(application, sizeof(application), "tippy %s from %s", purpose, tippy_node);
 
-	values[0] = peer_conninfo[0] != '\0' ? peer_conninfo : "postgresql://";
+	values[0] = tippy_peer_conninfo()[0] != '\0' ? tippy_peer_conninfo() : "postgresql://";
 	values[1] = host;
 	values[3] = dbname;
 

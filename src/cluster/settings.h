@@ -9,6 +9,8 @@ extern char *tippy_etcd;
 extern char *tippy_etcd_ca_file;
 extern char *tippy_etcd_cert_file;
 extern char *tippy_etcd_key_file;
+extern char *tippy_etcd_user;
+extern char *tippy_etcd_password_file;
 extern char *tippy_cluster;
 extern char *tippy_advertise;
 extern int tippy_failure_timeout;

@@ -25,6 +25,20 @@
 #define tippy_schema_permits(schema, role, privilege) (pg_namespace_aclcheck(schema, role, privilege) == ACLCHECK_OK)
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define tippy_function_permits(function, role) \
+	(object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE) == ACLCHECK_OK)
+#else
+#define tippy_function_permits(function, role) (pg_proc_aclcheck(function, role, ACL_EXECUTE) == ACLCHECK_OK)
+#endif
+
+/* A string that a setting's check hook may hand over, or NULL. */
+#if PG_VERSION_NUM >= 160000
+#define tippy_guc_strdup(string) guc_strdup(LOG, string)
+#else
+#define tippy_guc_strdup(string) strdup(string)
+#endif
+
 /* A wait set that lasts until it is freed. */
 #if PG_VERSION_NUM >= 170000
 #define tippy_create_wait_set(nevents) CreateWaitEventSet(NULL, nevents)

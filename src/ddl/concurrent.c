@@ -19,6 +19,7 @@
 #include "access/xact.h"
 #include "catalog/index.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
 #include "catalog/pg_index.h"
 #include "commands/defrem.h"
 #include "commands/tablecmds.h"
@@ -43,6 +44,9 @@
 #include "route/call.h"
 
 #define CARRIER_LANGUAGE "tippy"
+
+/* The session's own role, while it runs a peer's statement as a superuser. */
+static Oid peer_role;
 
 static TippyNodeSet
 other_primaries(void)
@@ -170,6 +174,35 @@ drop_for_peer(const TippySqlScope *scope, DropStmt *statement)
 		RemoveRelations(statement);
 }
 
+static void
+return_rights(void)
+{
+	if (OidIsValid(peer_role))
+		SetUserIdAndSecContext(peer_role, 0);
+	peer_role = InvalidOid;
+}
+
+/* An abort goes back to the role that its own transaction began with, which may be the borrowed one. */
+static void
+on_transaction_event(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_ABORT)
+		return_rights();
+}
+
+/* The node that sent the statement has checked its author's rights. */
+static void
+borrow_rights(void)
+{
+	static bool registered;
+
+	if (!registered)
+		RegisterXactCallback(on_transaction_event, NULL);
+	registered = true;
+	peer_role = GetUserId();
+	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID, 0);
+}
+
 /* If this is a concurrent statement from another node, run it and return true. */
 bool
 tippy_serve_concurrently(const TippyUtility *utility)
@@ -188,9 +221,11 @@ tippy_serve_concurrently(const TippyUtility *utility)
 
 		*(strcmp(option->defname, "language") == 0 ? &language : &sql) = strVal(option->arg);
 	}
-	if (strcmp(language, CARRIER_LANGUAGE) != 0 || sql == NULL || !superuser())
+	if (strcmp(language, CARRIER_LANGUAGE) != 0 || sql == NULL || !tippy_role_is_peer())
 		return false;
 	PreventInTransactionBlock(utility->context == PROCESS_UTILITY_TOPLEVEL, "a concurrent index statement");
+
+	borrow_rights();
 
 	/* The scope's settings last until the statement first commits, which is after it has read its names. */
 	tippy_sql_begin(&scope, GetUserId());
@@ -201,6 +236,7 @@ tippy_serve_concurrently(const TippyUtility *utility)
 		drop_for_peer(&scope, (DropStmt *) statement);
 	else
 		ereport(ERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("expected CREATE INDEX or DROP INDEX")));
+	return_rights();
 	next_transaction();
 	return true;
 }

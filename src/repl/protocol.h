@@ -18,7 +18,8 @@
 #ifndef TIPPY_REPL_PROTOCOL_H
 #define TIPPY_REPL_PROTOCOL_H
 
-#define TIPPY_PROTOCOL_VERSION 2
+#include "cluster/protocol.h"
+
 #define TIPPY_MESSAGE_HELLO 'H'
 #define TIPPY_MESSAGE_DATA 'D'
 

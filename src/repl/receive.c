@@ -134,10 +134,7 @@ read_hello(StringInfo message, TippyLogControl *log, XLogRecPtr *wal_end)
 	const char *source;
 	const char *target;
 
-	if (version != TIPPY_PROTOCOL_VERSION)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("cannot receive version %d of the replication protocol", version),
-						errhint("Install the same version of tippy on all nodes.")));
+	tippy_protocol_check(version);
 	id = pq_getmsgbyte(message);
 	source = tippy_wire_get_string(message);
 	target = tippy_wire_get_string(message);

@@ -8,9 +8,10 @@
  *		string	procedure
  *		int64	the calling session (see deadlock.h)
  *		int64	the callee's tenure, as the caller's map has it
- *		string	role; internal procedures have neither this nor the next two
+ *		string	role; internal procedures have neither this nor the next three
  *		int8	whether this is the check of a foreign key
  *		string, string ...	settings and their values, up to an empty name
+ *		string	session user
  *		...		the procedure's own request
  *
  * Each row of the result is a message: a TIPPY_MESSAGE byte and a payload.  The last
@@ -20,14 +21,19 @@
 
 #include "access/parallel.h"
 #include "access/xact.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "parser/parse_func.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
 #include "utils/memutils.h"
 
+#include "cluster/protocol.h"
 #include "common/compat.h"
 #include "common/wire.h"
 #include "repl/repl.h"
@@ -36,8 +42,6 @@
 #include "route/far.h"
 #include "route/ledger.h"
 #include "route/serial.h"
-
-#define PROTOCOL_VERSION 1
 
 typedef struct Procedure
 {
@@ -146,9 +150,6 @@ put_settings(StringInfo out)
 			settings[i]->source != PGC_S_DEFAULT && strncmp(settings[i]->name, "tippy.", strlen("tippy.")) != 0)
 			put_setting(out, settings[i]->name);
 
-	/* Last, for the far session gives up its own rights with it.  A worker may not have it set. */
-	tippy_wire_put_string(out, "session_authorization");
-	tippy_wire_put_string(out, GetUserNameFromId(GetSessionUserId(), false));
 	tippy_wire_put_string(out, "");
 }
 
@@ -178,7 +179,7 @@ tippy_call_start(TippyNodeId node, const char *name, const StringInfoData *reque
 	tippy_far_flush();
 
 	initStringInfo(&message);
-	pq_sendint16(&message, PROTOCOL_VERSION);
+	pq_sendint16(&message, TIPPY_PROTOCOL_VERSION);
 	tippy_wire_put_string(&message, name);
 	pq_sendint64(&message, tippy_session_id());
 	pq_sendint64(&message, tippy_map()->nodes[node].tenure);
@@ -187,6 +188,7 @@ tippy_call_start(TippyNodeId node, const char *name, const StringInfoData *reque
 		tippy_wire_put_string(&message, GetUserNameFromId(GetUserId(), false));
 		pq_sendint8(&message, InNoForceRLSOperation());
 		put_settings(&message);
+		tippy_wire_put_string(&message, GetUserNameFromId(GetSessionUserId(), false));
 	}
 	if (request)
 		pq_sendbytes(&message, request->data, request->len);
@@ -255,6 +257,53 @@ tippy_call_send_part(const StringInfoData *part)
 	send_message(TIPPY_MESSAGE_PART, part);
 }
 
+static void
+run_as(Oid role, int context, const Procedure *procedure, StringInfo request, StringInfo reply)
+{
+	Oid own_role;
+	int own_context;
+
+	GetUserIdAndSecContext(&own_role, &own_context);
+	SetUserIdAndSecContext(role, own_context | context | SECURITY_LOCAL_USERID_CHANGE);
+	procedure->run(request, reply);
+	SetUserIdAndSecContext(own_role, own_context);
+}
+
+static Oid
+find_role(const char *name)
+{
+	Oid role = get_role_oid(name, true);
+
+	if (!OidIsValid(role))
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("role \"%s\" does not exist", name),
+						errhint("Create the role on every node.")));
+	return role;
+}
+
+/*
+ * Only a superuser may set this, and the peers' role need not be one.  So do as
+ * a parallel worker does: install the user, and have the setting agree.
+ */
+static void
+take_session_user(const char *name)
+{
+	Oid user = find_role(name);
+
+	if (user == GetSessionUserId())
+		return;
+	SetSessionAuthorization(user, superuser_arg(user));
+	InitializingParallelWorker = true;
+	PG_TRY();
+	{
+		tippy_wire_apply_setting("session_authorization", name);
+	}
+	PG_FINALLY();
+	{
+		InitializingParallelWorker = false;
+	}
+	PG_END_TRY();
+}
+
 /*
  * Run a procedure as its caller.  The security context keeps users' code from
  * changing role, and from leaving anything in a session that others will use:
@@ -264,24 +313,16 @@ tippy_call_send_part(const StringInfoData *part)
 static void
 run_as_caller(const Procedure *procedure, StringInfo request, StringInfo reply)
 {
-	const char *name = tippy_wire_get_string(request);
-	Oid role = get_role_oid(name, true);
+	Oid role = find_role(tippy_wire_get_string(request));
 	int context = pq_getmsgbyte(request) ? SECURITY_NOFORCE_RLS : 0;
 	int level = NewGUCNestLevel();
-	Oid own_role;
-	int own_context;
-
-	if (!OidIsValid(role))
-		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("role \"%s\" does not exist", name),
-						errhint("Create the role on every node.")));
+	const char *name;
 
 	while (*(name = tippy_wire_get_string(request)) != '\0')
 		tippy_wire_apply_setting(name, tippy_wire_get_string(request));
+	take_session_user(tippy_wire_get_string(request));
 
-	GetUserIdAndSecContext(&own_role, &own_context);
-	SetUserIdAndSecContext(role, own_context | context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
-	procedure->run(request, reply);
-	SetUserIdAndSecContext(own_role, own_context);
+	run_as(role, context | SECURITY_RESTRICTED_OPERATION, procedure, request, reply);
 	AtEOXact_GUC(false, level);
 }
 
@@ -305,15 +346,11 @@ tippy_serve(PG_FUNCTION_ARGS)
 {
 	bytea *argument = PG_GETARG_BYTEA_PP(0);
 	StringInfoData request = {.data = VARDATA_ANY(argument), .len = (int) VARSIZE_ANY_EXHDR(argument)};
-	int version = (int) pq_getmsgint(&request, 2);
 	const Procedure *procedure;
 	uint64 tenure;
 	StringInfoData reply;
 
-	if (version != PROTOCOL_VERSION)
-		ereport(ERROR, (errcode(ERRCODE_PROTOCOL_VIOLATION),
-						errmsg("another node speaks protocol version %d, and this one %d", version, PROTOCOL_VERSION),
-						errhint("Run the same version of tippy on every node.")));
+	tippy_protocol_check((int) pq_getmsgint(&request, 2));
 	procedure = find_procedure(tippy_wire_get_string(&request));
 	tippy_session_work_for(pq_getmsgint64(&request));
 	tenure = pq_getmsgint64(&request);
@@ -325,7 +362,7 @@ tippy_serve(PG_FUNCTION_ARGS)
 
 	initStringInfo(&reply);
 	if (procedure->internal)
-		procedure->run(&request, &reply);
+		run_as(BOOTSTRAP_SUPERUSERID, 0, procedure, &request, &reply);
 	else
 	{
 		tippy_repl_expect_tenure(tenure);
@@ -339,6 +376,18 @@ tippy_serve(PG_FUNCTION_ARGS)
 																							  TIPPY_MESSAGE_READ,
 				 &reply);
 	return (Datum) 0;
+}
+
+bool
+tippy_role_is_peer(void)
+{
+	static const Oid argument = BYTEAOID;
+	Oid serve;
+
+	if (superuser())
+		return true;
+	serve = LookupFuncName(list_make2(makeString("tippy"), makeString("serve")), 1, &argument, true);
+	return OidIsValid(serve) && tippy_function_permits(serve, GetUserId());
 }
 
 bool

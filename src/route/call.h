@@ -20,7 +20,7 @@ extern void tippy_call_init(void);
 
 /*
  * Call while the library is preloaded.  The name is part of the protocol.  An
- * internal procedure runs no users' code, and so as the peers' own role.
+ * internal procedure runs no users' code, and so as a superuser.
  */
 extern void tippy_call_register(const char *name, TippyProcedure procedure);
 extern void tippy_call_register_internal(const char *name, TippyProcedure procedure);
@@ -41,6 +41,9 @@ extern void tippy_call_finish(TippyExchange *exchange, StringInfo reply);
 
 /* In a procedure: send a message ahead of the reply. */
 extern void tippy_call_send_part(const StringInfoData *part);
+
+/* May the current role do what other nodes do? */
+extern bool tippy_role_is_peer(void);
 
 /* Is this backend working for a session on another node?  Then it may call no others. */
 extern bool tippy_serving_peer(void);

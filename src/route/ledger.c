@@ -29,6 +29,7 @@
 
 #include "common/compat.h"
 #include "repl/hold.h"
+#include "route/call.h"
 #include "route/commit.h"
 #include "route/ledger.h"
 
@@ -413,7 +414,7 @@ before_finishing(const TransactionStmt *finish, const char *command)
 	/* Parts belong to the peers' role, and another's attempt must not be taken for a decision. */
 	if (tippy_commit_parse_gid(finish->gid, &id))
 	{
-		if (!superuser())
+		if (!tippy_role_is_peer())
 			return xid;
 		xid = before_finishing_part(id, commits, command);
 		if (!TransactionIdIsValid(xid) && TransactionIdIsValid(xid = prepared_xid(finish->gid)))
@@ -439,6 +440,10 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtil
 	TransactionStmt *finish = IsA(plan->utilityStmt, TransactionStmt) ? (TransactionStmt *) plan->utilityStmt : NULL;
 	TransactionId xid = InvalidTransactionId;
 
+	if (finish != NULL && finish->kind == TRANS_STMT_PREPARE && strncmp(finish->gid, "tippy:", strlen("tippy:")) == 0 &&
+		!IsAbortedTransactionBlockState() && !tippy_role_is_peer())
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("transaction identifiers that begin with \"tippy:\" are reserved for other nodes")));
 	if (finish != NULL &&
 		(finish->kind == TRANS_STMT_COMMIT_PREPARED || finish->kind == TRANS_STMT_ROLLBACK_PREPARED) &&
 		!IsTransactionBlock() && !RecoveryInProgress() && tippy_history_is_kept())

@@ -29,16 +29,6 @@ def test_a_single_server(db):
         db.sql("SELECT tippy.set_policy('copies', '2')")
 
 
-def test_anyone_may_look_but_not_change(db):
-    with db.connect() as session:
-        session.sql("SET ROLE pg_signal_backend")
-        for view in ("nodes", "shards", "stats", "policies"):
-            assert session.sql(f"TABLE tippy.{view}")
-        for statement in ("SELECT tippy.set_policy('copies', '1')", "DELETE FROM tippy.membership"):
-            with pytest.raises(psycopg.errors.InsufficientPrivilege):
-                session.sql(statement)
-
-
 def test_every_node_knows_every_origin(cluster):
     for issuer in cluster:
         key = issuer.value("SELECT tippy.next_key()")

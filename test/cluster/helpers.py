@@ -75,3 +75,18 @@ def warnings(database, statement):
         session.add_notice_handler(lambda notice: found.append(f"{notice.message_primary}\n{notice.message_detail}"))
         session.sql(statement)
     return "\n".join(found)
+
+
+def self_signed(name, common_name=None):
+    """A certificate for 127.0.0.1 that is its own authority, and its key."""
+    directory = workspace().new_directory("certificates")
+    certificate, key = str(directory / f"{name}.crt"), str(directory / f"{name}.key")
+    kind = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes"]
+    subject = [
+        "-subj",
+        f"/O={name}" + (f"/CN={common_name}" if common_name else ""),
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+    ]
+    workspace().run("openssl", "req", "-x509", *kind, "-keyout", key, "-out", certificate, *subject)
+    return certificate, key

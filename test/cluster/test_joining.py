@@ -8,8 +8,8 @@ import time
 import psycopg
 import pytest
 
-from cluster.helpers import ONE, TWO, put, records, refusal, sets, states
-from harness import Cluster, free_port, wait_until, workspace
+from cluster.helpers import ONE, TWO, put, records, refusal, self_signed, sets, states
+from harness import Cluster, free_port, wait_until
 
 CREATE = "CREATE EXTENSION tippy"
 
@@ -223,15 +223,10 @@ def test_any_name_of_a_database_is_a_cluster_of_its_own(make_cluster):
 
 
 def test_etcd_with_certificates(make_cluster):
-    directory = workspace().new_directory("certificates")
-    for name in ("good", "other"):
-        files = ["-keyout", directory / f"{name}.key", "-out", directory / f"{name}.crt"]
-        subject = ["-subj", f"/O={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-        workspace().run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *files, *subject)
-    certificate, key = str(directory / "good.crt"), str(directory / "good.key")
+    (certificate, key), (other, _) = self_signed("good"), self_signed("other")
 
     url = f"https://127.0.0.1:{free_port()}"
-    cluster = make_cluster(ONE, {"tippy.etcd": url, "tippy.etcd_ca_file": str(directory / "other.crt")}, join=False)
+    cluster = make_cluster(ONE, {"tippy.etcd": url, "tippy.etcd_ca_file": other}, join=False)
     cluster.etcd.stop()
     cluster.etcd.arguments = [f"--listen-client-urls={cluster.etcd.url},{url}", "--client-cert-auth"]
     cluster.etcd.arguments += [f"--cert-file={certificate}", f"--key-file={key}", f"--trusted-ca-file={certificate}"]

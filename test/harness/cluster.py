@@ -8,6 +8,7 @@ from .server import Server, Settings
 from .service import Service
 from .waiting import wait_until
 from .wan import Wan
+from .workspace import workspace
 
 Regions = Mapping[str, Sequence[str]]
 
@@ -17,7 +18,7 @@ NODE_SETTINGS: Settings = {
     "wal_level": "logical",
     "max_wal_senders": 64,
     "max_replication_slots": 64,
-    "tippy.peer_conninfo": "user=postgres",
+    "tippy.peer_conninfo": "user=tippy_peer",
     "tippy.failover": "off",  # so that a node which a test has stopped stays the primary of its rows
     "tippy.failure_timeout": "2s",
 }
@@ -57,7 +58,9 @@ class Cluster(Service):
     def new_node(self, region: str, name: str, settings: Settings | None = None) -> Server:
         """A server with a node's settings, not yet started."""
         names = {"tippy.region": region, "tippy.node": name}
-        node = self.nodes[name] = Server({**names, **self.settings, **(settings or {})}, name)
+        node = self.nodes[name] = Server(
+            {**names, **self.settings, **(settings or {})}, name, workspace().node_template
+        )
         node.settings.setdefault("tippy.advertise", f"{node.host}:{node.port}")
         if self.wan:
             self._place(node, self._addresses[region], self.wan)

@@ -18,6 +18,7 @@ class Etcd(Daemon):
         self.url = f"http://127.0.0.1:{self.port}"
         self.peer_url = f"http://127.0.0.1:{free_port()}"
         self.arguments = list(arguments)
+        self.user = ""  # "name:password" for ctl(), once authentication is on
 
     def start(self, wait: bool = True) -> Self:
         command = [
@@ -51,4 +52,4 @@ class Etcd(Daemon):
 
     def ctl(self, *arguments: str) -> str:
         """What etcdctl prints."""
-        return workspace().run("etcdctl", f"--endpoints={self.url}", *arguments).stdout
+        return workspace().run("etcdctl", f"--endpoints={self.url}", f"--user={self.user}", *arguments).stdout

@@ -87,9 +87,19 @@ class Workspace(Installation):
         root = Path(os.environ.get(PARENT_VARIABLE, self.directory)) / "install"
         super().__init__(os.environ.get("PG_CONFIG", "pg_config"), root)
         self.template = root / "template"
+        self.node_template = root / "node-template"
         if PARENT_VARIABLE not in os.environ:
             self.install(REPOSITORY)
             self.template.symlink_to(self.initdb(self))
+            self.node_template.symlink_to(self._add_peer_role(self.template))
+
+    def _add_peer_role(self, template: Path) -> Path:
+        path = self.new_directory("template")
+        self.run("cp", "--archive", f"{template}/.", path)
+        self.run(
+            self.bindir / "postgres", "--single", "-F", "-D", path, "postgres", stdin="CREATE ROLE tippy_peer LOGIN"
+        )
+        return path
 
     def share(self) -> None:
         """Have the harnesses in processes that start from now on use this one's installation."""

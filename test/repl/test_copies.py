@@ -196,7 +196,6 @@ def test_privileges_and_bad_arguments(trio):
     node.sql("CREATE TABLE private (n int) USING tippy; INSERT INTO private VALUES (1)")
 
     assert node.sql("SELECT * FROM tippy.held_counts('private')", user="watcher") == [("sg1", 1)]
-    assert node.value("SELECT count(*) FROM tippy.replication", user="visitor") == 2
     for user, query in [
         ("visitor", "SELECT tippy.held_counts('private')"),
         ("watcher", "SELECT tippy.held_rows('private')"),
