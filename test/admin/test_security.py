@@ -14,7 +14,7 @@ HBA = "hostssl all tippy_peer 127.0.0.1/32 {}\nhost all tippy_peer all reject\nh
 
 # Besides these, only what works on documents and views.
 FOR_EVERYONE = {
-    *("next_key", "origin", "home_column", "advise", "round_trips", "wait_for_replication"),
+    *("next_key", "origin", "home_column", "advise", "has_unhomed_ids", "round_trips", "wait_for_replication"),
     *("stored_size", "table_size", "total_size"),
     *("nextval", "currval", "lastval", "setval", "sequence_row", "pg_sequence_last_value", "pg_get_sequence_data"),
 }

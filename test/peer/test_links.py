@@ -117,7 +117,8 @@ class Pair:
 
 @pytest.fixture(scope="module")
 def shared_pair():
-    cluster = Cluster({"here": ["near"], "there": ["far"]}, {"tippy.failure_timeout": "3s"}, round_trip_ms=0)
+    settings = {"tippy.failure_timeout": "3s", "tippy.peer_conninfo": "user=postgres"}
+    cluster = Cluster({"here": ["near"], "there": ["far"]}, settings, round_trip_ms=0)
     with contextlib.closing(cluster):
         cluster.start(wait=False).wait_up()
         yield Pair(cluster)
