@@ -19,11 +19,14 @@
 
 #include "am/am.h"
 #include "cluster/database.h"
+#include "cluster/monotonic.h"
 #include "common/compat.h"
 #include "common/shared.h"
 #include "repl/progress.h"
 #include "route/near.h"
 #include "route/participant.h"
+
+#define IN_USE_MS 5000
 
 typedef enum ReadMode
 {
@@ -35,6 +38,7 @@ typedef enum ReadMode
 typedef struct Freshness
 {
 	TippyMoment of[TIPPY_MAX_NODES][TIPPY_MAX_NODES]; /* by holder, then primary */
+	int64 in_use_until;								  /* in tippy_now_ms() */
 } Freshness;
 
 static int read_mode;
@@ -49,12 +53,47 @@ static TippyNodeSet shown;
 static TippyNodeSet ending_writes;
 static TippyMoment written_at[TIPPY_MAX_NODES];
 
-static TippyMoment *
-freshness_on(TippyNodeId holder)
+static Freshness *
+my_freshness(void)
 {
 	TippyDatabase *database = tippy_database_find(MyDatabaseId);
 
-	return database != NULL ? freshness[database - tippy_cluster_shared->databases].of[holder] : NULL;
+	return database != NULL ? &freshness[database - tippy_cluster_shared->databases] : NULL;
+}
+
+static TippyMoment *
+freshness_on(TippyNodeId holder)
+{
+	Freshness *shared = my_freshness();
+
+	return shared != NULL ? shared->of[holder] : NULL;
+}
+
+void
+tippy_near_note_use(void)
+{
+	static int64 next_note;
+	int64 now = tippy_now_ms();
+	Freshness *shared;
+
+	if (now < next_note || (shared = my_freshness()) == NULL)
+		return;
+	next_note = now + IN_USE_MS / 10;
+	LWLockAcquire(freshness_lock, LW_EXCLUSIVE);
+	shared->in_use_until = now + IN_USE_MS;
+	LWLockRelease(freshness_lock);
+}
+
+bool
+tippy_near_is_in_use(void)
+{
+	Freshness *shared = my_freshness();
+	bool in_use;
+
+	LWLockAcquire(freshness_lock, LW_SHARED);
+	in_use = shared != NULL && tippy_now_ms() < shared->in_use_until;
+	LWLockRelease(freshness_lock);
+	return in_use;
 }
 
 void
@@ -115,6 +154,7 @@ tippy_near_choose(MemoryContext context)
 	TippyNodeSet wanted = map->primaries & ~TIPPY_NODE_BIT(self) & ~tippy_participants_written();
 	TippyNodeSet neighbours = 0;
 
+	tippy_near_note_use();
 	foreach_node_id (node, map->primaries & ~TIPPY_NODE_BIT(self))
 		if (strcmp(NameStr(map->nodes[node].region), NameStr(map->nodes[self].region)) == 0 &&
 			!tippy_node_is_silent(MyDatabaseId, node))

@@ -40,4 +40,8 @@ extern void tippy_near_show(TippyNodeSet copies);
 extern void tippy_near_set_freshness(TippyNodeId holder, const TippyMoment *fresh);
 extern void tippy_near_get_freshness(TippyNodeId holder, TippyMoment *fresh);
 
+/* Has there lately been a reader of copies on this node, or another use that was noted? */
+extern bool tippy_near_is_in_use(void);
+extern void tippy_near_note_use(void);
+
 #endif /* TIPPY_NEAR_H */

@@ -7,12 +7,13 @@
  *		int64	the moment, which keeps the clocks together
  *		int64	the earliest moment that its readers need, which trims the history
  *		int64	a position in its log that covers its commits; 0 if unknown
+ *		int64	1 if it has lately had commits or readers of copies, else 0
  *		int64	for each possible node, up to when its copy of that one is fresh
  *
  * A copy that has applied the position has all that was committed when the question
  * was asked.  So freshness is measured on the asker's clock, and an idle primary's
  * copy stays fresh.  The connections are the worker's own, since links are counted
- * and may all be lent.
+ * and may all be lent.  While no node is in use, only every few rounds ask.
  */
 #include "postgres.h"
 
@@ -35,8 +36,9 @@
 #include "route/view.h"
 
 #define INTERVAL_MS 250
+#define ROUNDS_PER_IDLE_QUESTION 4
 #define HUNG_MS 10000
-#define ANSWER_SIZE ((3 + TIPPY_MAX_NODES) * (int) sizeof(int64))
+#define ANSWER_SIZE ((4 + TIPPY_MAX_NODES) * (int) sizeof(int64))
 
 /* A node that has not answered for this long no longer holds back the history. */
 #define FORGET_READERS_MS 30000
@@ -64,6 +66,7 @@ typedef struct Peer
 
 	int64 heard_ms;
 	TippyMoment floor;
+	bool in_use;
 
 	Target targets[MOST_TARGETS];
 	int ntargets;
@@ -92,6 +95,7 @@ tippy_pulse(PG_FUNCTION_ARGS)
 	pq_sendint64(&answer, tippy_moment_now());
 	pq_sendint64(&answer, floor);
 	pq_sendint64(&answer, position);
+	pq_sendint64(&answer, tippy_near_is_in_use());
 	for (TippyNodeId node = 0; node < TIPPY_MAX_NODES; node++)
 		pq_sendint64(&answer, fresh[node]);
 	PG_RETURN_BYTEA_P(pq_endtypsend(&answer));
@@ -108,6 +112,7 @@ take_answer(TippyNodeId node, StringInfo answer)
 	peer->floor = pq_getmsgint64(answer);
 	peer->heard_ms = tippy_now_ms();
 	position = pq_getmsgint64(answer);
+	peer->in_use = pq_getmsgint64(answer) != 0;
 	for (TippyNodeId primary = 0; primary < TIPPY_MAX_NODES; primary++)
 		fresh[primary] = pq_getmsgint64(answer);
 	tippy_near_set_freshness(node, fresh);
@@ -125,7 +130,7 @@ disconnect(Peer *peer)
 {
 	PQfinish(peer->connection);
 	peer->connection = NULL;
-	peer->prepared = false;
+	peer->prepared = peer->in_use = false;
 	peer->events = 0;
 }
 
@@ -200,6 +205,23 @@ prod(TippyNodeId node)
 	PQsetNoticeProcessor(peer->connection, ignore_notice, NULL);
 	if (PQstatus(peer->connection) == CONNECTION_BAD)
 		disconnect(peer);
+}
+
+static bool
+is_idle(void)
+{
+	static int64 commits_seen;
+	int64 commits = tippy_history_lock(LW_SHARED)->next;
+
+	tippy_history_unlock();
+	if (commits != commits_seen)
+		tippy_near_note_use();
+	commits_seen = commits;
+
+	foreach_node_id (node, known)
+		if (peers[node].in_use || peers[node].connection == NULL || peers[node].ntargets > 0)
+			return false;
+	return !tippy_near_is_in_use();
 }
 
 static void
@@ -300,13 +322,14 @@ tippy_pulse_main(Datum argument)
 	MemoryContextSwitchTo(round);
 	tippy_history_keep();
 
-	for (;;)
+	for (uint64 number = 0;; number++)
 	{
 		int64 next_round_ms = tippy_now_ms() + INTERVAL_MS;
 
 		follow_map();
-		foreach_node_id (node, known)
-			prod(node);
+		if (!is_idle() || number % ROUNDS_PER_IDLE_QUESTION == 0)
+			foreach_node_id (node, known)
+				prod(node);
 		do
 		{
 			listen_until(next_round_ms);
