@@ -159,7 +159,8 @@ LANGUAGE sql STABLE AS $$
             (SELECT format(' USING %I', amname) FROM pg_am WHERE oid = relam),
             ' WITH (' || tippy.describe_options(reloptions) || ')')
         WHEN 'VIEW' THEN concat(' WITH (' || tippy.describe_options(reloptions) || ')', ' AS', pg_get_viewdef(rel))
-        WHEN 'MATERIALIZED VIEW' THEN concat(' USING heap', ' WITH (' || tippy.describe_options(reloptions) || ')',
+        WHEN 'MATERIALIZED VIEW' THEN concat((SELECT format(' USING %I', amname) FROM pg_am WHERE oid = relam),
+                                             ' WITH (' || tippy.describe_options(reloptions) || ')',
                                              ' AS', rtrim(pg_get_viewdef(rel), ';'), ' WITH NO DATA')
         ELSE (SELECT format(' AS %s %s', seqtypid::regtype, tippy.describe_counting(rel))
               FROM pg_sequence WHERE seqrelid = rel) END)

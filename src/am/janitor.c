@@ -27,10 +27,13 @@
 #include "utils/timestamp.h"
 
 #include "am/internal.h"
+#include "am/janitor.h"
 
 #define RESTART_SECONDS 5
 
 PGDLLEXPORT void tippy_janitor_main(Datum arg);
+
+void (*tippy_janitor_hook)(void);
 
 static int sweep_interval = 10000;
 
@@ -160,6 +163,16 @@ tippy_janitor_sweep_uncataloged(void)
 	tippy_space_unlock_sweep(MyDatabaseId);
 }
 
+static void
+call_hook(void)
+{
+	if (tippy_janitor_hook == NULL)
+		return;
+	StartTransactionCommand();
+	tippy_janitor_hook();
+	CommitTransactionCommand();
+}
+
 void
 tippy_janitor_main(Datum arg)
 {
@@ -169,6 +182,7 @@ tippy_janitor_main(Datum arg)
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	call_hook();
 
 	for (;;)
 	{
@@ -177,6 +191,7 @@ tippy_janitor_main(Datum arg)
 
 		if (remaining <= 0)
 		{
+			call_hook();
 			StartTransactionCommand();
 			tippy_janitor_sweep();
 			CommitTransactionCommand();

@@ -241,4 +241,14 @@
 /* Are COPY's prepared defaults indexed by column, rather than listed beside "defmap"? */
 #define TIPPY_COPY_DEFAULTS_BY_COLUMN (PG_VERSION_NUM >= 160000)
 
+/* Have an expression of a query refer to tables and functions, and not to its joins or its grouping. */
+#if PG_VERSION_NUM >= 180000
+#define tippy_flatten_aliases(query, node) \
+	flatten_join_alias_vars(NULL, query, (query)->hasGroupRTE ? flatten_group_exprs(NULL, query, node) : (node))
+#elif PG_VERSION_NUM >= 160000
+#define tippy_flatten_aliases(query, node) flatten_join_alias_vars(NULL, query, node)
+#else
+#define tippy_flatten_aliases(query, node) flatten_join_alias_vars(query, node)
+#endif
+
 #endif /* TIPPY_COMPAT_H */

@@ -5,10 +5,16 @@
 #ifndef TIPPY_MOVE_H
 #define TIPPY_MOVE_H
 
+#include "storage/itemptr.h"
+#include "utils/relcache.h"
+
 #include "cluster/records.h"
 #include "store/shard.h"
 
 extern void tippy_move_init(void);
+
+/* Called for each row that a move has stored here, which it does past the access method's callbacks. */
+extern void (*tippy_move_arrival_hook)(Relation rel, ItemPointer tid);
 
 /* The shards of a node that this one hosts, in order, with their bytes; palloc'd. */
 extern TippyShard *tippy_held_shards(const TippyRecords *records, TippyNodeId holder, int *count);

@@ -28,6 +28,7 @@
 #include "am/range.h"
 #include "common/compat.h"
 #include "move/internal.h"
+#include "move/move.h"
 #include "repl/demand.h"
 #include "repl/entry.h"
 #include "repl/repl.h"
@@ -62,6 +63,8 @@ typedef struct OwnerScope
 } OwnerScope;
 
 /* Index expressions and types' checks are the owner's code. */
+void (*tippy_move_arrival_hook)(Relation rel, ItemPointer tid);
+
 static OwnerScope
 act_as_owner(Relation rel)
 {
@@ -114,6 +117,8 @@ insert_row(ResultRelInfo *target, EState *executor, TippyColumns *columns, Tuple
 		row->tts_values[columns->offsets[i]] =
 			tippy_wire_get_value(request, &columns->types[i], &row->tts_isnull[columns->offsets[i]]);
 	tippy_copy_insert(rel, &id, id.serial, ExecStoreVirtualTuple(row));
+	if (tippy_move_arrival_hook != NULL)
+		tippy_move_arrival_hook(rel, &row->tts_tid);
 
 	/* A deferred check may have seen nothing here, and will not look again. */
 	if (target->ri_NumIndices > 0 && tippy_insert_index_tuples(target, row, executor, TU_All) != NIL)
