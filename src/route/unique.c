@@ -13,9 +13,11 @@
 #include "access/genam.h"
 #include "access/table.h"
 #include "access/tableam.h"
+#include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "utils/datum.h"
 #include "utils/datum.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -40,6 +42,7 @@ typedef struct IndexKeys
 	Oid index;
 	TippyRunKind kind;
 	TippyKeyForm *form;
+	bool is_primary;
 	StringInfoData start; /* of its runs */
 	TippyNodeSet nodes;
 	StringInfoData values;
@@ -52,6 +55,7 @@ typedef struct TippyNewKeys
 	List *indexes;
 	TippySpool *runs; /* in the form that probe.h describes; NULL if none */
 	bool gathered;
+	bytea *trusted; /* see tippy_unique_trust() */
 } TippyNewKeys;
 
 bool tippy_unique_ignores_rows;
@@ -146,6 +150,7 @@ add_index(TippyNewKeys *keys, Relation rel, Relation index, TippyRunKind kind)
 
 	*entry =
 		(IndexKeys){RelationGetRelid(rel), RelationGetRelid(index), kind, tippy_key_form(rel, index, keys->estate)};
+	entry->is_primary = index->rd_index->indisprimary;
 	initStringInfo(&entry->start);
 	tippy_run_put_start(&entry->start, kind, entry->index);
 	initStringInfo(&entry->values);
@@ -175,6 +180,33 @@ list_indexes(TippyNewKeys *keys, Relation rel)
 }
 
 static void
+forget_trusted(TippyNewKeys *keys)
+{
+	if (keys->trusted != NULL)
+		pfree(keys->trusted);
+	keys->trusted = NULL;
+}
+
+void
+tippy_unique_trust(const bytea *key)
+{
+	if (innermost == NULL)
+		return;
+	forget_trusted(keys_of_innermost());
+	innermost->keys->trusted =
+		memcpy(MemoryContextAlloc(innermost->keys->estate->es_query_cxt, VARSIZE(key)), key, VARSIZE(key));
+}
+
+/* The form holds the row's key. */
+static bool
+is_trusted(const IndexKeys *index)
+{
+	return innermost->keys->trusted != NULL && index->is_primary && index->form->info->ii_NumIndexKeyAttrs == 1 &&
+		   index->form->types[0].type == BYTEAOID &&
+		   datum_image_eq(index->form->values[0], PointerGetDatum(innermost->keys->trusted), false, -1);
+}
+
+static void
 note_key(IndexKeys *index, TupleTableSlot *old, TupleTableSlot *row, TippyNodeSet homes, TippyNodeId node)
 {
 	TippyNodeSet nodes = index->form->has_home ? homes | TIPPY_NODE_BIT(node) : tippy_map()->primaries;
@@ -183,7 +215,7 @@ note_key(IndexKeys *index, TupleTableSlot *old, TupleTableSlot *row, TippyNodeSe
 
 	if (index->kind != TIPPY_RUN_DEFERRABLE)
 		nodes &= ~TIPPY_NODE_BIT(node);
-	if (nodes == 0 || !tippy_key_of_row(index->form, row, &key))
+	if (nodes == 0 || !tippy_key_of_row(index->form, row, &key) || (old == NULL && is_trusted(index)))
 		return;
 	if (old && tippy_key_of_row(index->form, old, &old_key) && old_key.len == key.len &&
 		memcmp(old_key.data, key.data, key.len) == 0)
@@ -256,6 +288,7 @@ note_row(Relation rel, TupleTableSlot *old, TupleTableSlot *row, bool homed, Tip
 		if (index->table == RelationGetRelid(rel) && !list_member_oid(except, index->index))
 			note_key(index, old, row, homed ? 0 : tippy_row_nodes(rel, row), node);
 	}
+	forget_trusted(keys);
 	MemoryContextSwitchTo(caller);
 }
 

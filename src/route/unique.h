@@ -42,6 +42,12 @@ extern void tippy_unique_note_row(Relation rel, TupleTableSlot *old, TupleTableS
 extern void tippy_unique_note_far_row(Relation rel, TupleTableSlot *old, TupleTableSlot *row, bool homed,
 									  TippyNodeId node);
 
+/*
+ * The caller has just made this value at random.  If it is the whole primary key of
+ * the next row that the statement inserts, it is checked only on that row's node.
+ */
+extern void tippy_unique_trust(const bytea *key);
+
 /* Set around a write here whose keys are noted elsewhere, or later.  Clear it on errors too. */
 extern bool tippy_unique_ignores_rows;
 
