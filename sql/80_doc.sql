@@ -2,6 +2,7 @@
 
 CREATE FUNCTION tippy.doc_support(internal) RETURNS internal
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_support';
+REVOKE ALL ON FUNCTION tippy.doc_support FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_support(internal) IS
     'internal: checks constant requests, and adds index conditions to filters';
 
@@ -19,7 +20,7 @@ COMMENT ON FUNCTION tippy.doc_match(jsonb, jsonb) IS 'whether a document passes 
 
 CREATE FUNCTION tippy.doc_recheck(doc jsonb, filter jsonb) RETURNS boolean
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10 AS 'MODULE_PATHNAME', 'tippy_doc_match';
-COMMENT ON FUNCTION tippy.doc_recheck(jsonb, jsonb) IS 'internal: doc_match, once index conditions have been added';
+COMMENT ON FUNCTION tippy.doc_recheck(jsonb, jsonb) IS 'what plans call for doc_match, beside its index conditions';
 
 CREATE FUNCTION tippy.doc_update(doc jsonb, "update" jsonb) RETURNS jsonb
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10 SUPPORT tippy.doc_support
