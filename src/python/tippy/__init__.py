@@ -1,0 +1,1 @@
+"""Clients of tippy, an extension for PostgreSQL."""

@@ -1,0 +1,3 @@
+"""The classes of pymongo.operations themselves."""
+
+from pymongo.operations import *  # noqa: F403

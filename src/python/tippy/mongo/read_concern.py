@@ -1,0 +1,3 @@
+"""The classes of pymongo.read_concern themselves."""
+
+from pymongo.read_concern import *  # noqa: F403

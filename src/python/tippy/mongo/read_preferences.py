@@ -1,0 +1,3 @@
+"""The classes of pymongo.read_preferences themselves."""
+
+from pymongo.read_preferences import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""The classes of pymongo.results themselves."""
+
+from pymongo.results import *  # noqa: F403
