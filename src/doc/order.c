@@ -297,7 +297,10 @@ find_member(const DocSet *set, const DocTyped *typed, int *index)
 		int order = doc_compare(typed, &set->members[middle]);
 
 		if (order == 0)
+		{
+			*index = middle;
 			return true;
+		}
 		if (order < 0)
 			high = middle;
 		else

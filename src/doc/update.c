@@ -370,7 +370,7 @@ store(Edit *edit, const DocPath *path, DocValue value)
 	const DocPart *last = &path->parts[path->count - 1];
 	DocList *list = open_container(&edit->document);
 
-	if (doc_exists(value) && doc_is_operator(path->parts[0].name))
+	if (doc_exists(value) && !edit->inserting && doc_is_operator(path->parts[0].name))
 		doc_error(DOC_DOLLAR_PREFIXED_FIELD_NAME, "an update cannot set the top-level field of \"%s\"",
 				  doc_show(path->text));
 	for (const DocPart *part = path->parts; part < last; part++)
