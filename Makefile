@@ -3,8 +3,10 @@ EXTVERSION = $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" tippy.control)
 
 MODULE_big = tippy
 C_SOURCES = $(sort $(wildcard src/*.c src/*/*.c))
-CXX_SOURCES = $(sort $(wildcard src/*/*.cpp))
+CXX_SOURCES = $(filter-out $(UNUSED_TRANSPORT),$(sort $(wildcard src/*/*.cpp)))
 OBJS = $(C_SOURCES:.c=.o) $(CXX_SOURCES:.cpp=.o)
+
+include src/memnode/memnode.mk
 
 # The install script is the files of sql/, in the order of their names.
 SQL_PARTS = $(sort $(wildcard sql/[0-9]*.sql))
@@ -12,8 +14,8 @@ DATA_built = tippy--$(EXTVERSION).sql
 
 PG_CPPFLAGS = -Isrc -I$(includedir) -MMD -MP
 PG_CXXFLAGS = -std=c++17
-SHLIB_LINK = -lpq -lleveldb -lsnappy -llz4 -lcurl -ljansson -lpcre2-8 -lstdc++ -pthread
-EXTRA_CLEAN = $(OBJS:.o=.d) build
+SHLIB_LINK = -lpq -lleveldb -lsnappy -llz4 -lcurl -ljansson -lpcre2-8 $(MEMNODE_LIBS) -lstdc++ -pthread
+EXTRA_CLEAN = $(OBJS:.o=.d) $(DAEMON_OBJS) $(DAEMON_OBJS:.o=.d) $(UNUSED_TRANSPORT:.cpp=.[od]) build
 
 ifdef SANITIZE
 PG_CFLAGS += -fsanitize=$(SANITIZE)
@@ -37,7 +39,7 @@ override autodepend =
 # The tests' own modules call into the library, whose symbols PGXS 16 and later would hide.
 override CFLAGS_SL_MODULE =
 include $(PGXS)
--include $(OBJS:.o=.d)
+-include $(OBJS:.o=.d) $(DAEMON_OBJS:.o=.d)
 
 # A server from conda-forge names a compiler that it does not bring, with flags that are newer than Debian's.
 ifneq ($(findstring -conda-,$(CC)),)
@@ -56,9 +58,12 @@ endif
 $(DATA_built): $(SQL_PARTS)
 	cat $^ > $@
 
+tippy-memnode: $(DAEMON_OBJS) $(REMOTE_OBJS) $(ENGINE_OBJS)
+	$(LINK_PROGRAM)
+
 # Objects that were built for another server, or with other flags, are stale.
-BUILD_FLAGS = $(includedir_server) $(CC) $(CFLAGS) $(CXXFLAGS)
-$(OBJS): build/flags
+BUILD_FLAGS = $(includedir_server) $(CC) $(CFLAGS) $(CXXFLAGS)$(if $(filter yes,$(RDMA)),, without RDMA)
+$(OBJS) $(DAEMON_OBJS): build/flags
 build/flags: FORCE
 	@mkdir -p build
 	@echo '$(BUILD_FLAGS)' | cmp -s - $@ || echo '$(BUILD_FLAGS)' > $@

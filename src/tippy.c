@@ -17,6 +17,7 @@
 #include "ddl/ddl.h"
 #include "failover/failover.h"
 #include "keys/home.h"
+#include "memnode/memnode.h"
 #include "move/move.h"
 #include "peer/link.h"
 #include "repl/repl.h"
@@ -40,7 +41,8 @@ _PG_init(void)
 	tippy_shared_init();
 	tippy_identity_init();
 
-	/* store */
+	/* store, after the memory node that may hold it */
+	tippy_memnode_init();
 	tippy_store_init();
 
 	/* am */

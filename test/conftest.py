@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import REPOSITORY, TWO_REGIONS, Cluster, Etcd, Server, workspace
+from harness import REPOSITORY, TWO_REGIONS, Cluster, Etcd, MemoryNode, Server, ServerOnMemoryNode, workspace
 from harness.scripts import run_pgtap, run_spec
 
 TIMEOUT = 300
@@ -17,13 +17,16 @@ SLOW_TIMEOUT = 3600
 LOG_LINES_SHOWN = 30
 MOST_PROCESSES = 8
 
+# "make test-memnode" gives every single server a memory node.
+SERVER_TYPE = ServerOnMemoryNode if os.environ.get("MEMORY_NODE") else Server
+
 database_numbers = itertools.count(1)
 log_positions = pytest.StashKey[dict]()
 
 
 @pytest.fixture(scope="session")
 def shared_server():
-    with Server({"wal_level": "logical"}, name="shared") as server:
+    with SERVER_TYPE({"wal_level": "logical"}, name="shared") as server:
         yield server
 
 
@@ -59,11 +62,16 @@ def cleanup():
 
 
 @pytest.fixture
-def make_server(cleanup):
+def server_type():
+    return SERVER_TYPE
+
+
+@pytest.fixture
+def make_server(cleanup, server_type):
     """Make a server for this test alone: started, with the extension in its database "postgres"."""
 
     def make(settings=None, start=True, extension=True, **options):
-        server = Server(settings, **options)
+        server = server_type(settings, **options)
         cleanup.callback(server.close)
         if start:
             server.start()
@@ -160,5 +168,5 @@ def pytest_runtest_makereport(item):
         if log := daemon.log(item.stash[log_positions].get(daemon, 0)):
             path = kept / f"{daemon.name}.log"
             path.write_text(log)
-            if isinstance(daemon, Server):
+            if isinstance(daemon, Server | MemoryNode):
                 report.sections.append((str(path), "\n".join(log.splitlines()[-LOG_LINES_SHOWN:])))

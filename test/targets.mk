@@ -46,6 +46,8 @@ bench-docs: $(PYMONGO)/installed
 	@$(PACKAGES) bench
 	@$(HARNESS) -m bench --publish
 
+include test/memnode/targets.mk
+
 PG_SOURCE ?= $(CACHE)/source-$(or $(MAJORVERSION),15)
 
 # The suites' scripts rely on details of psql that change even between minor versions.
@@ -88,7 +90,7 @@ $(PYMONGO)/installed:
 
 RUFF_VERSION = 0.14.0
 RUFF = $(CACHE)/ruff-$(RUFF_VERSION)/bin/ruff
-FORMATTED = $(wildcard src/*.c src/*/*.c src/*/*.cpp src/*/*.h test/*/*.c test/*/*.cpp)
+FORMATTED = $(wildcard src/*.c src/*/*.c src/*/*.cpp src/*/*.h src/*/*/*.cpp src/*/*/*.h bench/*/*.cpp test/*/*.c test/*/*.cpp)
 SCRIPTS_CHECKED = .ci/run $(wildcard test/*/*.sh)
 CHECKER = test/faults/checker
 TYPED = test/harness test/demo test/conformance bench
@@ -115,7 +117,7 @@ lint: $(RUFF) $(PYMONGO)/installed
 	@$(MAKE) --no-print-directory --keep-going --output-sync -j$$(nproc) lint-c
 
 # An object under build/lint stands for a source that passed.
-LINTED = $(addprefix build/lint/,$(OBJS))
+LINTED = $(addprefix build/lint/,$(OBJS) $(DAEMON_OBJS) $(filter %/noverbs.o,$(UNUSED_TRANSPORT:.cpp=.o)) $(MEMNODE_TOOLS))
 TIDY = clang-tidy --quiet $< -- $(patsubst -I/%,-isystem /%,$(filter-out -MMD -MP,$(CPPFLAGS))) -Wall
 
 lint-c: $(LINTED)

@@ -3,6 +3,7 @@
 from .cluster import TWO_REGIONS, Cluster
 from .database import Connection, Database
 from .etcd import Etcd
+from .memnode import MemoryNode, ServerOnMemoryNode
 from .server import Server, ServerError
 from .waiting import wait_until
 from .workspace import REPOSITORY, free_port, workspace
@@ -14,8 +15,10 @@ __all__ = [
     "Connection",
     "Database",
     "Etcd",
+    "MemoryNode",
     "Server",
     "ServerError",
+    "ServerOnMemoryNode",
     "free_port",
     "wait_until",
     "workspace",

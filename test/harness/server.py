@@ -55,6 +55,11 @@ class Server(Daemon, Database):
         if data:
             workspace().give(self.directory)
 
+    @property
+    def store(self) -> Path:
+        """The directory with LevelDB and its points."""
+        return self.directory / "tippy"
+
     def _write_settings(self) -> None:
         with (self.directory / "postgresql.conf").open("w") as file:
             for name, value in [("port", self.port), *self.settings.items()]:

@@ -69,7 +69,7 @@ def stat(database, name):
 
 
 def store_files(server, pattern):
-    return sorted((server.directory / "tippy/leveldb").glob(pattern))
+    return sorted((server.store / "leveldb").glob(pattern))
 
 
 def flip_byte(path, offset):
@@ -124,16 +124,19 @@ class Faults:
     def synced_paths(self):
         return [path for action, path, *_ in self.entries() if action == "sync"]
 
-    def lose_power(self, rng):
-        """Kill the server, and drop or garble what the store has not synced.  Returns the bytes affected."""
-        self.server.kill()
+    def lose_power(self, rng, machine=None):
+        """Kill the server, or only its memory node, and drop or garble what the store has not synced.
+
+        Returns the bytes affected.
+        """
+        (machine or self.server).kill()
         sizes, names = {}, {}
         for action, path, inode, size, *listing in self.entries():
             sizes[int(inode)] = int(size) if action == "create" else max(int(size), sizes.get(int(inode), 0))
             names[path] = listing
 
         lost = 0
-        for file in sorted(self.server.directory.glob("tippy/*/*")):
+        for file in sorted(self.server.store.glob("*/*")):
             status = file.stat()
             synced = min(sizes.get(status.st_ino, 0), status.st_size)
             lost += status.st_size - synced

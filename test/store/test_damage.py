@@ -28,7 +28,7 @@ def stopped(make_server):
 
 
 def the_file(server, pattern):
-    [path] = server.directory.glob(f"tippy/{pattern}")
+    [path] = server.store.glob(pattern)
     return path
 
 
@@ -44,7 +44,7 @@ def each_harm(server):
     """Do each harm that a start must notice, yield the name that its report must give, and undo it."""
     aside = server.directory / "aside"
     for pattern in ("leveldb/*.ldb", "leveldb/*.log", "leveldb/MANIFEST-*", "points/*"):
-        path = min(server.directory.glob(f"tippy/{pattern}"))
+        path = min(server.store.glob(pattern))
         sound = path.read_bytes()
         for harm in (cut_short, flip_middle, lambda path: path.rename(aside)):
             if harm is flip_middle and path.suffix == ".ldb":
@@ -134,10 +134,11 @@ def test_a_store_with_a_damaged_or_missing_file_refuses_to_start(stopped):
         with pytest.raises(ServerError, match=f'could not open the tippy store: .*{named}"'):
             stopped.start()
 
-    (stopped.directory / "tippy").rename(stopped.directory / "aside")
+    store = stopped.store
+    store.rename(stopped.directory / "aside")
     with pytest.raises(ServerError, match='"tippy/points" holds no point'):
         stopped.start()
-    (stopped.directory / "aside").rename(stopped.directory / "tippy")
+    (stopped.directory / "aside").rename(store)
 
     # The refusals have changed nothing.
     assert stopped.start().value(RIGHT_ROWS) == ROWS

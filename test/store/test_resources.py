@@ -82,9 +82,7 @@ def test_ten_million_rows_with_the_default_cache(make_server):
 
 def directory_size(server):
     """Files come and go while we count."""
-    return wait_until(
-        lambda: sum(file.stat().st_size for file in server.directory.glob("tippy/*/*")), ignore=FileNotFoundError
-    )
+    return wait_until(lambda: sum(file.stat().st_size for file in server.store.glob("*/*")), ignore=FileNotFoundError)
 
 
 def test_rows_take_less_disk_than_on_heap(make_server):

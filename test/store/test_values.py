@@ -90,5 +90,5 @@ def test_deleted_values_give_back_their_space_unasked(store, cache_size):
 
     store.sql("SELECT probe_delete(%b)", [[make_key(storage=2, clock=i) for i in range(5000) if i % 10]])
     wait_until(lambda: stat(store, "disk_bytes") < 0.6e6, "most of the second to go")
-    assert sum(file.stat().st_size for file in store.directory.glob("tippy/leveldb/*")) < 0.6e6
+    assert sum(file.stat().st_size for file in store.store.glob("leveldb/*")) < 0.6e6
     assert len(scan(store)) == 500

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: packages.sh [test|demo|bench|lint|pip|source]...
+# Usage: packages.sh [test|demo|bench|lint|rdma|fuzz|pip|source]...
 #
 # Install the Debian packages that building needs, and those of the groups
 # named.  Needs root or sudo only if one is missing.
@@ -7,7 +7,7 @@ set -euo pipefail
 
 major=15
 wanted=(build-essential "postgresql-$major" "postgresql-server-dev-$major" libpq-dev libleveldb-dev liblz4-dev libsnappy-dev
-	libcurl4-openssl-dev libjansson-dev libpcre2-dev libkrb5-dev libssl-dev)
+	libcurl4-openssl-dev libjansson-dev libpcre2-dev libkrb5-dev libssl-dev libibverbs-dev librdmacm-dev)
 harness=(etcd-server etcd-client python3-psycopg python3-psutil)
 testers=(python3-pytest python3-pytest-xdist pgbouncer python3-django python3-psycopg2 libfaketime spin)
 if command -v go >/dev/null; then go=(); else go=(golang-go ca-certificates); fi
@@ -18,6 +18,8 @@ for group in "$@"; do
 	demo) wanted+=("${harness[@]}" libtimezonemap-data) ;;
 	bench) wanted+=("${harness[@]}" python3-matplotlib libnss-wrapper) ;;
 	lint) wanted+=("${harness[@]}" "${go[@]}" clang-format clang-tidy shellcheck mypy python3-venv) ;;
+	rdma) wanted+=(qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers) ;;
+	fuzz) wanted+=(clang libclang-rt-dev) ;;
 	pip) wanted+=(python3-venv ca-certificates) ;;
 	source) wanted+=("${harness[@]}" bzip2 pkgconf bison flex zlib1g-dev libxml2-dev) ;;
 	*)

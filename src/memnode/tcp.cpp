@@ -1,0 +1,93 @@
+/*
+ * tcp.cpp
+ *	  The transport for machines without an RDMA device: all goes through the socket.
+ */
+#include <sys/mman.h>
+
+#include <atomic>
+
+#include "memnode/transport.h"
+
+namespace tippy::memnode
+{
+
+static char *
+map_pages(size_t size)
+{
+	void *pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (pages == MAP_FAILED)
+		throw std::bad_alloc();
+	return static_cast<char *>(pages);
+}
+
+static std::atomic<uint32_t> regions_made{0};
+
+Region::Region(size_t size) : data(map_pages(size)), size(size), serial(++regions_made)
+{
+}
+
+Region::~Region()
+{
+	registrations.clear();
+	munmap(data, size);
+}
+
+namespace
+{
+
+class Tcp : public Transport
+{
+public:
+	explicit Tcp(Socket *socket) : socket_(socket)
+	{
+	}
+
+	std::string name() const override
+	{
+		return "TCP";
+	}
+
+	void write(std::string_view frame, const Wait &wait) override
+	{
+		socket_->send(frame, wait);
+	}
+
+	void read(const Place &from, char *to, const Wait &wait) override
+	{
+		auto answer = socket_->call<Answer>(Read{from.address, from.key, static_cast<uint32_t>(from.size)}, wait);
+
+		if (answer.bytes.size() != from.size)
+			throw malformed("a read is of the wrong size");
+		answer.bytes.copy(to, from.size);
+	}
+
+	/* Whoever answers a Read finds the region by its key. */
+	Place grant(Region *region) override
+	{
+		return {0, region->size, region->serial};
+	}
+
+	std::optional<Message> take() override
+	{
+		return socket_->take();
+	}
+
+	int arrivals() const override
+	{
+		return -1;
+	}
+
+private:
+	Socket *const socket_;
+};
+
+} // namespace
+
+std::unique_ptr<Transport>
+tcp_transport(Socket *socket)
+{
+	return std::make_unique<Tcp>(socket);
+}
+
+} // namespace tippy::memnode
