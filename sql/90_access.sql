@@ -2,11 +2,11 @@
 
 REVOKE ALL ON FUNCTION
     tippy.list_nodes, tippy.list_shards, tippy.list_moves, tippy.list_policies, tippy.replication_streams,
-    tippy.store_stats, tippy.remote_calls
+    tippy.store_stats, tippy.memory_node_stats, tippy.remote_calls
 FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION
     tippy.list_nodes, tippy.list_shards, tippy.list_moves, tippy.list_policies, tippy.replication_streams,
-    tippy.store_stats, tippy.remote_calls
+    tippy.store_stats, tippy.memory_node_stats, tippy.remote_calls
 TO pg_monitor;
 GRANT SELECT ON tippy.nodes, tippy.shards, tippy.moves, tippy.policies, tippy.replication, tippy.stats TO pg_monitor;
 

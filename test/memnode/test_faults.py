@@ -147,6 +147,7 @@ def test_a_full_node_refuses_new_values_until_there_is_room(make_node, make_serv
     assert 6 * MB < 448 * rows < 30 * MB
     assert stats(server)["resident_bytes"] < 12 * MB
     node.wait_for_log("full: ")
+    assert any("the memory node is full" in problem for problem in server.column("SELECT problem FROM tippy.check()"))
 
     # All else goes on, even recovery.
     server.sql("CHECKPOINT")
