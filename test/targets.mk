@@ -14,13 +14,16 @@ PYTEST = $(HARNESS) -m pytest -c test/pytest.ini
 PACKAGES = test/tools/packages.sh
 T ?= test
 
-test: server mongodb
+# Without micromamba to fetch MongoDB, the tests that need it are skipped.
+ORACLE = $(if $(shell command -v micromamba),mongodb,$(PYMONGO)/installed)
+
+test: server $(ORACLE)
 	@$(PACKAGES) test
 	@$(PYTEST) --numprocesses=auto --dist=loadfile -m 'not slow' $(T)
 
 # These write gigabytes, and naming a directory keeps them out of memory.
 test-long: export TMPDIR ?= /tmp
-test-long: server mongodb
+test-long: server $(ORACLE)
 	@$(PACKAGES) test
 	@$(PYTEST) -m slow $(T)
 
@@ -46,7 +49,7 @@ bench-docs: $(PYMONGO)/installed
 	@$(PACKAGES) bench
 	@$(HARNESS) -m bench --publish
 
-include test/memnode/targets.mk
+include $(wildcard test/*/targets.mk)
 
 PG_SOURCE ?= $(CACHE)/source-$(or $(MAJORVERSION),15)
 
@@ -91,7 +94,7 @@ $(PYMONGO)/installed:
 RUFF_VERSION = 0.14.0
 RUFF = $(CACHE)/ruff-$(RUFF_VERSION)/bin/ruff
 FORMATTED = $(wildcard src/*.c src/*/*.c src/*/*.cpp src/*/*.h src/*/*/*.cpp src/*/*/*.h bench/*/*.cpp test/*/*.c test/*/*.cpp)
-SCRIPTS_CHECKED = .ci/run $(wildcard test/*/*.sh)
+SCRIPTS_CHECKED = .ci/run $(wildcard test/*/*.sh docker/*.sh)
 CHECKER = test/faults/checker
 TYPED = test/harness test/demo test/conformance bench
 

@@ -35,7 +35,8 @@ class Installation:
     def _relocated(self, option: str) -> Path:
         return self.root / self.pg_config(option).lstrip("/")
 
-    def _copy(self) -> None:
+    def copy(self) -> None:
+        """Make the copy, without tippy."""
         # conda's builds have their paths patched in, and only conda can move them.
         prefix = Path(self.pg_config("bindir")).parent
         if (prefix / "conda-meta").exists():
@@ -55,7 +56,7 @@ class Installation:
 
     def install(self, source: Path, *variables: str) -> None:
         """Make the copy, and install tippy in it by running make, with the variables, in "source"."""
-        self._copy()
+        self.copy()
 
         # pgTAP is plain SQL, so Debian's package serves any server.
         if not (self.sharedir / "extension/pgtap.control").exists():

@@ -4,7 +4,9 @@ The make targets fetch it, name its directory in MONGODB, and put PyMongo on the
 """
 
 import os
+import shutil
 import signal
+import unittest
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -23,8 +25,10 @@ class MongoDaemon(Daemon):
     """It listens at self.addresses, and self.env is added to its environment."""
 
     def __init__(self, program: str, arguments: Sequence[str], name: str, on_disk: bool) -> None:
-        super().__init__(name, on_disk)
         self.program = Path(os.environ["MONGODB"]) / "bin" / program
+        if not self.program.exists() and not shutil.which("micromamba"):
+            raise unittest.SkipTest("it needs MongoDB, which Debian lacks: install micromamba, and make will fetch it")
+        super().__init__(name, on_disk)
         self.arguments = list(arguments)
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
