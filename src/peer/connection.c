@@ -22,12 +22,12 @@
 
 /*
  * The session must not time out by the peer's settings, and must let go of its
- * locks soon after this node has gone.
+ * locks soon after this node has gone.  A batch without BEGIN is READ COMMITTED.
  */
 #define SESSION_SETUP \
 	"SELECT pg_catalog.set_config(name, value, false) FROM (VALUES " \
 	"('statement_timeout', '0'), ('idle_session_timeout', '0'), ('idle_in_transaction_session_timeout', '0'), " \
-	"('client_connection_check_interval', '1s'), " \
+	"('client_connection_check_interval', '1s'), ('default_transaction_isolation', 'read committed'), " \
 	"('tcp_keepalives_idle', '5'), ('tcp_keepalives_interval', '2'), ('tcp_keepalives_count', '5')) s (name, value)"
 
 TimestampTz tippy_peer_now;

@@ -124,7 +124,7 @@ start_cursor(TippyNodeId node, TippyRemoteQuery *query, const char *procedure, S
 
 TippyCursor *
 tippy_cursor_open(TippyNodeId node, TippyRemoteQuery *query, const TippyViewpoint *viewpoint,
-				  const StringInfoData *params, int level)
+				  const StringInfoData *params, int level, bool alone)
 {
 	static int32 last_id;
 	StringInfoData request;
@@ -136,7 +136,8 @@ tippy_cursor_open(TippyNodeId node, TippyRemoteQuery *query, const TippyViewpoin
 	pq_sendint32(&request, level);
 	tippy_viewpoint_put(&request, viewpoint);
 	cursor = start_cursor(node, query, "open", &request, params,
-						  level < GetCurrentTransactionNestLevel() ? TIPPY_EXCHANGE_READ_AHEAD : 0);
+						  (level < GetCurrentTransactionNestLevel() ? TIPPY_EXCHANGE_READ_AHEAD : 0) |
+							  (alone ? TIPPY_EXCHANGE_ALONE : 0));
 	tippy_participant_keep(node, level);
 	cursor->id = last_id;
 	cursor->more = true;

@@ -30,10 +30,11 @@ extern TippyRemoteQuery *tippy_remote_query(const TippyAccess *access, const Pla
 /*
  * Neither waits.  "open" streams a query's rows.  "execute" runs a statement to
  * its end, once for each set of parameters, and may commit along with it.  An open
- * cursor lasts until the given level of savepoints is rolled back.
+ * cursor lasts until the given level of savepoints is rolled back; but if
+ * "alone", the query has one row at most, and the far node may end it at once.
  */
 extern TippyCursor *tippy_cursor_open(TippyNodeId node, TippyRemoteQuery *query, const TippyViewpoint *viewpoint,
-									  const StringInfoData *params, int level);
+									  const StringInfoData *params, int level, bool alone);
 extern TippyCursor *tippy_cursor_execute(TippyNodeId node, TippyRemoteQuery *query, const TippyViewpoint *viewpoint,
 										 const StringInfoData *params, int sets, bool commit);
 

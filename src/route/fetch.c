@@ -189,8 +189,8 @@ tippy_fetch_send(TippyFetch *fetch)
 	while (fetch->cursors != NIL)
 		close_first_cursor(fetch);
 	foreach_node_id (node, fetch->far_nodes)
-		fetch->cursors =
-			lappend(fetch->cursors, tippy_cursor_open(node, fetch->query, &fetch->viewpoint, &fetch->values, level));
+		fetch->cursors = lappend(fetch->cursors, tippy_cursor_open(node, fetch->query, &fetch->viewpoint,
+																   &fetch->values, level, fetch->alone));
 	MemoryContextSwitchTo(caller);
 }
 

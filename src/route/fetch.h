@@ -26,6 +26,7 @@ typedef struct TippyFetch
 	TippyNodeSet primaries; /* those that the nodes above stand in for */
 	bool all_named;			/* every home value names a shard */
 
+	bool alone;				  /* it reads one row, and its transaction does nothing else */
 	bool claimed;			  /* by a scan node */
 	struct TippyFetch *ready; /* for that node's next pass; see prefetch.c */
 

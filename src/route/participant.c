@@ -5,7 +5,8 @@
  * A participant is a link with an open transaction, whose savepoints mirror
  * ours.  BEGIN, SAVEPOINT and RELEASE ride along with the next request, so
  * they cost no round trip.  Batches are answered in order; an answer that
- * arrives before its owner asks is kept for it.
+ * arrives before its owner asks is kept for it.  A request that can stand alone
+ * begins no transaction, so that there is none to roll back afterwards.
  *
  * An error that nobody reads still leaves the far transaction aborted, and
  * every commit is preceded by a request in the same batch, which then fails.
@@ -45,6 +46,7 @@ typedef struct Participant
 	int first_level;  /* the nesting level that brought it in */
 	List *savepoints; /* numbers of the far savepoints, for levels 2 and up */
 	List *pending;
+	bool begun;
 	bool wrote;
 
 	/* The last error, which is the cause if the far transaction turns out aborted. */
@@ -97,16 +99,20 @@ begin_command(void)
 }
 
 static Participant *
-begin_participant(TippyNodeId node)
+begin_participant(TippyNodeId node, bool alone)
 {
 	Participant *participant = &participants[node];
 
-	if (in_use & TIPPY_NODE_BIT(node))
-		return participant;
-
-	*participant = (Participant){.link = tippy_link_acquire(node), .first_level = sending_level()};
-	in_use |= TIPPY_NODE_BIT(node);
-	tippy_link_add(participant->link, begin_command(), NULL);
+	if (!(in_use & TIPPY_NODE_BIT(node)))
+	{
+		*participant = (Participant){.link = tippy_link_acquire(node), .first_level = sending_level()};
+		in_use |= TIPPY_NODE_BIT(node);
+	}
+	if (!participant->begun && !(alone && sending_level() == 1))
+	{
+		tippy_link_add(participant->link, begin_command(), NULL);
+		participant->begun = true;
+	}
 	return participant;
 }
 
@@ -169,7 +175,7 @@ tippy_exchange_send(TippyNodeId node, const StringInfoData *request, const char 
 	if (participant_context == NULL)
 		participant_context = AllocSetContextCreate(TopMemoryContext, "tippy participants", ALLOCSET_SMALL_SIZES);
 
-	participant = begin_participant(node);
+	participant = begin_participant(node, (flags & TIPPY_EXCHANGE_ALONE) != 0);
 	while (list_length(participant->savepoints) < sending_level() - 1)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(participant_context);

@@ -19,6 +19,7 @@ typedef struct TippyExchange TippyExchange;
 #define TIPPY_EXCHANGE_NOTICES 0x01	   /* pass the peer's notices on to the client */
 #define TIPPY_EXCHANGE_READ_AHEAD 0x02 /* for a cursor that may outlive the savepoint */
 #define TIPPY_EXCHANGE_COMMITS 0x04	   /* its last command commits the far transaction */
+#define TIPPY_EXCHANGE_ALONE 0x08	   /* a READ COMMITTED read, which need not outlast its batch */
 
 /* The first byte of each row that tippy.serve() returns. */
 #define TIPPY_MESSAGE_PART 'p'	/* more follow */

@@ -42,15 +42,13 @@ tippy_results_create(TippyStatement *statement)
 	return results;
 }
 
-/* Is this plan all that the client asked for, with the commit to follow at once? */
+/* Is the statement all that the client asked for, with the commit to follow at once? */
 static bool
-commit_follows(PlannedStmt *plan)
+commit_follows(TippyStatement *statement)
 {
 	bool sync;
 
-	/* Only the client can use the unnamed portal. */
-	if (IsTransactionBlock() || ActivePortal == NULL || ActivePortal->name[0] != '\0' ||
-		list_length(ActivePortal->stmts) != 1 || linitial(ActivePortal->stmts) != plan)
+	if (!tippy_statement_is_lone(statement))
 		return false;
 
 	/* A simple query's portal is hidden; an Execute is followed by another message. */
@@ -101,7 +99,7 @@ tippy_results_may_commit(TippyStatement *statement)
 	if (plan->hasReturning && pg_get_client_encoding() != GetDatabaseEncoding())
 		return false;
 	return !plan->hasModifyingCTE && !TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
-		   tippy_participants_written() == 0 && !may_need_probes(statement->whole->access) && commit_follows(plan);
+		   tippy_participants_written() == 0 && !may_need_probes(statement->whole->access) && commit_follows(statement);
 }
 
 void

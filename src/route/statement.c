@@ -15,6 +15,7 @@
 #include "optimizer/optimizer.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
+#include "tcop/pquery.h"
 #include "utils/acl.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -297,6 +298,27 @@ tippy_statement_begin(QueryDesc *query, int eflags)
 	return statement;
 }
 
+/* Only the client can use the unnamed portal. */
+bool
+tippy_statement_is_lone(const TippyStatement *statement)
+{
+	return !IsTransactionBlock() && ActivePortal != NULL && ActivePortal->name[0] == '\0' &&
+		   list_length(ActivePortal->stmts) == 1 && linitial(ActivePortal->stmts) == statement->query->plannedstmt;
+}
+
+/* Such a read leaves nothing on its node that the transaction could need again: no lock, snapshot or cursor. */
+static bool
+is_lone_read_by_key(const TippyStatement *statement)
+{
+	const Query *query = statement->whole->access->query;
+
+	return statement->snapshot == NULL && !IsolationUsesXactSnapshot() && list_length(statement->fetches) == 1 &&
+		   ((TippyFetch *) linitial(statement->fetches))->access->key != NIL && list_length(query->rtable) == 1 &&
+		   linitial_node(RangeTblEntry, query->rtable)->rtekind == RTE_RELATION && !query->hasSubLinks &&
+		   query->rowMarks == NIL && !query->hasTargetSRFs && query->groupingSets == NIL &&
+		   tippy_statement_is_lone(statement);
+}
+
 void
 tippy_statement_started(TippyStatement *statement, int eflags)
 {
@@ -309,6 +331,7 @@ tippy_statement_started(TippyStatement *statement, int eflags)
 	/* A cursor must not see what its transaction does before the first FETCH. */
 	if (whole && statement->query->operation == CMD_SELECT && !(eflags & EXEC_FLAG_EXPLAIN_ONLY))
 	{
+		whole->alone = is_lone_read_by_key(statement);
 		tippy_fetch_prepare(whole, GetPerTupleExprContext(estate));
 		tippy_fetch_send(whole);
 	}

@@ -51,6 +51,9 @@ extern TippyStatement *tippy_statement_of(EState *estate);
  */
 extern TippyFetch *tippy_statement_claim_fetch(EState *estate, int access, List *expressions);
 
+/* Did the client send it by itself, outside a transaction block? */
+extern bool tippy_statement_is_lone(const TippyStatement *statement);
+
 /* After an attempt has changed nothing. */
 extern void tippy_statement_run_here(TippyStatement *statement);
 

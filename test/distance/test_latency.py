@@ -26,21 +26,14 @@ def distant():
         yield cluster
 
 
-@pytest.fixture
-def measure(capsys):
-    """Run an action often, print its times, and return them in milliseconds."""
-
-    def run(what, tries, action):
-        times = []
-        for _ in range(tries):
-            began = time.monotonic()
-            action()
-            times.append((time.monotonic() - began) * 1000)
-        with capsys.disabled():
-            print(f"\n  {what}: best {min(times):.1f} ms, median {statistics.median(times):.1f} ms of {tries} ", end="")
-        return times
-
-    return run
+def measure(tries, action):
+    """The milliseconds that each try of an action takes."""
+    times = []
+    for _ in range(tries):
+        began = time.monotonic()
+        action()
+        times.append((time.monotonic() - began) * 1000)
+    return times
 
 
 def read(session, key):
@@ -48,34 +41,34 @@ def read(session, key):
 
 
 @pytest.mark.parametrize("node", ["sg1", "va1"])
-def test_an_insert_does_not_wait_for_the_other_region(distant, measure, node):
+def test_an_insert_does_not_wait_for_the_other_region(distant, node):
     with distant[node].connect() as session:
-        times = measure(f"insert on {node}", 100, lambda: session.value(INSERT))
+        times = measure(100, lambda: session.value(INSERT))
     assert min(times) < NEAR_MS
     assert statistics.median(times) < ROUND_TRIP_MS
 
 
 @pytest.mark.parametrize(("writer", "reader"), [("sg1", "sg1"), ("sg1", "sg2"), ("va1", "va2")])
-def test_a_near_read_does_not_wait_for_the_other_region(distant, measure, writer, reader):
+def test_a_near_read_does_not_wait_for_the_other_region(distant, writer, reader):
     key = distant[writer].value(INSERT)
     with distant[reader].connect() as session:
-        times = measure(f"read on {reader} of a row of {writer}", 100, lambda: read(session, key))
+        times = measure(100, lambda: read(session, key))
     assert min(times) < NEAR_MS
     assert statistics.median(times) < ROUND_TRIP_MS
 
 
-def test_a_far_read_by_key_is_one_round_trip(distant, measure):
+def test_a_far_read_by_key_is_one_round_trip(distant):
     key = distant["sg1"].value(INSERT)
     with distant["va1"].connect() as session:
-        times = measure("read on va1 of a row of sg1", 10, lambda: read(session, key))
+        times = measure(10, lambda: read(session, key))
     assert min(times) // ROUND_TRIP_MS == 1
 
 
-def test_so_is_the_first_read_of_a_new_session(distant, measure):
+def test_so_is_the_first_read_of_a_new_session(distant):
     key = distant["va1"].value(INSERT)
 
     def connect_and_read():
         with distant["sg2"].connect() as session:
             read(session, key)
 
-    assert min(measure("connect to sg2 and read a row of va1", 10, connect_and_read)) // ROUND_TRIP_MS == 1
+    assert min(measure(10, connect_and_read)) // ROUND_TRIP_MS == 1

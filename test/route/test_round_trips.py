@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from harness import wait_until
 from harness.processes import stopped_process
 from route.helpers import KEYED, explain, primary_of
 
@@ -73,6 +74,32 @@ def test_a_lone_far_write_takes_its_commit_along(nodes, keys, extended):
     for query in ("UPDATE notes SET n = n + 1 WHERE id = %s RETURNING n", "INSERT INTO marks VALUES (%s, random())"):
         arguments = (query, [keys["va1"]]) if extended else (query % f"'{keys['va1']}'",)
         assert round_trips(nodes["sg1"], lambda session, arguments=arguments: session.sql(*arguments)) == 1
+
+
+@pytest.mark.parametrize(
+    ("query", "rows", "alone"),
+    [
+        ("SELECT body FROM notes WHERE id = %s", 1, True),
+        ("SELECT body FROM notes WHERE id = %s FOR SHARE", 1, False),
+        ("SELECT body, generate_series(1, 50000) FROM notes WHERE id = %s", 50000, False),
+        ("SELECT body FROM notes, generate_series(1, 50000) WHERE id = %s", 50000, False),
+    ],
+)
+def test_a_lone_read_by_key_leaves_nothing_to_roll_back(nodes, keys, query, rows, alone):
+    links = "FROM pg_stat_activity WHERE application_name = 'tippy link from sg1' AND query !~ '^$|set_config'"
+    last_command = f"SELECT (array_agg(query ORDER BY query_start DESC))[1] {links} HAVING bool_and(state = 'idle')"
+    wait_until(lambda: not nodes["va1"].sql(f"SELECT {links} AND state <> 'idle'"), "earlier transactions to end")
+    assert len(nodes["sg1"].sql(query, [keys["va1"]])) == rows
+    [command] = wait_until(lambda: nodes["va1"].column(last_command), "the far transaction to end")
+    assert (command == "SELECT tippy.serve($1)") == alone
+
+
+def test_a_write_after_such_a_read_is_still_part_of_its_transaction(nodes, keys):
+    with nodes["sg1"].connect() as session, pytest.raises(Exception, match="division by zero"), session.pipeline():
+        session.execute("SELECT n FROM notes WHERE id = %s", [keys["va1"]])
+        session.execute("UPDATE notes SET n = -1 WHERE id = %s", [keys["va1"]])
+        session.execute("SELECT 1 / 0")
+    assert nodes["va1"].value("SELECT n FROM notes WHERE id = %s", [keys["va1"]]) >= 0
 
 
 @pytest.mark.parametrize("how", ["string", "pipeline", "function"])
