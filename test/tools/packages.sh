@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: packages.sh [test|demo|bench|lint|rdma|fuzz|pip|source]...
+# Usage: packages.sh [GROUP]...
 #
 # Install the Debian packages that building needs, and those of the groups
 # named.  Needs root or sudo only if one is missing.
@@ -20,6 +20,9 @@ for group in "$@"; do
 	lint) wanted+=("${harness[@]}" "${go[@]}" clang-format clang-tidy shellcheck mypy python3-venv) ;;
 	rdma) wanted+=(qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers) ;;
 	fuzz) wanted+=(clang libclang-rt-dev) ;;
+	deb) wanted+=(debhelper postgresql-server-dev-all) ;;
+	install) wanted+=(git prometheus prometheus-postgres-exporter) ;;
+	docker) wanted+=(buildah mmdebstrap iproute2) ;;
 	pip) wanted+=(python3-venv ca-certificates) ;;
 	source) wanted+=("${harness[@]}" bzip2 pkgconf bison flex zlib1g-dev libxml2-dev) ;;
 	*)
@@ -53,7 +56,7 @@ fi
 
 echo "Installing the missing packages: ${missing[*]}" >&2
 
-# Debian would create a PostgreSQL cluster, and start it and etcd.
+# Debian would create a PostgreSQL cluster, and start it and the other services.
 temporary=()
 trap 'rm -f "${temporary[@]}"' EXIT
 if [[ ! -e /usr/sbin/policy-rc.d ]]; then
@@ -69,6 +72,8 @@ export DEBIAN_FRONTEND=noninteractive
 apt-get -qq update
 apt-get -qq install --no-install-recommends --no-remove "${missing[@]}"
 
-if [[ " ${missing[*]} " == *" etcd-server "* ]] && command -v systemctl >/dev/null; then
-	systemctl --quiet disable etcd.service || true
-fi
+for package in "${missing[@]}"; do
+	if [[ $package == etcd-server || $package == prometheus* ]] && command -v systemctl >/dev/null; then
+		systemctl --quiet disable "${package%-server}.service" || true
+	fi
+done
