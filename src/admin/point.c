@@ -237,6 +237,10 @@ tippy_create_restore_point(PG_FUNCTION_ARGS)
 	{
 		tippy_cluster_wait_open();
 		mark_all(name);
+		foreach_node_id (node, tippy_map()->admitted & ~tippy_map()->primaries)
+			ereport(NOTICE, (errmsg("node \"%s\" has been failed over, and has no part in this restore point",
+									NameStr(tippy_map()->nodes[node].name)),
+							 errhint("When you go back to the point, give that node an empty server.")));
 	}
 	else
 		(void) DirectFunctionCall1(pg_create_restore_point, PG_GETARG_DATUM(0));

@@ -21,9 +21,11 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "cluster/http.h"
 #include "cluster/join.h"
 #include "cluster/launcher.h"
 #include "cluster/leader.h"
+#include "cluster/lineage.h"
 #include "cluster/mapfile.h"
 #include "cluster/monotonic.h"
 #include "cluster/placement.h"
@@ -52,6 +54,9 @@ static bool started;
 /* As last read from etcd, but for our edits since; then next_read is 0. */
 static TippyRecords records;
 static int64 next_read;
+
+/* Has the watch been unbroken since etcd was found to have the records that are on disk? */
+static bool same_etcd;
 
 /* What they were decoded from. */
 static MemoryContext pairs_context;
@@ -187,6 +192,18 @@ refuse_twin(const TippyRecords *found)
 					errhint("Stop one of the two servers.")));
 }
 
+static bool
+are_lost(const TippyRecords *found)
+{
+	if (strcmp(found->cluster_id, NameStr(membership.cluster_id)) != 0 || found->outdated)
+		return true;
+	if (found->roster >= records.roster && found->map.revision >= records.map.revision &&
+		(same_etcd || tippy_lineage_continues(found)))
+		return false;
+	tippy_lineage_disown(found);
+	return true;
+}
+
 static void
 verify(TippyRecords *found)
 {
@@ -198,11 +215,10 @@ verify(TippyRecords *found)
 						errmsg("the cluster's records were restored without those of node \"%s\"", tippy_node),
 						errdetail("It has newer ones, and may have acted on them."),
 						errhint("Remove it with tippy.remove_node(), and join again with a new database.")));
-	if (strcmp(found->cluster_id, NameStr(membership.cluster_id)) != 0 || found->roster < records.roster ||
-		found->map.revision < records.map.revision)
+	if (are_lost(found))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("etcd has lost the records of this database's cluster"),
-						errdetail("What it holds under \"%s\" is missing, older than this node has seen, or from "
+						errdetail("What it holds under \"%s\" is missing, older than a node has seen, or from "
 								  "another cluster.",
 								  found->prefix),
 						errhint("Check that tippy.etcd names the etcd that the cluster was formed with.  If its data "
@@ -302,6 +318,7 @@ take_records(const char *prefix, List *pairs, int64 revision, uint64 syncs)
 	TippyRecords *found = tippy_records_decode(prefix, pairs, revision);
 
 	verify(found);
+	same_etcd = true;
 	if (has_moved(found))
 	{
 		move_in(found);
@@ -412,6 +429,8 @@ record_copies(void)
 		reason = (me->trusted & ~report.trusted) != 0 ? "a copy has lost commits" : "a copy is fit to take over";
 	else if ((me->unheard & ~tippy_nodes_in_state(&records.map, TIPPY_NODE_DOWN)) != unheard)
 		reason = (unheard & ~me->unheard) != 0 ? "a follower does not answer" : "a follower answers again";
+	else if (me->synchronous & tippy_nodes_in_state(&records.map, TIPPY_NODE_DOWN))
+		reason = "a synchronous follower is down";
 	else if (me->leased == records.map.promote)
 		return false;
 
@@ -478,6 +497,7 @@ run_round(void)
 
 	/* What the watch has brought comes first, since a failover may be waiting for it. */
 	watch_suffices = tippy_etcd_watch_apply(prefix, &pairs, &revision);
+	same_etcd &= watch_suffices && tippy_http_stream_is_open();
 	if (watch_suffices && next_read != 0 && revision != known_revision &&
 		!take_records(prefix, pairs, revision, tippy_my_database->syncs_done))
 		next_read = 0;
@@ -542,6 +562,7 @@ note_error(MemoryContext context)
 		ThrowErrorData(error);
 	}
 	next_read = next_renewal = 0;
+	same_etcd = false;
 
 	/* Leases start afresh when etcd has been away. */
 	if (error->sqlerrcode != ERRCODE_OBJECT_IN_USE)

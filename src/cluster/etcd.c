@@ -30,6 +30,8 @@
 #define CODE_PERMISSION_DENIED 7
 #define CODE_UNAUTHENTICATED 16
 
+#define CODE_OUT_OF_RANGE 11
+
 typedef struct Failure
 {
 	char *message;
@@ -229,6 +231,7 @@ post_as_user(const char *endpoint, const char *method, const char *body, Failure
 	return answer;
 }
 
+/* Returns NULL only for a request that names a revision which etcd does not have. */
 static json_t *
 call(const char *method, const json_t *request)
 {
@@ -244,7 +247,7 @@ call(const char *method, const json_t *request)
 		Failure failure;
 		json_t *answer = post_as_user(endpoint, method, body, &failure);
 
-		if (answer != NULL)
+		if (answer != NULL || (failure.code == CODE_OUT_OF_RANGE && json_object_get(request, "revision") != NULL))
 			return answer;
 		appendStringInfo(&failures, "%s%s: %s.", attempt > 0 ? "\n" : "", endpoint, failure.message);
 		turned_away |= is_turned_away(&failure);
@@ -320,17 +323,37 @@ decode_pair(const char *prefix, const json_t *item)
 	return pair;
 }
 
-List *
-tippy_etcd_read(const char *prefix, int64 *revision)
+static List *
+decode_pairs(const char *prefix, const json_t *answer)
 {
-	json_t *answer = call("kv/range", prefix_range(prefix));
 	json_t *found = json_object_get(answer, "kvs");
 	List *pairs = NIL;
 
 	for (size_t i = 0; i < json_array_size(found); i++)
 		pairs = lappend(pairs, decode_pair(prefix, json_array_get(found, i)));
-	*revision = get_integer(json_object_get(answer, "header"), "revision");
 	return pairs;
+}
+
+List *
+tippy_etcd_read(const char *prefix, int64 *revision)
+{
+	json_t *answer = call("kv/range", prefix_range(prefix));
+
+	*revision = get_integer(json_object_get(answer, "header"), "revision");
+	return decode_pairs(prefix, answer);
+}
+
+bool
+tippy_etcd_read_past(const char *prefix, int64 revision, List **pairs)
+{
+	json_t *request = prefix_range(prefix);
+	json_t *answer;
+
+	if (json_object_set_new(request, "revision", json_string(integer_text(revision))) != 0)
+		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("could not build a JSON value")));
+	answer = call("kv/range", request);
+	*pairs = decode_pairs(prefix, answer);
+	return answer != NULL;
 }
 
 TippyEtcdTxn *

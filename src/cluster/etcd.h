@@ -45,6 +45,9 @@ extern char *tippy_json_text(const json_t *value);
 /* A linearizable read of all pairs under a prefix, in order; the keys lose the prefix. */
 extern List *tippy_etcd_read(const char *prefix, int64 *revision);
 
+/* The same as of an earlier revision.  Returns false if etcd does not have that. */
+extern bool tippy_etcd_read_past(const char *prefix, int64 revision, List **pairs);
+
 extern TippyEtcdTxn *tippy_etcd_begin(const char *prefix);
 extern void tippy_etcd_if_value(TippyEtcdTxn *txn, const char *key, const char *value);
 

@@ -119,6 +119,21 @@ find_absent(const TippyMap *map)
 }
 
 /*
+ * Only a node itself gives up a trusted follower that is down.  It may have died
+ * together with that one, which is then the only one that can ever succeed it.
+ */
+static bool
+place_followers_of(TippyRecords *records, TippyNodeId id, TippyNodeSet absent)
+{
+	TippyNode *node = &records->map.nodes[id];
+	TippyNode before = *node;
+
+	(void) tippy_place_followers(records, id, absent);
+	node->synchronous |= before.trusted & node->caught_up & tippy_nodes_in_state(&records->map, TIPPY_NODE_DOWN);
+	return node->synchronous != before.synchronous || node->followers != before.followers;
+}
+
+/*
  * The log of a node without a lease stays as it is: the node may be running
  * behind a partition, where it would not hear of a change, and its synchronous
  * followers are those that have its commits.
@@ -131,7 +146,7 @@ place_followers(TippyRecords *records, TippyNodeSet absent)
 
 	foreach_node_id (id, records->map.primaries)
 		if (records->members[id].lease != 0 && tippy_placement_may_change(&records->map, id) &&
-			tippy_place_followers(records, id, absent))
+			place_followers_of(records, id, absent))
 			changed |= TIPPY_NODE_BIT(id);
 	if (changed == 0)
 		return false;

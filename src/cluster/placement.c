@@ -108,7 +108,12 @@ tippy_place_synchronous(TippyRecords *records, TippyNodeId primary)
 
 	node->synchronous = 0;
 	if (tippy_least_demand(records).abroad)
+	{
 		node->synchronous = nearest(records, primary, prefer(prefer(candidates & abroad, heard), staying), before);
+
+		/* A neighbour costs no time then, and as the heir it has followers that hold the shards already. */
+		node->synchronous |= nearest(records, primary, heard & staying & ~abroad, before);
+	}
 
 	/* A follower that only this primary cannot reach is better waited for than done without. */
 	node->synchronous = fill(records, primary, node->synchronous, records->map.tolerate, heard & staying, before);

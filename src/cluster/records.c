@@ -16,6 +16,7 @@
  *	distances/NAME	{token of a peer: microseconds, ...}
  *	alive/NAME		{roster, protocol}, under the node's lease
  *	leader			a name, under that node's lease
+ *	outdated		the name of a node that has acted on records which these lack
  *
  * "cluster" is the charter.  Its roster counts the changes of members, spans,
  * duties and policies, and every transaction is conditional on its text.  Its
@@ -398,6 +399,13 @@ decode_distances(TippyRecords *records, const char *name, json_t *value, const T
 }
 
 static bool
+decode_outdated(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
+{
+	records->outdated = true;
+	return true;
+}
+
+static bool
 decode_alive(TippyRecords *records, const char *name, json_t *value, const TippyEtcdPair *pair)
 {
 	TippyNodeId id = tippy_records_find_node(records, name);
@@ -440,6 +448,7 @@ static const RecordKind kinds[] = {
 	{"distances/", decode_distances, false},
 	{"alive/", decode_alive, false},
 	{"leader", decode_leader, false},
+	{"outdated", decode_outdated, false},
 };
 
 static bool

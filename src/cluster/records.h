@@ -115,6 +115,8 @@ typedef struct TippyRecords
 	int64 roster;
 	int64 changed; /* the revision of the newest record that nodes keep on disk */
 
+	bool outdated; /* a node has newer records; see lineage.c */
+
 	int64 leader_revision; /* at which "leader" was created; 0 if there is none */
 	int64 leader_lease;
 

@@ -21,6 +21,7 @@
 #include "utils/builtins.h"
 #include "utils/wait_event.h"
 
+#include "cluster/lineage.h"
 #include "cluster/mapfile.h"
 #include "cluster/membership.h"
 #include "cluster/monotonic.h"
@@ -39,6 +40,7 @@
 /* What a member answers: one of these, and then the text of its file. */
 #define ETCD_HAS_THEM '+'
 #define ETCD_LACKS_THEM '-'
+#define ETCD_MISLED_IT '~' /* it has them, but another node has found them outdated */
 
 typedef struct Copy
 {
@@ -46,6 +48,7 @@ typedef struct Copy
 	TippyRecords *records;
 	List *pairs;
 	bool in_etcd; /* the node's etcd is at least as new */
+	bool misled;  /* it may have been written by an old etcd */
 } Copy;
 
 PG_FUNCTION_INFO_V1(tippy_stored_records);
@@ -83,6 +86,7 @@ describe_own_copy(void)
 	char *prefix = my_prefix();
 	char *text = tippy_mapfile_text(MyDatabaseId);
 	TippyRecords *stored = text != NULL ? tippy_mapfile_parse(text, prefix, NULL) : NULL;
+	TippyRecords *present;
 
 	if (!tippy_has_etcd() || !tippy_in_cluster())
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg("this database is not in a cluster"),
@@ -91,7 +95,10 @@ describe_own_copy(void)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("node \"%s\" has no copy of the cluster's records", tippy_node),
 						errhint("Call tippy.restore_etcd() on another node, and name this one in \"gone\".")));
-	return psprintf("%c%s", is_as_new(tippy_restore_read(prefix), stored) ? ETCD_HAS_THEM : ETCD_LACKS_THEM, text);
+	present = tippy_restore_read(prefix);
+	if (!is_as_new(present, stored) || !tippy_lineage_continues(present))
+		return psprintf("%c%s", ETCD_LACKS_THEM, text);
+	return psprintf("%c%s", present->outdated ? ETCD_MISLED_IT : ETCD_HAS_THEM, text);
 }
 
 Datum
@@ -172,7 +179,7 @@ ask_member(const TippyNode *node)
 static Copy
 parse_copy(const char *node, const char *answer, const char *cluster_id)
 {
-	Copy copy = {.node = node, .in_etcd = answer[0] == ETCD_HAS_THEM};
+	Copy copy = {.node = node, .in_etcd = answer[0] == ETCD_HAS_THEM, .misled = answer[0] == ETCD_MISLED_IT};
 
 	if (answer[0] != '\0')
 		copy.records = tippy_mapfile_parse(answer + 1, my_prefix(), &copy.pairs);
@@ -204,6 +211,14 @@ next_to_ask(const TippyRecords *records, List *done)
 	return NULL;
 }
 
+static bool
+is_better(const Copy *copy, const Copy *best)
+{
+	if (copy->misled != best->misled)
+		return best->misled;
+	return !is_as_new(best->records, copy->records) || (copy->in_etcd && is_as_new(copy->records, best->records));
+}
+
 /* A newer copy may name more members, so go on until the newest has none left. */
 static Copy
 find_newest(List *gone)
@@ -224,7 +239,7 @@ find_newest(List *gone)
 		Copy copy = parse_copy(name, ask_member(node), NameStr(membership.cluster_id));
 
 		done = lappend(done, name);
-		if (!is_as_new(newest.records, copy.records) || (copy.in_etcd && is_as_new(copy.records, newest.records)))
+		if (is_better(&copy, &newest))
 			newest = copy;
 	}
 	return newest;
@@ -326,7 +341,7 @@ tippy_restore_etcd(PG_FUNCTION_ARGS)
 	TippyRecords *present = tippy_restore_read(newest.records->prefix);
 
 	tippy_restore_check_cluster(present, newest.records);
-	if (is_as_new(present, newest.records))
+	if (!present->outdated && is_as_new(present, newest.records) && newest.in_etcd)
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg("etcd has not lost the cluster's records")));
 	if (newest.in_etcd)

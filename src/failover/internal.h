@@ -114,6 +114,9 @@ typedef struct TippyDamage
 	bool schema;
 } TippyDamage;
 
+/* In a transaction: put the unfinished parts past the end in tippy.lost_writes, once. */
+extern void tippy_lost_record_parts(const TippyNode *self, XLogRecPtr last);
+
 /* In a transaction: put the entries past the end in tippy.lost_writes, once, and take back their decisions. */
 extern TippyDamage *tippy_lost_record(const TippyNode *self, XLogRecPtr last);
 

@@ -60,7 +60,8 @@ typedef struct Search
 
 	TippyEntryReader reader;
 	List *tables;
-	bool is_lost; /* the current entry */
+	bool is_lost;  /* the current entry */
+	bool in_doubt; /* the entries are parts that were never finished */
 } Search;
 
 static TippyDirtyTable *
@@ -179,7 +180,8 @@ record_row(Search *search, EntryTable *table, TippyOperation kind, const TippyRo
 																		 "delete"),
 		[LOST_SHARD_KEY] = PointerGetDatum(&id->key),
 	};
-	bool nulls[LOST_COLUMNS] = {[LOST_CONTENTS] = kind == TIPPY_OP_DELETE || table->rel == NULL};
+	bool nulls[LOST_COLUMNS] = {
+		[LOST_COMMITTED_AT] = search->in_doubt, [LOST_CONTENTS] = kind == TIPPY_OP_DELETE || table->rel == NULL};
 
 	if (!nulls[LOST_CONTENTS])
 		values[LOST_CONTENTS] = read_contents(search, table);
@@ -235,7 +237,7 @@ read_entry(Search *search)
 	MemoryContext caller = MemoryContextSwitchTo(search->row_context);
 	ListCell *cell;
 
-	search->is_lost = committed;
+	search->is_lost = committed || search->in_doubt;
 	while (tippy_entry_has_more(&search->reader))
 	{
 		StringInfoData body;
@@ -271,43 +273,81 @@ open_lost_log(void)
 	return table_openrv(makeRangeVar("tippy", "lost_log", -1), RowExclusiveLock);
 }
 
-/* Remove all rows, or else only count those of one epoch. */
-static int64
-visit_rows(Relation lost, bool remove, uint64 epoch)
+static bool
+is_recorded(Relation lost, uint64 epoch, bool in_doubt)
 {
 	TableScanDesc scan = table_beginscan(lost, GetActiveSnapshot(), 0, NULL);
-	int64 count = 0;
+	bool found = false;
 	HeapTuple row;
 	bool isnull;
 
-	while ((row = heap_getnext(scan, ForwardScanDirection)) != NULL)
-	{
-		if (remove)
-			simple_heap_delete(lost, &row->t_self);
-		count += remove || DatumGetUInt64(heap_getattr(row, LOST_EPOCH + 1, RelationGetDescr(lost), &isnull)) == epoch;
-	}
+	while (!found && (row = heap_getnext(scan, ForwardScanDirection)) != NULL)
+		found = DatumGetUInt64(heap_getattr(row, LOST_EPOCH + 1, RelationGetDescr(lost), &isnull)) == epoch &&
+				heap_attisnull(row, LOST_COMMITTED_AT + 1, NULL) == in_doubt;
 	table_endscan(scan);
-	return count;
+	return found;
+}
+
+static Search
+begin_search(const TippyNode *self, bool in_doubt)
+{
+	Search search = {.self = self, .damage = palloc0(sizeof(TippyDamage)), .in_doubt = in_doubt};
+
+	search.result_context = CurrentMemoryContext;
+	search.entry_context = AllocSetContextCreate(CurrentMemoryContext, "tippy lost entry", ALLOCSET_DEFAULT_SIZES);
+	search.row_context = AllocSetContextCreate(CurrentMemoryContext, "tippy lost row", ALLOCSET_DEFAULT_SIZES);
+	search.lost = open_lost_log();
+	if (is_recorded(search.lost, self->epoch, in_doubt))
+	{
+		table_close(search.lost, NoLock);
+		search.lost = NULL;
+	}
+	return search;
+}
+
+static void
+end_search(Search *search)
+{
+	if (search->lost != NULL)
+		table_close(search->lost, NoLock);
+	if (search->recorded > 0)
+		ereport(WARNING, (errmsg(search->in_doubt ?
+									 "this node had prepared " INT64_FORMAT " changes of rows that its heir lacks" :
+									 "this node had committed " INT64_FORMAT " changes of rows that its heir lacks",
+								 search->recorded),
+						  errhint("They are undone, and listed in tippy.lost_writes on this node.")));
+}
+
+static void
+read_parts(Search *search, XLogRecPtr after, XLogRecPtr through)
+{
+	ListCell *cell;
+
+	foreach (cell, tippy_parts_scan(TIPPY_OUTGOING, after, through))
+	{
+		tippy_part_open(&search->reader, TIPPY_OUTGOING, lfirst(cell));
+		read_entry(search);
+		tippy_log_end_read(&search->reader.log);
+	}
+}
+
+void
+tippy_lost_record_parts(const TippyNode *self, XLogRecPtr last)
+{
+	Search search = begin_search(self, true);
+
+	if (tippy_log_has_entry(TIPPY_OUTGOING, self->end, last, true))
+		read_parts(&search, Max(tippy_log_first(TIPPY_OUTGOING), self->end), last);
+	end_search(&search);
 }
 
 TippyDamage *
 tippy_lost_record(const TippyNode *self, XLogRecPtr last)
 {
 	XLogRecPtr first = tippy_log_first(TIPPY_OUTGOING);
-	Relation lost = open_lost_log();
-	Search search = {.self = self, .damage = palloc0(sizeof(TippyDamage)), .result_context = CurrentMemoryContext};
-	ListCell *cell;
+	Search search = begin_search(self, false);
 
-	search.entry_context = AllocSetContextCreate(CurrentMemoryContext, "tippy lost entry", ALLOCSET_DEFAULT_SIZES);
-	search.row_context = AllocSetContextCreate(CurrentMemoryContext, "tippy lost row", ALLOCSET_DEFAULT_SIZES);
-	search.lost = visit_rows(lost, false, self->epoch) == 0 ? lost : NULL;
-
-	foreach (cell, tippy_parts_scan(TIPPY_OUTGOING, first, Min(self->end, last)))
-	{
-		tippy_part_open(&search.reader, TIPPY_OUTGOING, lfirst(cell));
-		read_entry(&search);
-		tippy_log_end_read(&search.reader.log);
-	}
+	read_parts(&search, first, Min(self->end, last));
 
 	/* In a log with another history, no entry need come right after the end. */
 	if (tippy_log_has_entry(TIPPY_OUTGOING, self->end, last, true))
@@ -322,11 +362,7 @@ tippy_lost_record(const TippyNode *self, XLogRecPtr last)
 	}
 
 	tippy_decisions_remove(search.decisions, 0);
-	table_close(lost, NoLock);
-	if (search.recorded > 0)
-		ereport(WARNING, (errmsg("this node had committed " INT64_FORMAT " changes of rows that its heir lacks",
-								 search.recorded),
-						  errhint("They are undone, and listed in tippy.lost_writes on this node.")));
+	end_search(&search);
 	return search.damage;
 }
 
@@ -336,11 +372,16 @@ Datum
 tippy_forget_lost_writes(PG_FUNCTION_ARGS)
 {
 	Relation lost;
-	int64 count;
+	TableScanDesc scan;
+	HeapTuple row;
+	int64 count = 0;
 
 	PreventCommandIfReadOnly("tippy.forget_lost_writes()");
 	lost = open_lost_log();
-	count = visit_rows(lost, true, 0);
+	scan = table_beginscan(lost, GetActiveSnapshot(), 0, NULL);
+	for (; (row = heap_getnext(scan, ForwardScanDirection)) != NULL; count++)
+		simple_heap_delete(lost, &row->t_self);
+	table_endscan(scan);
 	table_close(lost, NoLock);
 	PG_RETURN_INT64(count);
 }

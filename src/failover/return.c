@@ -172,6 +172,25 @@ roll_back_prepared(void)
 	}
 }
 
+/* An heir that was not waited for may lack a part that its coordinator has gone on to commit. */
+static bool
+keep_doubtful_parts(void)
+{
+	XLogRecPtr birth;
+	XLogRecPtr last = tippy_outgoing_await(false, tippy_now_ms() + STEP_MS, &birth);
+
+	if (XLogRecPtrIsInvalid(last))
+		return false;
+	if (deposed.end != 0 && deposed.birth == birth)
+	{
+		tippy_steward_begin();
+		tippy_lost_record_parts(&deposed, last);
+		ForceSyncCommit();
+		tippy_steward_commit();
+	}
+	return true;
+}
+
 bool
 tippy_return(void)
 {
@@ -180,7 +199,8 @@ tippy_return(void)
 	bool doubtful_schema;
 
 	deposed = tippy_map()->nodes[tippy_map()->self];
-	if (!tippy_permits_terminate(tippy_now_ms() + GRACE_MS, tippy_now_ms() + STEP_MS))
+	if (!tippy_permits_terminate(tippy_now_ms() + GRACE_MS, tippy_now_ms() + STEP_MS) ||
+		(deposed.forced && !keep_doubtful_parts()))
 		return false;
 	roll_back_prepared();
 	last = tippy_outgoing_await(false, tippy_now_ms() + STEP_MS, &birth);

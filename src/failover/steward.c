@@ -161,6 +161,11 @@ watch_over(TippyNodeId node)
 	if (tippy_now_ms() < fails_at(node))
 		return false;
 
+	/* A nearer heir goes first, unless it does nothing. */
+	if (!is_empty && tippy_choose_heir(records, node) != self &&
+		tippy_now_ms() < fails_at(node) + tippy_failure_timeout)
+		return false;
+
 	if (is_empty)
 		return has_had_time(node, watched->epoch) && tippy_record_dismissal(node);
 	epoch = tippy_record_seal(node, self, grounds);

@@ -33,6 +33,7 @@ typedef struct HoldingReceiver
 } HoldingReceiver;
 
 bool (*tippy_repl_runs_elsewhere)(const QueryDesc *query);
+void (*tippy_repl_deadlock_hook)(void);
 
 static ExecutorRun_hook_type next_run_hook;
 static ExecutorFinish_hook_type next_finish_hook;
@@ -230,9 +231,11 @@ rethrow_gated(MemoryContext caller)
 {
 	ErrorData *error;
 
+	MemoryContextSwitchTo(caller);
+	if (geterrcode() == ERRCODE_T_R_DEADLOCK_DETECTED && tippy_repl_deadlock_hook != NULL)
+		tippy_repl_deadlock_hook();
 	if (geterrcode() != ERRCODE_UNIQUE_VIOLATION && geterrcode() != ERRCODE_EXCLUSION_VIOLATION)
 		PG_RE_THROW();
-	MemoryContextSwitchTo(caller);
 	error = CopyErrorData();
 	FlushErrorState();
 	if (tippy_permit_is_held())

@@ -65,6 +65,9 @@ extern void tippy_repl_expect_tenure(uint64 tenure);
  */
 extern bool (*tippy_repl_runs_elsewhere)(const QueryDesc *query);
 
+/* Called when a statement has raised 40P01.  It may raise another error in its place. */
+extern void (*tippy_repl_deadlock_hook)(void);
+
 /* Wait until every commit that is visible now has been acknowledged; or every decision and COMMIT PREPARED. */
 extern void tippy_repl_wait_visible(void);
 extern void tippy_repl_wait_distributed(void);

@@ -78,9 +78,15 @@ tippy_session_id(void)
 }
 
 TippyNodeId
+tippy_session_node_of(const PGPROC *proc)
+{
+	return (TippyNodeId) (session_of(proc, proc->pid) % TIPPY_MAX_NODES);
+}
+
+TippyNodeId
 tippy_session_node(void)
 {
-	return (TippyNodeId) (session_of(MyProc, MyProcPid) % TIPPY_MAX_NODES);
+	return tippy_session_node_of(MyProc);
 }
 
 void
@@ -126,28 +132,59 @@ tippy_deadlock_suspected(void)
 	return false;
 }
 
-static void
-put_edges_from(StringInfo out, PGPROC *proc)
+static List *
+holders_before(int pid)
 {
-	Edge edge = {.node = tippy_map()->self, .pid = proc->pid, .since = waiting_since(proc)};
-	ArrayType *holders;
+	ArrayType *pids = DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(pid)));
+	List *holders = NIL;
 
-	if (edge.since == 0)
-		return;
-	edge.waiter = session_of(proc, edge.pid);
-	edge.rank = edge.waiter | (pg_atomic_read_u32(&slot_of(proc)->volunteer) ? VOLUNTEER_RANK : 0) |
-				(pg_atomic_read_u32(&slot_of(proc)->insists) ? 0 : ORDINARY_RANK);
-
-	holders = DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(edge.pid)));
-	for (int i = 0; i < ArrayGetNItems(ARR_NDIM(holders), ARR_DIMS(holders)); i++)
+	for (int i = 0; i < ArrayGetNItems(ARR_NDIM(pids), ARR_DIMS(pids)); i++)
 	{
-		int pid = ((int32 *) ARR_DATA_PTR(holders))[i];
-		PGPROC *holder = BackendPidGetProc(pid);
+		PGPROC *holder = BackendPidGetProc(((int32 *) ARR_DATA_PTR(pids))[i]);
 
-		/* A prepared transaction has no process, and waits for nobody. */
-		if (holder == NULL || holder - ProcGlobal->allProcs >= MaxBackends)
+		if (holder != NULL && holder - ProcGlobal->allProcs < MaxBackends)
+			holders = lappend(holders, holder);
+	}
+	return holders;
+}
+
+List *
+tippy_lock_waits(void)
+{
+	List *waits = NIL;
+
+	for (PGPROC *proc = ProcGlobal->allProcs; proc < ProcGlobal->allProcs + MaxBackends; proc++)
+	{
+		TippyLockWait wait = {.proc = proc, .pid = proc->pid, .since = waiting_since(proc)};
+		const LOCK *lock;
+
+		/* Should the wait change meanwhile, "since" no longer names it. */
+		pg_read_barrier();
+		lock = proc->waitLock;
+		if (wait.since == 0 || lock == NULL)
 			continue;
-		edge.holder = session_of(holder, pid);
+		wait.tag = lock->tag;
+		wait.holders = holders_before(wait.pid);
+		waits = lappend(waits, memcpy(palloc(sizeof(wait)), &wait, sizeof(wait)));
+	}
+	return waits;
+}
+
+static void
+put_edges_from(StringInfo out, const TippyLockWait *wait)
+{
+	Slot *slot = slot_of(wait->proc);
+	Edge edge = {.node = tippy_map()->self, .pid = wait->pid, .since = wait->since};
+	ListCell *cell;
+
+	edge.waiter = session_of(wait->proc, wait->pid);
+	edge.rank = edge.waiter | (pg_atomic_read_u32(&slot->volunteer) ? VOLUNTEER_RANK : 0) |
+				(pg_atomic_read_u32(&slot->insists) ? 0 : ORDINARY_RANK);
+	foreach (cell, wait->holders)
+	{
+		const PGPROC *holder = lfirst(cell);
+
+		edge.holder = session_of(holder, holder->pid);
 		pq_sendbytes(out, (const char *) &edge, sizeof(edge));
 	}
 }
@@ -155,8 +192,10 @@ put_edges_from(StringInfo out, PGPROC *proc)
 static void
 serve_waits(StringInfo request, StringInfo reply)
 {
-	for (int i = 0; i < MaxBackends; i++)
-		put_edges_from(reply, &ProcGlobal->allProcs[i]);
+	ListCell *cell;
+
+	foreach (cell, tippy_lock_waits())
+		put_edges_from(reply, lfirst(cell));
 }
 
 static List *
@@ -232,19 +271,18 @@ local_victims(List *edges)
 	return victims;
 }
 
-static void
-end_wait(const Edge *edge)
+bool
+tippy_lock_wait_end(int pid, TimestampTz since)
 {
-	PGPROC *proc = BackendPidGetProc(edge->pid);
+	PGPROC *proc = BackendPidGetProc(pid);
 	bool ended;
 
 	if (proc == NULL)
-		return;
+		return false;
 
 	for (int i = 0; i < NUM_LOCK_PARTITIONS; i++)
 		LWLockAcquire(LockHashPartitionLockByIndex(i), LW_EXCLUSIVE);
-	ended =
-		proc->pid == edge->pid && proc->waitStatus == PROC_WAIT_STATUS_WAITING && waiting_since(proc) == edge->since;
+	ended = proc->pid == pid && proc->waitStatus == PROC_WAIT_STATUS_WAITING && waiting_since(proc) == since;
 	if (ended)
 	{
 		RemoveFromWaitQueue(proc, LockTagHashCode(&proc->waitLock->tag));
@@ -252,9 +290,7 @@ end_wait(const Edge *edge)
 	}
 	for (int i = NUM_LOCK_PARTITIONS - 1; i >= 0; i--)
 		LWLockRelease(LockHashPartitionLockByIndex(i));
-
-	if (ended)
-		ereport(LOG, (errmsg("ended the lock wait of process %d to break a deadlock between nodes", edge->pid)));
+	return ended;
 }
 
 void
@@ -268,7 +304,12 @@ tippy_deadlock_break(void *unused)
 	if (local_victims(edges) == NIL)
 		return;
 	foreach (cell, local_victims(edges_in_both(edges, read_edges())))
-		end_wait(lfirst(cell));
+	{
+		const Edge *victim = lfirst(cell);
+
+		if (tippy_lock_wait_end(victim->pid, victim->since))
+			ereport(LOG, (errmsg("ended the lock wait of process %d to break a deadlock between nodes", victim->pid)));
+	}
 }
 
 static Size

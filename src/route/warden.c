@@ -19,6 +19,7 @@
 #include "cluster/monotonic.h"
 #include "route/deadlock.h"
 #include "route/resolve.h"
+#include "route/stranded.h"
 #include "route/warden.h"
 
 #define ROUND_MS 250
@@ -101,7 +102,10 @@ tippy_warden_main(Datum arg)
 		MemoryContextReset(round);
 		MemoryContextSwitchTo(round);
 		if (tippy_deadlock_suspected())
+		{
+			tippy_warden_run(tippy_stranded_relieve, NULL);
 			tippy_warden_run(tippy_deadlock_break, NULL);
+		}
 		if (tippy_now_us() >= next_resolve)
 		{
 			tippy_resolve_prepared();
@@ -114,5 +118,6 @@ tippy_warden_main(Datum arg)
 void
 tippy_warden_init(void)
 {
+	tippy_stranded_init();
 	tippy_cluster_register_worker("tippy warden", "tippy_warden_main");
 }

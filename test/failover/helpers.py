@@ -87,6 +87,18 @@ def assert_sound(cluster, table):
     return assert_copies_match(cluster, table)
 
 
+def link_pid(node, coordinator):
+    query = "SELECT pid FROM pg_stat_activity WHERE application_name = %s AND backend_xid IS NOT NULL"
+    return node.value(query, [f"tippy link from {coordinator.name}"])
+
+
+def wait_prepared(node):
+    """Until its part is prepared, and that has been confirmed to the coordinator."""
+    query = "SELECT pid FROM pg_stat_activity WHERE query LIKE 'SELECT tippy.confirm%%' AND state = 'idle'"
+    prepared = "SELECT count(*) FROM pg_prepared_xacts"
+    return wait_until(lambda: node.value(prepared) and node.column(query), "a prepared part")
+
+
 def replace_directory(node, source):
     owner = node.directory.stat()
     shutil.rmtree(node.directory)

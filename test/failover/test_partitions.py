@@ -2,10 +2,14 @@
 
 import contextlib
 import itertools
+import json
+import os
+import signal
 
 import psycopg
 import pytest
 
+from cluster.helpers import PREFIX, states
 from failover.helpers import (
     COLUMNS,
     FAILOVER,
@@ -13,14 +17,18 @@ from failover.helpers import (
     add_row,
     assert_sound,
     host,
+    link_pid,
     logs,
     read,
     retry,
     settle,
     wait_failed_over,
+    wait_prepared,
     wait_silent,
 )
 from harness import Cluster, wait_until
+from harness.processes import stopped_process
+from repl.helpers import Background, worker_pid
 
 
 @pytest.fixture(scope="module")
@@ -116,17 +124,107 @@ def test_under_promote_the_cut_off_region_stops_and_is_taken_over(quad, table):
     assert read(va1, table, key) == 1
 
 
-def test_under_survive_region_the_shards_go_on_to_the_nearest_node(quad, table):
+def wait_trusted_on_both_sides(cluster):
+    wait_until(lambda: all(len(log["trusted"]) == 2 for log in logs(cluster).values()), "two trusted followers")
+
+
+def test_under_survive_region_the_heir_keeps_a_copy_abroad(quad, table):
     with policy(quad, "survive", "region", "node"):
-        wait_until(lambda: logs(quad)["va1"]["trusted"] in (["sg1"], ["sg2"]), "a far follower to be trusted")
+        wait_trusted_on_both_sides(quad)
         key = add_row(quad["va1"], table)
+        [far] = set(logs(quad)["va1"]["trusted"]) - {"va2"}
+        since = quad["va2"].log_position()
+        quad["va1"].kill()
+        quad["va2"].wait_for_log(f'takes over the shards of node "va1"; they are also on: .*"{far}"', since)
+        retry(quad["sg2"], f"UPDATE {table} SET n = 1 WHERE id = %s", [key])
+        assert assert_sound(quad, table) == 1
+
+
+def test_shards_that_went_abroad_go_on_to_the_nearest_node(quad, table):
+    with policy(quad, "survive", "region", "node"):
+        wait_trusted_on_both_sides(quad)
+        key = add_row(quad["va1"], table)
+        quad["va2"].reload({"tippy.failover": "off"})
         with Counter(quad["sg2"], table, key) as counter:
             quad["va1"].kill()
             wait_failed_over(quad, "va1")
+            assert logs(quad)["va1"]["seal"]["heir"] in ("sg1", "sg2")
+            quad["va2"].reload(FAILOVER)
             wait_until(lambda: host(quad, "va1") == "va2", "phase two")
             counter.wait_for_more()
         counter.assert_nothing_lost()
         assert assert_sound(quad, table) == 1
+
+
+def test_of_two_neighbours_that_die_together_one_can_succeed_the_other(quad, table):
+    key = add_row(quad["va2"], table, 1)
+    wait_until(lambda: logs(quad)["va2"]["trusted"] == ["va1"])
+    [lease] = [
+        f"{pair['lease']:x}" for pair in json.loads(quad.etcd.ctl("get", "-w=json", f"{PREFIX}alive/va1"))["kvs"]
+    ]
+
+    # The leader sees one go down while the other still holds its lease.
+    quad["va2"].freeze()
+    quad["va1"].kill()
+    quad["va2"].kill()
+    with contextlib.suppress(RuntimeError):
+        quad.etcd.ctl("lease", "revoke", lease)
+    wait_until(lambda: states(quad["sg1"])["va2"] == "down")
+    assert logs(quad)["va2"]["trusted"] == ["va1"]
+
+    quad["va1"].start()
+    wait_failed_over(quad, "va2")
+    assert read(quad["sg1"], table, key) == 1
+    assert assert_sound(quad, table) == 1
+
+
+def test_the_other_sides_locks_do_not_block_a_region(quad, table):
+    sg1, va1, va2 = quad["sg1"], quad["va1"], quad["va2"]
+    locked, prepared, far = add_row(sg1, table), add_row(sg1, table), add_row(va2, table)
+    with contextlib.closing(va1.connect()) as idle, contextlib.closing(va1.connect()) as committing:
+        committing.sql(f"BEGIN; UPDATE {table} SET n = 1 WHERE id IN ('{prepared}', '{far}')")
+        with stopped_process(link_pid(va2, va1)):
+            idle.sql(f"BEGIN; UPDATE {table} SET n = 10 WHERE id = '{locked}'")
+            committing.pgconn.send_query(b"COMMIT")
+            wait_prepared(sg1)
+            with cut(quad):
+                waiters = [Background(sg1, f"UPDATE {table} SET n = 5 WHERE id = '{prepared}'") for _ in range(3)]
+                assert bump(sg1, table, locked) == 1
+                for waiter in waiters:
+                    with pytest.raises(psycopg.errors.SerializationFailure, match='"va1" does not answer'):
+                        waiter.result()
+    quad.wait_up()
+    wait_until(lambda: not any(node.sql("TABLE pg_prepared_xacts") for node in quad), "the parts to be finished")
+    assert read(sg1, table, prepared) == read(sg1, table, far)
+    assert assert_sound(quad, table) == 3
+
+
+def test_take_over_lists_the_half_of_a_commit_that_it_loses(quad, table):
+    va1, va2 = quad["va1"], quad["va2"]
+    [copy] = [quad[name] for name in logs(quad)["va1"]["followers"] if name.startswith("sg")]
+    coordinator = quad["sg2" if copy.name == "sg1" else "sg1"]
+    for node in (va1, coordinator):
+        add_row(node, table)
+    quad.wait_for_replication()
+
+    receiver = copy.value("SELECT pid FROM pg_stat_activity WHERE application_name = 'tippy replication from va1'")
+    with contextlib.closing(coordinator.connect()) as session, stopped_process(receiver):
+        session.sql(f"BEGIN; UPDATE {table} SET n = 7")
+        with stopped_process(worker_pid(coordinator, "decoder")):
+            session.pgconn.send_query(b"COMMIT")
+            wait_until(lambda: coordinator.sql(f"SELECT FROM tippy.held_rows('{table}') WHERE contents ~ ',7,'"))
+            va2.freeze()
+            va1.kill()
+            va2.kill()
+            os.kill(receiver, signal.SIGTERM)
+    wait_until(
+        lambda: copy.sql("SELECT tippy.take_over('virginia')"), ignore=psycopg.errors.ObjectNotInPrerequisiteState
+    )
+
+    assert assert_sound(quad, table) == 2
+    assert retry(va1, f"SELECT n FROM {table} ORDER BY n") == [(0,), (7,)]
+    lost = "SELECT committed_at, operation, contents->>'n' FROM tippy.lost_writes WHERE relation = %s"
+    assert va1.sql(lost, [f"public.{table}"]) == [(None, "update", "7")]
 
 
 @pytest.mark.parametrize("region", ["sg", pytest.param("va", marks=pytest.mark.slow)])

@@ -13,11 +13,13 @@ from failover.helpers import (
     assert_sound,
     host,
     is_protected,
+    link_pid,
     logs,
     read,
     retry,
     settle,
     wait_failed_over,
+    wait_prepared,
     wait_silent,
 )
 from harness import wait_until
@@ -132,18 +134,6 @@ def test_a_near_read_sees_each_row_once_and_its_own_writes(quad, table):
         while host(quad, "sg1") != "sg1":
             write_and_read()
         write_and_read()
-
-
-def link_pid(node, coordinator):
-    query = "SELECT pid FROM pg_stat_activity WHERE application_name = %s AND backend_xid IS NOT NULL"
-    return node.value(query, [f"tippy link from {coordinator.name}"])
-
-
-def wait_prepared(node):
-    """Until its part is prepared, and that has been confirmed to the coordinator."""
-    query = "SELECT pid FROM pg_stat_activity WHERE query LIKE 'SELECT tippy.confirm%%' AND state = 'idle'"
-    prepared = "SELECT count(*) FROM pg_prepared_xacts"
-    return wait_until(lambda: node.value(prepared) and node.column(query), "a prepared part")
 
 
 @pytest.mark.parametrize("outcome", ["participant dies", "both die undecided", "both die decided"])

@@ -58,7 +58,7 @@ def test_each_table_waits_for_its_own_followers(make_cluster):
         set_policy(sg1, name, "default", table)
     assert sg1.sql(OWN) == []
     set_policy(sg1, "survive", "region")
-    wait_until(lambda: sg1.column("SELECT target FROM tippy.replication WHERE synchronous") == ["va1"])
+    wait_until(lambda: sg1.column("SELECT target FROM tippy.replication WHERE synchronous") == ["sg2", "va1"])
     assert_waits_for(sg1, va1, "INSERT INTO plain (n) VALUES (1)")
     set_policy(sg1, "survive", "node", "loose")
     wait_until(lambda: sg1.column("SELECT target FROM tippy.replication WHERE synchronous") == ["sg2"])
