@@ -77,6 +77,10 @@ BEGIN
                 ELSE 'End it with COMMIT PREPARED or ROLLBACK PREPARED.' END
     FROM pg_prepared_xacts WHERE is_member AND database = current_database() AND prepared < now() - interval '1 minute';
 
+    RETURN QUERY
+    SELECT 'error', format('view %s has stopped', view), 'Read why in tippy.views there, as the view''s owner.'
+    FROM tippy.view_states() WHERE state = 'stopped';
+
     IF tippy.is_serving() THEN
         RETURN QUERY
         SELECT 'warning', format('the copy on node "%s" lags by %s and %s', target, pg_size_pretty(lag_bytes),

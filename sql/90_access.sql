@@ -19,6 +19,7 @@ BEGIN
         tippy.hold_schema, tippy.materialized_rows, tippy.describe_shards, tippy.restore_point_step,
         tippy.node_findings
         TO %s', peer);
+    EXECUTE format('GRANT EXECUTE ON PROCEDURE tippy.view_feed TO %s', peer);
 END
 $$;
 REVOKE ALL ON FUNCTION tippy.allow_peer FROM PUBLIC;

@@ -24,6 +24,7 @@
 #include "route/route.h"
 #include "sequence/sequence.h"
 #include "store/store.h"
+#include "view/view.h"
 
 PG_MODULE_MAGIC;
 
@@ -62,6 +63,9 @@ _PG_init(void)
 
 	/* sequence, whose hooks must run inside those of the layers around it */
 	tippy_sequence_init();
+
+	/* view, likewise */
+	tippy_views_init();
 
 	/* route */
 	tippy_route_init();

@@ -14,7 +14,6 @@
 #include "access/xact.h"
 #include "catalog/index.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_am.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_namespace.h"
@@ -389,20 +388,12 @@ classify_view(TippyDdl *ddl, ViewStmt *statement)
 			NoLock);
 }
 
-/* A materialized view with another access method than heap is filled by that method's owner, on each node. */
-static bool
-is_heap_matview(Oid relid)
-{
-	return get_rel_relkind(relid) == RELKIND_MATVIEW &&
-		   GetSysCacheOid1(RELOID, Anum_pg_class_relam, ObjectIdGetDatum(relid)) == HEAP_TABLE_AM_OID;
-}
-
 static void
 classify_refresh(TippyDdl *ddl, RefreshMatViewStmt *statement)
 {
 	ObjectAddress *whole = tippy_shared_relation(statement->relation);
 
-	if (whole == NULL || !is_heap_matview(whole->objectId))
+	if (whole == NULL || !tippy_is_heap_matview(whole))
 		return;
 	if (!tippy_may_maintain(whole->objectId))
 		tippy_check_owner(whole);

@@ -257,6 +257,7 @@ extern void tippy_run_and_offer(const TippyUtility *utility);
 /* matview.c */
 
 extern void tippy_matview_init(void);
+extern bool tippy_is_heap_matview(const ObjectAddress *object);
 extern void tippy_matview_fill(List *script);
 extern void tippy_matview_take_batch(StringInfo batch);
 extern void tippy_refresh_everywhere(const TippyUtility *utility, const TippyDdl *ddl);

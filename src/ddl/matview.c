@@ -14,6 +14,7 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_am.h"
 #include "catalog/pg_class.h"
 #include "commands/matview.h"
 #include "executor/executor.h"
@@ -26,6 +27,7 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "common/compat.h"
 #include "common/wire.h"
@@ -38,10 +40,12 @@ typedef void (*BatchSink)(const StringInfoData *batch, void *argument);
 
 PG_FUNCTION_INFO_V1(tippy_materialized_rows);
 
-static bool
-is_matview(const ObjectAddress *object)
+/* One with another access method is filled by that method's owner, on each node by itself. */
+bool
+tippy_is_heap_matview(const ObjectAddress *object)
 {
-	return object->classId == RelationRelationId && get_rel_relkind(object->objectId) == RELKIND_MATVIEW;
+	return object->classId == RelationRelationId && get_rel_relkind(object->objectId) == RELKIND_MATVIEW &&
+		   GetSysCacheOid1(RELOID, Anum_pg_class_relam, ObjectIdGetDatum(object->objectId)) == HEAP_TABLE_AM_OID;
 }
 
 static TippyWireType *
@@ -213,7 +217,7 @@ tippy_matview_fill(List *script)
 	ListCell *cell;
 
 	foreach (cell, script)
-		if (is_matview(&((TippyRecipe *) lfirst(cell))->object))
+		if (tippy_is_heap_matview(&((TippyRecipe *) lfirst(cell))->object))
 			send_rows(((TippyRecipe *) lfirst(cell))->object.objectId);
 }
 
@@ -244,7 +248,7 @@ tippy_materialized_rows(PG_FUNCTION_ARGS)
 
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
 	foreach (cell, tippy_registered_objects(false))
-		if (is_matview(lfirst(cell)))
+		if (tippy_is_heap_matview(lfirst(cell)))
 			emit_batches(((ObjectAddress *) lfirst(cell))->objectId, return_batch, fcinfo->resultinfo);
 	return (Datum) 0;
 }

@@ -22,6 +22,7 @@
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
@@ -134,8 +135,11 @@ can_be_sent(const ObjectAddress *whole)
 			char kind = get_rel_relkind(whole->objectId);
 
 			if (kind == RELKIND_MATVIEW)
-				return GetSysCacheOid1(RELOID, Anum_pg_class_relam, ObjectIdGetDatum(whole->objectId)) ==
-					   HEAP_TABLE_AM_OID;
+			{
+				Oid method = GetSysCacheOid1(RELOID, Anum_pg_class_relam, ObjectIdGetDatum(whole->objectId));
+
+				return GetSysCacheOid1(AMOID, Anum_pg_am_amhandler, ObjectIdGetDatum(method)) == F_HEAP_TABLEAM_HANDLER;
+			}
 			return kind == RELKIND_VIEW || kind == RELKIND_SEQUENCE || kind == RELKIND_PARTITIONED_TABLE ||
 				   tippy_table_is_shared(whole->objectId);
 		}

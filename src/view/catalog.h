@@ -1,0 +1,50 @@
+/*
+ * catalog.h
+ *	  Views in PostgreSQL's catalogs.
+ *
+ * A view is a materialized view whose access method is tippy_view, which is heap
+ * under another name.  So its definition is dumped, shared in a cluster and
+ * protected by dependencies like any other.  Nothing here takes a lock on it.
+ */
+#ifndef TIPPY_VIEW_CATALOG_H
+#define TIPPY_VIEW_CATALOG_H
+
+#include "nodes/parsenodes.h"
+#include "utils/relcache.h"
+
+#define TIPPY_VIEW_METHOD "tippy_view"
+#define TIPPY_MAX_VIEWS 100
+
+/* Grows whenever something that a view rests on may have changed. */
+extern uint64 tippy_view_generation;
+
+extern void tippy_view_catalog_init(void);
+
+extern bool tippy_is_view_relation(Oid relid);
+extern Oid tippy_view_owner(Oid view);
+extern Query *tippy_view_query(Oid view);
+
+/* Lists of OIDs: all of the database's, those that read a table or a parent of it, and those that call a function. */
+extern List *tippy_all_views(void);
+extern List *tippy_views_over(Oid relid);
+extern List *tippy_views_calling(Oid function);
+
+/* The rows of pg_inherits that name a table's parents, copied. */
+extern List *tippy_links_to_parents(Oid relid);
+extern Oid tippy_link_parent(HeapTuple link);
+
+/* Is this an index by which the worker can find the rows of its view? */
+extern bool tippy_is_row_index(Oid index);
+
+/* Between these calls the process acts as a view's owner, and cannot leave traces in the session. */
+typedef struct TippyViewScope
+{
+	Oid user;
+	int security;
+	int settings;
+} TippyViewScope;
+
+extern void tippy_view_become_owner(TippyViewScope *scope, Oid view);
+extern void tippy_view_leave_owner(const TippyViewScope *scope);
+
+#endif /* TIPPY_VIEW_CATALOG_H */

@@ -1,0 +1,234 @@
+/*
+ * limits.c
+ *	  What a view's query may not contain, and what its owner must be allowed.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/transam.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_proc.h"
+#include "commands/defrem.h"
+#include "common/hashfn.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/regproc.h"
+#include "utils/rls.h"
+#include "utils/syscache.h"
+
+#include "cluster/cluster.h"
+#include "repl/shared.h"
+#include "view/definition.h"
+
+#define READ_HINT "Leave it out of the view, and apply it when you read the view."
+#define IMMUTABLE_HINT "A view can call only IMMUTABLE functions, since it evaluates a row again to remove it."
+
+void
+tippy_view_refuse(const char *construct, const char *hint)
+{
+	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("cannot maintain a view that uses %s", construct),
+					errhint("%s", hint)));
+}
+
+void
+tippy_view_check_clauses(const Query *query)
+{
+	static const char *const set_operations[] = {
+		[SETOP_UNION] = "UNION", [SETOP_INTERSECT] = "INTERSECT", [SETOP_EXCEPT] = "EXCEPT"};
+
+	if (query->cteList != NIL)
+		tippy_view_refuse(query->hasRecursive ? "WITH RECURSIVE" : "WITH", "Name the tables in FROM.");
+	if (query->setOperations != NULL)
+		tippy_view_refuse(set_operations[castNode(SetOperationStmt, query->setOperations)->op],
+						  "Make a view of each part, and combine them when you read them.");
+	if (query->hasSubLinks)
+		tippy_view_refuse("a subquery", "Use an inner join.");
+	if (query->hasWindowFuncs)
+		tippy_view_refuse("a window function", READ_HINT);
+	if (query->distinctClause != NIL)
+		tippy_view_refuse(query->hasDistinctOn ? "DISTINCT ON" : "DISTINCT", "Use GROUP BY.");
+	if (query->limitCount != NULL || query->limitOffset != NULL)
+		tippy_view_refuse(query->limitCount == NULL ? "OFFSET" :
+						  query->sortClause == NIL	? "LIMIT" :
+													  "ORDER BY with LIMIT",
+						  READ_HINT);
+	if (query->sortClause != NIL)
+		tippy_view_refuse("ORDER BY", READ_HINT);
+	if (query->groupingSets != NIL)
+		tippy_view_refuse("GROUPING SETS, ROLLUP or CUBE", "Make a view for each grouping.");
+	if (query->rowMarks != NIL)
+		tippy_view_refuse("FOR UPDATE or FOR SHARE", "Leave it out.");
+}
+
+static bool
+refuse_if_mutable(Oid function, void *context)
+{
+	char volatility = func_volatile(function);
+
+	if (volatility != PROVOLATILE_IMMUTABLE)
+		tippy_view_refuse(psprintf("the %s function %s", volatility == PROVOLATILE_STABLE ? "stable" : "volatile",
+								   format_procedure(function)),
+						  IMMUTABLE_HINT);
+	return false;
+}
+
+/* Your own functions are taken at their word, whatever inlining would make of them. */
+static bool
+note_own_function(Oid function, void *context)
+{
+	static const AttrNumber code_columns[] = {Anum_pg_proc_prosrc, Anum_pg_proc_prosqlbody};
+	uint64 *fingerprint = context;
+	HeapTuple tuple;
+
+	if (function < FirstNormalObjectId)
+		return false;
+	(void) refuse_if_mutable(function, NULL);
+
+	tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", function);
+	*fingerprint = hash_combine64(*fingerprint, ((Form_pg_proc) GETSTRUCT(tuple))->proisstrict);
+	for (size_t i = 0; i < lengthof(code_columns); i++)
+	{
+		bool isnull;
+		Datum value = SysCacheGetAttr(PROCOID, tuple, code_columns[i], &isnull);
+		char *code = isnull ? "" : TextDatumGetCString(value);
+
+		*fingerprint = hash_bytes_extended((unsigned char *) code, (int) strlen(code), *fingerprint);
+	}
+	return false;
+}
+
+static bool
+check_as_written(Node *node, void *fingerprint)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Var) && ((Var *) node)->varattno <= 0)
+		tippy_view_refuse(((Var *) node)->varattno == 0 ? "a whole-row reference" : "a system column",
+						  "Name ordinary columns.");
+	if (IsA(node, GroupingFunc))
+		tippy_view_refuse("GROUPING", "Leave it out.");
+	(void) check_functions_in_node(node, note_own_function, fingerprint);
+	return expression_tree_walker(node, check_as_written, fingerprint);
+}
+
+/* These are stable only because the input function of a column's type may be. */
+static bool
+expands_record(const RangeTblFunction *function)
+{
+	FuncExpr *call = (FuncExpr *) function->funcexpr;
+
+	return IsA(call, FuncExpr) && (call->funcid == F_JSONB_TO_RECORD || call->funcid == F_JSONB_TO_RECORDSET ||
+								   call->funcid == F_JSON_TO_RECORD || call->funcid == F_JSON_TO_RECORDSET);
+}
+
+static bool
+check_as_planned(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, RangeTblFunction) && expands_record((RangeTblFunction *) node))
+	{
+		RangeTblFunction *function = (RangeTblFunction *) node;
+		ListCell *cell;
+
+		foreach (cell, function->funccoltypes)
+		{
+			Oid element = get_element_type(lfirst_oid(cell));
+			Oid input;
+			Oid parameter;
+
+			getTypeInputInfo(OidIsValid(element) ? element : lfirst_oid(cell), &input, &parameter);
+			(void) refuse_if_mutable(input, NULL);
+		}
+		return check_as_planned((Node *) ((FuncExpr *) function->funcexpr)->args, context);
+	}
+
+	(void) check_functions_in_node(node, refuse_if_mutable, NULL);
+	(void) expression_tree_walker(node, check_as_planned, context);
+	if (!IsA(node, List) && contain_mutable_functions(node))
+		tippy_view_refuse("a value that changes by itself, such as CURRENT_DATE, CURRENT_TIMESTAMP or CURRENT_USER",
+						  IMMUTABLE_HINT);
+	return false;
+}
+
+uint64
+tippy_view_check_expressions(List *expressions)
+{
+	uint64 fingerprint = 0;
+
+	(void) check_as_written((Node *) expressions, &fingerprint);
+	(void) check_as_planned((Node *) expression_planner((Expr *) expressions), NULL);
+	return fingerprint;
+}
+
+List *
+tippy_input_tables(const TippyInput *input)
+{
+	List *family = input->inherits ? find_all_inheritors(input->relid, NoLock, NULL) : list_make1_oid(input->relid);
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach (cell, family)
+	{
+		HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(lfirst_oid(cell)));
+		Form_pg_class table = HeapTupleIsValid(tuple) ? (Form_pg_class) GETSTRUCT(tuple) : NULL;
+
+		if (table == NULL || table->relkind == RELKIND_PARTITIONED_TABLE)
+			continue;
+		if (table->relkind == RELKIND_VIEW || table->relkind == RELKIND_MATVIEW)
+			tippy_view_refuse(psprintf("another view, \"%s\"", NameStr(table->relname)), "Name its tables.");
+		if (table->relkind != RELKIND_RELATION || table->relam != get_am_oid("tippy", false))
+			tippy_view_refuse(psprintf("\"%s\", which is not a tippy table", NameStr(table->relname)),
+							  "A view reads only tables that are USING tippy, and not heap or foreign tables.");
+		if (table->relpersistence != RELPERSISTENCE_PERMANENT)
+			tippy_view_refuse(psprintf("the %s table \"%s\"",
+									   table->relpersistence == RELPERSISTENCE_TEMP ? "temporary" : "unlogged",
+									   NameStr(table->relname)),
+							  "A view reads only permanent, logged tables.");
+		tables = lappend_oid(tables, table->oid);
+	}
+	return tables;
+}
+
+static bool
+may_read(const TippyInput *input, Oid role)
+{
+	ListCell *cell;
+
+	if (pg_class_aclcheck(input->relid, role, ACL_SELECT) == ACLCHECK_OK)
+		return true;
+	foreach (cell, input->attnums)
+		if (pg_attribute_aclcheck(input->relid, (AttrNumber) lfirst_int(cell), role, ACL_SELECT) != ACLCHECK_OK)
+			return false;
+	return pg_attribute_aclcheck_all(input->relid, role, ACL_SELECT, ACLMASK_ANY) == ACLCHECK_OK;
+}
+
+void
+tippy_view_check_rights(const TippyDefinition *definition, Oid role)
+{
+	for (int i = 0; i < definition->ninputs; i++)
+	{
+		const TippyInput *input = &definition->inputs[i];
+
+		if (!may_read(input, role))
+			aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(input->relid));
+		if (check_enable_rls(input->relid, role, true) == RLS_ENABLED)
+			tippy_view_refuse(psprintf("table \"%s\" under row-level security", get_rel_name(input->relid)),
+							  "Give the view to a role that the table's policies do not apply to.");
+	}
+}
+
+void
+tippy_view_check_shared(Oid view)
+{
+	if (tippy_in_cluster() && !tippy_relation_is_shared(view))
+		tippy_view_refuse("an object that only this node has, such as an operator or a base type",
+						  "Put that object in an extension, and create that on every node.");
+}
