@@ -28,6 +28,7 @@
 
 #include "am/internal.h"
 #include "am/janitor.h"
+#include "common/waits.h"
 
 #define RESTART_SECONDS 5
 
@@ -199,7 +200,8 @@ tippy_janitor_main(Datum arg)
 			continue;
 		}
 
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, remaining, PG_WAIT_EXTENSION);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, remaining,
+						 tippy_wait_event(TIPPY_WAIT_IDLE));
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 		ProcessCatchupInterrupt();

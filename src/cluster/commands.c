@@ -22,7 +22,6 @@
 #include "utils/lsyscache.h"
 #include "utils/resowner.h"
 #include "utils/syscache.h"
-#include "utils/wait_event.h"
 
 #include "cluster/commands.h"
 #include "cluster/join.h"
@@ -31,6 +30,7 @@
 #include "cluster/placement.h"
 #include "cluster/settings.h"
 #include "common/identity.h"
+#include "common/waits.h"
 
 #define WORKER_TIMEOUT_MS 30000
 #define JOIN_PATIENCE_MS 15000
@@ -55,7 +55,8 @@ static TippyDatabase *joining;
 static void
 nap(void)
 {
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS, PG_WAIT_EXTENSION);
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS,
+					 tippy_wait_event(TIPPY_WAIT_CLUSTER));
 	ResetLatch(MyLatch);
 	CHECK_FOR_INTERRUPTS();
 }

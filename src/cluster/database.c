@@ -9,7 +9,6 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/wait_event.h"
 
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
@@ -17,6 +16,7 @@
 #include "cluster/spans.h"
 #include "common/identity.h"
 #include "common/shared.h"
+#include "common/waits.h"
 
 #define LEAVE_TIMEOUT_MS 30000
 
@@ -185,7 +185,7 @@ tippy_database_wait(TippyDatabase *database, int64 deadline)
 
 	if (remaining <= 0)
 		return false;
-	ConditionVariableTimedSleep(&database->changed, remaining, PG_WAIT_EXTENSION);
+	ConditionVariableTimedSleep(&database->changed, remaining, tippy_wait_event(TIPPY_WAIT_CLUSTER));
 	return true;
 }
 

@@ -14,11 +14,11 @@
 #include "miscadmin.h"
 #include "storage/latch.h"
 #include "utils/memutils.h"
-#include "utils/wait_event.h"
 
 #include "cluster/http.h"
 #include "cluster/settings.h"
 #include "common/compat.h"
+#include "common/waits.h"
 
 #define MAX_SOCKETS 16
 #define MAX_ANSWER (16 * 1024 * 1024)
@@ -216,7 +216,7 @@ tippy_http_wait(long timeout_ms)
 	AddWaitEventToSet(set, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
 	for (int i = 0; i < nsockets; i++)
 		AddWaitEventToSet(set, sockets[i].events, sockets[i].descriptor, NULL, NULL);
-	count = WaitEventSetWait(set, timeout_ms, events, lengthof(events), PG_WAIT_EXTENSION);
+	count = WaitEventSetWait(set, timeout_ms, events, lengthof(events), tippy_wait_event(TIPPY_WAIT_ETCD));
 	FreeWaitEventSet(set);
 
 	for (int i = 0; i < count; i++)

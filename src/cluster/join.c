@@ -24,7 +24,6 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
-#include "utils/wait_event.h"
 
 #include "cluster/join.h"
 #include "cluster/mapfile.h"
@@ -34,6 +33,7 @@
 #include "cluster/spans.h"
 #include "common/compat.h"
 #include "common/identity.h"
+#include "common/waits.h"
 #include "store/shard.h"
 #include "store/store.h"
 
@@ -284,7 +284,7 @@ tippy_join_check(void)
 		}
 		pfree(records);
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, FAILOVER_RECHECK_MS,
-						 PG_WAIT_EXTENSION);
+						 tippy_wait_event(TIPPY_WAIT_CLUSTER));
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 	}

@@ -24,7 +24,6 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/wait_event.h"
 
 #include "cluster/commands.h"
 #include "cluster/join.h"
@@ -33,6 +32,7 @@
 #include "cluster/monotonic.h"
 #include "cluster/settings.h"
 #include "cluster/spans.h"
+#include "common/waits.h"
 
 #define RESTART_DELAY_MS 1000
 #define IDLE_MS 60000
@@ -400,6 +400,6 @@ tippy_launcher_main(Datum argument)
 		unvisited = scout(unvisited);
 
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, tippy_ms_until(next_look),
-						 PG_WAIT_EXTENSION);
+						 tippy_wait_event(TIPPY_WAIT_IDLE));
 	}
 }

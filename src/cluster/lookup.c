@@ -14,7 +14,6 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/proc.h"
-#include "utils/wait_event.h"
 
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
@@ -22,6 +21,7 @@
 #include "common/compat.h"
 #include "common/identity.h"
 #include "common/shared.h"
+#include "common/waits.h"
 
 #define POLL_MS 5
 
@@ -129,7 +129,8 @@ tippy_spans_await_users(int64 roster, int64 deadline)
 
 			if (tippy_now_ms() >= deadline && pid != 0)
 				return pid;
-			(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS, PG_WAIT_EXTENSION);
+			(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS,
+							 tippy_wait_event(TIPPY_WAIT_CLUSTER));
 			ResetLatch(MyLatch);
 			CHECK_FOR_INTERRUPTS();
 		}

@@ -19,7 +19,6 @@
 #include "storage/latch.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
-#include "utils/wait_event.h"
 
 #include "cluster/lineage.h"
 #include "cluster/mapfile.h"
@@ -28,6 +27,7 @@
 #include "cluster/restore.h"
 #include "cluster/settings.h"
 #include "common/identity.h"
+#include "common/waits.h"
 
 #define PEER_TIMEOUT_MS 10000
 
@@ -115,7 +115,7 @@ await_socket(PGconn *connection, int event, int64 deadline)
 	while (!(ready & event) && tippy_now_ms() < deadline)
 	{
 		ready = WaitLatchOrSocket(MyLatch, event | WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-								  PQsocket(connection), tippy_ms_until(deadline), PG_WAIT_EXTENSION);
+								  PQsocket(connection), tippy_ms_until(deadline), tippy_wait_event(TIPPY_WAIT_PEER));
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 	}

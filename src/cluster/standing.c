@@ -10,10 +10,10 @@
 #include "miscadmin.h"
 #include "storage/latch.h"
 #include "utils/memutils.h"
-#include "utils/wait_event.h"
 
 #include "cluster/standing.h"
 #include "common/compat.h"
+#include "common/waits.h"
 
 #define STATEMENT "tippy_question"
 
@@ -72,7 +72,7 @@ tippy_standing_wait(long timeout_ms, bool *latched)
 		rebuild_wait_set();
 	wanted = 0;
 
-	count = WaitEventSetWait(wait_set, timeout_ms, events, lengthof(events), PG_WAIT_EXTENSION);
+	count = WaitEventSetWait(wait_set, timeout_ms, events, lengthof(events), tippy_wait_event(TIPPY_WAIT_IDLE));
 	ResetLatch(MyLatch);
 	for (int i = 0; i < count; i++)
 		if (events[i].user_data != NULL)

@@ -39,6 +39,12 @@
 #define tippy_guc_strdup(string) strdup(string)
 #endif
 
+#if PG_VERSION_NUM >= 170000
+#define tippy_new_wait_event(name) WaitEventExtensionNew(name)
+#else
+#define tippy_new_wait_event(name) ((void) (name), PG_WAIT_EXTENSION)
+#endif
+
 /* A wait set that lasts until it is freed. */
 #if PG_VERSION_NUM >= 170000
 #define tippy_create_wait_set(nevents) CreateWaitEventSet(NULL, nevents)

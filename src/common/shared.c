@@ -11,6 +11,7 @@
 #include "utils/memutils.h"
 
 #include "common/shared.h"
+#include "common/waits.h"
 
 static List *areas;
 static shmem_request_hook_type next_request_hook;
@@ -72,4 +73,5 @@ tippy_shared_init(void)
 	shmem_request_hook = request_areas;
 	next_startup_hook = shmem_startup_hook;
 	shmem_startup_hook = start_areas;
+	tippy_waits_init();
 }

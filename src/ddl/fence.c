@@ -28,9 +28,9 @@
 #include "storage/proc.h"
 #include "utils/guc.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "common/compat.h"
+#include "common/waits.h"
 #include "common/wire.h"
 #include "ddl/internal.h"
 #include "repl/repl.h"
@@ -364,7 +364,8 @@ tippy_ddl_lock(Node *statement, TippyDdl *ddl)
 
 		/* Let those whom the attempt held up get on, and fall out of step with them. */
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-						 (long) pg_prng_uint64_range(&pg_global_prng_state, 1, waits.table), PG_WAIT_EXTENSION);
+						 (long) pg_prng_uint64_range(&pg_global_prng_state, 1, waits.table),
+						 tippy_wait_event(TIPPY_WAIT_SCHEMA_LOCK));
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 		patience = patience < Min(MOST_PATIENCE_MS, INT_MAX / 2) ? patience * 2 : LEAST_PATIENCE_MS;

@@ -28,6 +28,7 @@
 #include "utils/snapmgr.h"
 
 #include "am/am.h"
+#include "common/waits.h"
 #include "common/wire.h"
 #include "ddl/ddl.h"
 #include "ddl/internal.h"
@@ -406,7 +407,8 @@ tippy_join_main(Datum database)
 		CHECK_FOR_INTERRUPTS();
 		if (attempt(context))
 			continue;
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, retry_ms, PG_WAIT_EXTENSION);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, retry_ms,
+						 tippy_wait_event(TIPPY_WAIT_CLUSTER));
 		ResetLatch(MyLatch);
 		retry_ms = Min(retry_ms * 2, LAST_RETRY_MS);
 	}

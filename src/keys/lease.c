@@ -12,10 +12,10 @@
 #include "miscadmin.h"
 #include "storage/latch.h"
 #include "utils/memutils.h"
-#include "utils/wait_event.h"
 
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
+#include "common/waits.h"
 #include "keys/shelf.h"
 
 #define CHANGE_TIMEOUT_MS 20000
@@ -176,7 +176,8 @@ tippy_lease_change(TippyToken token, TippyBlocksEdit edit, void *arg)
 		if (blocks == NULL)
 		{
 			tippy_shelf_ask(true);
-			(void) WaitLatch(NULL, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, DOUBT_RECHECK_MS, PG_WAIT_EXTENSION);
+			(void) WaitLatch(NULL, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, DOUBT_RECHECK_MS,
+							 tippy_wait_event(TIPPY_WAIT_SEQUENCE_BLOCK));
 			continue;
 		}
 		if (!edit(blocks, arg))

@@ -24,11 +24,11 @@
 #include "utils/fmgroids.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
-#include "utils/wait_event.h"
 
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
 #include "common/shared.h"
+#include "common/waits.h"
 #include "keys/registry.h"
 #include "keys/shelf.h"
 
@@ -237,7 +237,8 @@ tippy_shelf_await(TippyToken token, int64 version)
 			tippy_shelf_ask(true);
 
 		while (pg_atomic_read_u64(&shared->changes) == changes)
-			if (ConditionVariableTimedSleep(&shared->changed, tippy_ms_until(deadline), PG_WAIT_EXTENSION))
+			if (ConditionVariableTimedSleep(&shared->changed, tippy_ms_until(deadline),
+											tippy_wait_event(TIPPY_WAIT_SEQUENCE_BLOCK)))
 				ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 								errmsg("could not get the blocks of a shared sequence from etcd"),
 								errhint("Check that this node reaches etcd; the server's log may say more.")));

@@ -25,6 +25,7 @@
 #include "cluster/policy.h"
 #include "common/identity.h"
 #include "common/shared.h"
+#include "common/waits.h"
 #include "move/internal.h"
 #include "store/store.h"
 
@@ -369,7 +370,8 @@ tippy_mover_main(Datum argument)
 
 		/* An idle worker must not hold back the queue of invalidations. */
 		AcceptInvalidationMessages();
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, nap_ms, PG_WAIT_EXTENSION);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, nap_ms,
+						 tippy_wait_event(TIPPY_WAIT_IDLE));
 	}
 }
 

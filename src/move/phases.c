@@ -17,9 +17,9 @@
 #include "miscadmin.h"
 #include "storage/latch.h"
 #include "storage/procarray.h"
-#include "utils/wait_event.h"
 
 #include "cluster/monotonic.h"
+#include "common/waits.h"
 #include "move/internal.h"
 #include "repl/repl.h"
 #include "route/call.h"
@@ -56,7 +56,8 @@ await_prepared(int64 deadline)
 		{
 			if (tippy_now_ms() >= deadline)
 				name = MemoryContextStrdup(caller, SPI_getvalue(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 2));
-			(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS, PG_WAIT_EXTENSION);
+			(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS,
+							 tippy_wait_event(TIPPY_WAIT_MOVE));
 			ResetLatch(MyLatch);
 			CHECK_FOR_INTERRUPTS();
 		}

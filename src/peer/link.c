@@ -11,10 +11,10 @@
 #include "storage/latch.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "cluster/monotonic.h"
 #include "common/allocator.h"
+#include "common/waits.h"
 #include "peer/duct.h"
 #include "peer/pool.h"
 #include "peer/reply.h"
@@ -251,7 +251,8 @@ tippy_link_wait(TimestampTz deadline)
 	if (sleep_ms <= 0)
 		return false;
 
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, sleep_ms, PG_WAIT_EXTENSION);
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, sleep_ms,
+					 tippy_wait_event(TIPPY_WAIT_PEER));
 	ResetLatch(MyLatch);
 	CHECK_FOR_INTERRUPTS();
 

@@ -11,9 +11,9 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "common/compat.h"
+#include "common/waits.h"
 #include "peer/pool.h"
 
 #define IDLE_LIFETIME_MS 60000
@@ -327,12 +327,12 @@ tippy_pool_sleep(void)
 	if (wait_set_is_stale)
 		rebuild_wait_set();
 
-	nevents = WaitEventSetWait(wait_set, timeout_ms, events, lengthof(events), PG_WAIT_EXTENSION);
+	nevents = WaitEventSetWait(wait_set, timeout_ms, events, lengthof(events), tippy_wait_event(TIPPY_WAIT_IDLE));
 	ResetLatch(MyLatch);
 
 	/* A latch that is set may hide the sockets, and busy backends could starve them. */
 	if (nevents == 1 && (events[0].events & WL_LATCH_SET))
-		nevents = WaitEventSetWait(wait_set, 0, events, lengthof(events), PG_WAIT_EXTENSION);
+		nevents = WaitEventSetWait(wait_set, 0, events, lengthof(events), tippy_wait_event(TIPPY_WAIT_IDLE));
 
 	for (int i = 0; i < nevents; i++)
 	{

@@ -31,10 +31,11 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
-#include "cluster/monotonic.h"
 #include "cluster/database.h"
+#include "cluster/monotonic.h"
 #include "cluster/spans.h"
 #include "common/compat.h"
+#include "common/waits.h"
 #include "repl/copies.h"
 #include "repl/reader.h"
 #include "repl/repl.h"
@@ -125,7 +126,7 @@ check_still_wanted(void)
 static void
 nap(long ms)
 {
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, ms, PG_WAIT_EXTENSION);
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, ms, tippy_wait_event(TIPPY_WAIT_IDLE));
 	ResetLatch(MyLatch);
 	check_still_wanted();
 }
@@ -701,7 +702,7 @@ apply_for_ever(void)
 			check_still_wanted();
 		else if (applied != before)
 		{
-			(void) WaitLatch(NULL, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, PACE_MS, PG_WAIT_EXTENSION);
+			(void) WaitLatch(NULL, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, PACE_MS, tippy_wait_event(TIPPY_WAIT_IDLE));
 			check_still_wanted();
 		}
 		else

@@ -21,9 +21,9 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "common/compat.h"
+#include "common/waits.h"
 #include "repl/build.h"
 #include "repl/entry.h"
 #include "repl/repl.h"
@@ -119,7 +119,8 @@ send_frame(const TippyFrame *frame)
 		if (result == SHM_MQ_SUCCESS)
 			return;
 
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, YIELD_CHECK_MS, PG_WAIT_EXTENSION);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, YIELD_CHECK_MS,
+						 tippy_wait_event(TIPPY_WAIT_IDLE));
 		ResetLatch(MyLatch);
 	}
 }

@@ -28,11 +28,11 @@
 #include "utils/resowner.h"
 #include "utils/timestamp.h"
 #include "utils/typcache.h"
-#include "utils/wait_event.h"
 
-#include "cluster/monotonic.h"
 #include "am/am.h"
+#include "cluster/monotonic.h"
 #include "common/compat.h"
+#include "common/waits.h"
 #include "repl/reader.h"
 #include "repl/repl.h"
 #include "repl/state.h"
@@ -179,7 +179,8 @@ read_page(XLogReaderState *reader, XLogRecPtr page, int length, XLogRecPtr recor
 
 		/* Waits in between may have swallowed a wake-up, so look again. */
 		if (GetFlushRecPtr(NULL) == flushed)
-			(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, nap, PG_WAIT_EXTENSION);
+			(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, nap,
+							 tippy_wait_event(TIPPY_WAIT_IDLE));
 		ResetLatch(MyLatch);
 	}
 	note_busy();

@@ -19,8 +19,8 @@
 
 #include "miscadmin.h"
 #include "nodes/pg_list.h"
-#include "utils/wait_event.h"
 
+#include "common/waits.h"
 #include "repl/state.h"
 
 #define ROOT "tippy_log"
@@ -151,7 +151,7 @@ static void
 write_at(File file, const char *bytes, int length, off_t offset)
 {
 	errno = 0;
-	if (FileWrite(file, unconstify(char *, bytes), length, offset, PG_WAIT_EXTENSION) != length)
+	if (FileWrite(file, unconstify(char *, bytes), length, offset, tippy_wait_event(TIPPY_WAIT_LOG_FILE)) != length)
 	{
 		if (errno == 0)
 			errno = ENOSPC;
@@ -162,7 +162,7 @@ write_at(File file, const char *bytes, int length, off_t offset)
 static int
 read_at(File file, char *bytes, int length, off_t offset)
 {
-	int count = length == 0 ? 0 : (int) FileRead(file, bytes, length, offset, PG_WAIT_EXTENSION);
+	int count = length == 0 ? 0 : (int) FileRead(file, bytes, length, offset, tippy_wait_event(TIPPY_WAIT_LOG_FILE));
 
 	if (count < 0)
 		file_error("read file", FilePathName(file));
@@ -242,7 +242,8 @@ sync_segment(TippyLogWriter *writer)
 	int descriptor = FileGetRawDesc(writer->file);
 
 	/* PostgreSQL may have closed the descriptor to make room. */
-	if ((descriptor >= 0 ? pg_fdatasync(descriptor) : FileSync(writer->file, PG_WAIT_EXTENSION)) != 0)
+	if ((descriptor >= 0 ? pg_fdatasync(descriptor) : FileSync(writer->file, tippy_wait_event(TIPPY_WAIT_LOG_FILE))) !=
+		0)
 		ereport(data_sync_elevel(ERROR),
 				(errcode_for_file_access(), errmsg("could not fsync file \"%s\": %m", FilePathName(writer->file))));
 	writer->synced = writer->size;
@@ -252,7 +253,7 @@ sync_segment(TippyLogWriter *writer)
 static void
 cut_segment(TippyLogWriter *writer)
 {
-	if (FileTruncate(writer->file, writer->size, PG_WAIT_EXTENSION) != 0)
+	if (FileTruncate(writer->file, writer->size, tippy_wait_event(TIPPY_WAIT_LOG_FILE)) != 0)
 		file_error("truncate file", FilePathName(writer->file));
 	writer->zeroed = 0;
 	sync_segment(writer);

@@ -17,12 +17,12 @@
 #include "miscadmin.h"
 #include "storage/proc.h"
 #include "utils/snapmgr.h"
-#include "utils/wait_event.h"
 
 #include "cluster/monotonic.h"
 #include "cluster/settings.h"
 #include "common/identity.h"
 #include "common/shared.h"
+#include "common/waits.h"
 #include "repl/handover.h"
 #include "repl/repl.h"
 #include "repl/state.h"
@@ -213,7 +213,7 @@ wait_for_lease(bool reads)
 		if (tippy_now_ms() - start >= (lacks_etcd ? Min(ENTRY_WAIT_MS, tippy_commit_timeout) : tippy_commit_patience()))
 			refuse(lacks_etcd ? "It has no lease in etcd, which policy \"on_region_loss\" requires." :
 								"Its synchronous followers do not answer, so it may have been failed over.");
-		(void) ConditionVariableTimedSleep(&state->advanced, LEASE_RECHECK_MS, PG_WAIT_EXTENSION);
+		(void) ConditionVariableTimedSleep(&state->advanced, LEASE_RECHECK_MS, tippy_wait_event(TIPPY_WAIT_LEASE));
 		slept = true;
 	}
 	if (slept)

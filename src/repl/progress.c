@@ -6,9 +6,9 @@
 
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "utils/wait_event.h"
 
 #include "cluster/monotonic.h"
+#include "common/waits.h"
 #include "repl/progress.h"
 #include "repl/state.h"
 
@@ -27,7 +27,8 @@ tippy_repl_covering_position(void)
 		if (tippy_now_ms() >= deadline)
 			return InvalidXLogRecPtr;
 		tippy_repl_wake(&state->decoder_latch);
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, nap_ms, PG_WAIT_EXTENSION);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, nap_ms,
+						 tippy_wait_event(TIPPY_WAIT_DECODER));
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 	}

@@ -36,11 +36,11 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 #include "utils/typcache.h"
-#include "utils/wait_event.h"
 
-#include "cluster/monotonic.h"
 #include "am/am.h"
+#include "cluster/monotonic.h"
 #include "common/compat.h"
+#include "common/waits.h"
 #include "repl/handover.h"
 #include "repl/repl.h"
 #include "repl/state.h"
@@ -578,7 +578,8 @@ tippy_drain(long timeout_ms, bool builds_too)
 		lagging = lagging_followers(state, target, builds_too, &done);
 		if (lagging == 0 || left <= 0)
 			break;
-		(void) ConditionVariableTimedSleep(&state->advanced, Min(left, DRAIN_RECHECK_MS), PG_WAIT_EXTENSION);
+		(void) ConditionVariableTimedSleep(&state->advanced, Min(left, DRAIN_RECHECK_MS),
+										   tippy_wait_event(TIPPY_WAIT_FOLLOWERS));
 	}
 	ConditionVariableCancelSleep();
 

@@ -20,12 +20,12 @@
 #include "utils/guc.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "cluster/monotonic.h"
 #include "cluster/settings.h"
 #include "common/allocator.h"
 #include "common/shared.h"
+#include "common/waits.h"
 #include "repl/handover.h"
 #include "repl/state.h"
 
@@ -299,7 +299,7 @@ tippy_repl_worker_interrupts(void)
 void
 tippy_repl_nap(long ms)
 {
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, ms, PG_WAIT_EXTENSION);
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, ms, tippy_wait_event(TIPPY_WAIT_IDLE));
 	ResetLatch(MyLatch);
 	CHECK_FOR_INTERRUPTS();
 }

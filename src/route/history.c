@@ -16,10 +16,10 @@
 #include "storage/procarray.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/wait_event.h"
 
 #include "cluster/database.h"
 #include "common/shared.h"
+#include "common/waits.h"
 #include "route/history.h"
 
 /* The ring starts within the server's own shared memory, and grows outside it up to 192 MB. */
@@ -300,7 +300,7 @@ tippy_history_notice_ends(void)
 void
 tippy_history_await_end(void)
 {
-	if (ConditionVariableTimedSleep(&history->ends, NOTICE_INTERVAL_MS, PG_WAIT_EXTENSION))
+	if (ConditionVariableTimedSleep(&history->ends, NOTICE_INTERVAL_MS, tippy_wait_event(TIPPY_WAIT_COMMIT_OUTCOME)))
 		tippy_history_notice_ends();
 }
 

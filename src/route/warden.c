@@ -14,9 +14,9 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/wait_event.h"
 
 #include "cluster/monotonic.h"
+#include "common/waits.h"
 #include "route/deadlock.h"
 #include "route/resolve.h"
 #include "route/stranded.h"
@@ -88,7 +88,8 @@ tippy_warden_main(Datum arg)
 
 	for (;;)
 	{
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, round_ms(), PG_WAIT_EXTENSION);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, round_ms(),
+						 tippy_wait_event(TIPPY_WAIT_IDLE));
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 		if (ConfigReloadPending)

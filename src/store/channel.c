@@ -19,6 +19,7 @@
 #include "utils/wait_event.h"
 
 #include "common/shared.h"
+#include "common/waits.h"
 #include "store/hooks.h"
 #include "store/internal.h"
 
@@ -114,7 +115,7 @@ await(sem_t *semaphore)
 {
 	bool posted;
 
-	pgstat_report_wait_start(PG_WAIT_EXTENSION);
+	pgstat_report_wait_start(tippy_wait_event(TIPPY_WAIT_STORE));
 	posted = tippy_semaphore_wait(semaphore, WAIT_STEP_MS);
 	pgstat_report_wait_end();
 	return posted;

@@ -12,10 +12,10 @@
 #include "storage/latch.h"
 #include "storage/pmsignal.h"
 #include "storage/spin.h"
-#include "utils/wait_event.h"
 
 #include "common/compat.h"
 #include "common/shared.h"
+#include "common/waits.h"
 #include "store/hooks.h"
 #include "store/internal.h"
 
@@ -197,7 +197,8 @@ tippy_wait_nap(TippyWait *wait, long milliseconds)
 	tippy_wait_check(wait, true);
 
 	/* Our latch is left alone: the caller may be in a loop of its own that needs it. */
-	WaitLatch(NULL, WL_TIMEOUT | (IsUnderPostmaster ? WL_EXIT_ON_PM_DEATH : 0), milliseconds, PG_WAIT_EXTENSION);
+	WaitLatch(NULL, WL_TIMEOUT | (IsUnderPostmaster ? WL_EXIT_ON_PM_DEATH : 0), milliseconds,
+			  tippy_wait_event(TIPPY_WAIT_STORE));
 }
 
 /* Returns false after the time, or a signal. */

@@ -27,9 +27,9 @@
 #include "storage/procsignal.h"
 #include "storage/sinvaladt.h"
 #include "utils/guc.h"
-#include "utils/wait_event.h"
 
 #include "common/compat.h"
+#include "common/waits.h"
 #include "store/internal.h"
 
 #define WORKER_NAME "tippy storage worker"
@@ -227,7 +227,7 @@ tippy_storage_worker_main(Datum argument)
 			quick_ticks = QUICK_TICKS;
 
 		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, quick_ticks > 0 ? QUICK_TICK_MS : tick_ms(),
-				  PG_WAIT_EXTENSION);
+				  tippy_wait_event(TIPPY_WAIT_IDLE));
 		ResetLatch(MyLatch);
 		quick_ticks = Max(quick_ticks - 1, 0);
 	}

@@ -3,8 +3,9 @@
 import re
 
 from failover.helpers import FAILOVER, settle
-from harness import wait_until
-from repl.helpers import unable_to_apply
+from harness import wait_until, workspace
+from harness.processes import stopped_process
+from repl.helpers import Background, unable_to_apply, worker_pid
 
 # The harness turns fsync off.
 CHECK = "SELECT concat(severity, ' ', node, ': ', problem) FROM tippy.check() WHERE problem !~ '^fsync' AND cure <> ''"
@@ -70,3 +71,15 @@ def test_every_object_has_a_comment(db):
              AND NOT EXISTS (SELECT FROM pg_description WHERE (classoid, objoid) = (classid, objid))"""
     )
     assert missing == []
+
+
+def test_waits_have_names(cluster):
+    source = cluster["sg1"]
+    source.sql("CREATE TABLE awaited (n int) USING tippy")
+    with stopped_process(worker_pid(source, "decoder")):
+        insert = Background(source, "INSERT INTO awaited VALUES (1)").wait_held()
+        event = "SELECT wait_event FROM pg_stat_activity WHERE pid = %s"
+        expected = "TippyFollowers" if workspace().major_version >= 17 else "Extension"
+        wait_until(lambda: source.value(event, [insert.pid]) == expected, expected)
+    insert.result()
+    source.sql("DROP TABLE awaited")

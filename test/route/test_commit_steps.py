@@ -13,7 +13,7 @@ from route.helpers import ADD, KEYED, coins, fails_with, in_background, make_wal
 from store.helpers import Faults
 
 ONE = "SELECT coins FROM wallets WHERE id = %s"
-WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'Extension' AND query ~ 'serve|wallets'"
+WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Extension' AND query ~ 'serve|wallets'"
 BEFORE = [100, 100, 100]
 AFTER = [99, 99, 102]
 
