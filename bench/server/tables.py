@@ -146,7 +146,7 @@ def growth(table: str) -> Iterator[Figure]:
     with running("tippy", settings=settings) as small, running("tippy", settings=settings) as large:
         rivals = {"tippy": large["tippy"], "a tenth of the rows": small["tippy"]}
         peaks = dict.fromkeys(rivals, 0.0)
-        for rival, rows in zip(rivals.values(), (2_500_000, 250_000), strict=True):
+        for rival, rows in zip(rivals.values(), (2_000_000, 200_000), strict=True):
             rival.fill(rows)
             rival.server.restart()
             rival.create("added")

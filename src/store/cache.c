@@ -356,13 +356,13 @@ tippy_cache_add(const TippyValue *values, int count)
 		LWLockRelease(lock_of(spot.segment));
 }
 
-/* Entries before this position are in the last quarter of their stay. */
-static uint64
-renewal_bound(void)
+/* Is an entry in the last quarter of its stay, or the last half if it is a part of an index and so dear to get back? */
+static inline bool
+is_due(const Spot *spot, const TippyValueKey *key)
 {
-	uint64 next = pg_atomic_read_u64(&cache->next_turn);
+	uint64 age = pg_atomic_read_u64(&cache->next_turn) - (spot->position >> OFFSET_BITS);
 
-	return (next - Min(next, nsegments * 3 / 4)) << OFFSET_BITS;
+	return age > (key->space.database == InvalidOid ? (nsegments + 1) / 2 : nsegments * 3 / 4);
 }
 
 static inline void
@@ -385,7 +385,7 @@ append_from(const Spot *spot, const TippyValueKey *key, uint32 length, StringInf
 		enlargeStringInfo(out, (int) length);
 	if (!copy_out(spot, out->data + out->len, length))
 		return false;
-	if (unlikely(spot->position < renewal_bound()))
+	if (unlikely(is_due(spot, key)))
 		tippy_cache_add(&(TippyValue){*key, out->data + out->len, length}, 1);
 	if (reading != NULL)
 		note_end(reading, spot, length);
@@ -452,7 +452,6 @@ prefetch_ahead(const TippyValue *values, int count)
 int
 tippy_cache_get_many(TippyValue *values, int count, TippyRoom *room, TippyReading *reading)
 {
-	uint64 old = renewal_bound();
 	TippyReading own = {0};
 	int misses = 0;
 
@@ -481,7 +480,7 @@ tippy_cache_get_many(TippyValue *values, int count, TippyRoom *room, TippyReadin
 		}
 		value->data = data;
 		note_end(reading, &spot, value->length);
-		if (spot.position < old)
+		if (is_due(&spot, &value->key))
 			tippy_cache_add(value, 1);
 	}
 	return misses;

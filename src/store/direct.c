@@ -25,15 +25,16 @@ typedef struct Cursor
 
 	/* Each of these three is NULL, or lies within the one before. */
 	const TippyTable *table;
-	const TippyPart *leaf;
-	const TippyLink *link;
-	TippyBound after; /* the leaf's keys are higher */
+	const TippyIndexPart *leaf;
+	const TippyIndexLink *link;
+	TippyBound after; /* the leaf's keys lie between these two */
+	TippyBound last;
 	TippyBlock block;
 
 	uint64_t window_offset; /* of "window" in the table */
 	int streak;
 
-	TippyPart *leaf_memory;
+	TippyIndexPart *leaf_memory;
 	TippyBytes window;
 	TippyBytes contents;
 } Cursor;
@@ -44,7 +45,7 @@ struct TippyDirect
 	int nruns;
 	int recent; /* the run that had the last key */
 	Cursor runs[MAX_RUNS];
-	TippyPart *root;
+	TippyIndexPart *root;
 	TippyBytes scratch[TIPPY_PART_SCRATCH];
 };
 
@@ -96,37 +97,20 @@ tippy_direct_use(TippyDirect *reader, const TippyTable *tables, size_t count)
 	}
 }
 
-/* The first of some ascending bounds, "stride" bytes apart, that is not below the key; else "count". */
-static size_t
-search(const TippyBound *bounds, size_t stride, size_t count, const TippyEntry *entry)
-{
-	size_t low = 0;
-
-	while (low < count)
-	{
-		size_t middle = (low + count) / 2;
-
-		if (tippy_compare_bound((const TippyBound *) ((const char *) bounds + middle * stride), entry) < 0)
-			low = middle + 1;
-		else
-			count = middle;
-	}
-	return low;
-}
-
-static const TippyLink *
-find_link(const TippyPart *part, const TippyEntry *entry)
-{
-	size_t i = search(&part->links[0].last, sizeof(TippyLink), part->count, entry);
-
-	return i < part->count ? &part->links[i] : NULL;
-}
-
 static bool
 move_to_table(Cursor *cursor, const TippyEntry *entry)
 {
-	size_t i = search(&cursor->tables[0].last, sizeof(TippyTable), cursor->count, entry);
+	size_t i = 0;
 
+	for (size_t end = cursor->count; i < end;)
+	{
+		size_t middle = (i + end) / 2;
+
+		if (tippy_compare_bound(&cursor->tables[middle].last, entry) < 0)
+			i = middle + 1;
+		else
+			end = middle;
+	}
 	if (i == cursor->count || tippy_compare_bound(&cursor->tables[i].first, entry) > 0)
 		return false;
 	if (cursor->table != &cursor->tables[i])
@@ -140,20 +124,19 @@ move_to_table(Cursor *cursor, const TippyEntry *entry)
 }
 
 static bool
-get_part(TippyDirect *reader, const TippyTable *table, uint32_t number, TippyPart **memory)
+get_part(TippyDirect *reader, const TippyTable *table, uint32_t number, TippyIndexPart **memory)
 {
 	if (*memory == NULL)
 		*memory = malloc(TIPPY_INDEX_PART_MAX);
-	return *memory != NULL && tippy_part_get(&reader->source, table, number, reader->scratch, *memory);
+	return *memory != NULL && tippy_index_part(&reader->source, table, number, reader->scratch, *memory);
 }
 
 static bool
 move_to_leaf(TippyDirect *reader, Cursor *cursor, const TippyEntry *entry)
 {
-	const TippyPart *leaf = cursor->leaf;
-	const TippyLink *link;
+	const TippyIndexLink *link;
 
-	if (leaf != NULL && tippy_compare_bound(&leaf->links[leaf->count - 1].last, entry) >= 0 &&
+	if (cursor->leaf != NULL && tippy_compare_bound(&cursor->last, entry) >= 0 &&
 		tippy_compare_bound(&cursor->after, entry) < 0)
 		return true;
 	if (!move_to_table(cursor, entry))
@@ -162,15 +145,12 @@ move_to_leaf(TippyDirect *reader, Cursor *cursor, const TippyEntry *entry)
 	cursor->leaf = NULL;
 	cursor->link = NULL;
 	if (!get_part(reader, cursor->table, TIPPY_ROOT_PART, &reader->root) ||
-		(link = find_link(reader->root, entry)) == NULL ||
+		(link = tippy_index_find(reader->root, entry)) == NULL ||
 		!get_part(reader, cursor->table, link - reader->root->links + 1, &cursor->leaf_memory))
 		return false;
 	cursor->leaf = cursor->leaf_memory;
-
-	/* An index's last bound may reach into the next table. */
-	if (link == &reader->root->links[reader->root->count - 1])
-		cursor->leaf_memory->links[cursor->leaf->count - 1].last = cursor->table->last;
-	cursor->after = link > reader->root->links ? link[-1].last : cursor->table->first;
+	cursor->after = link > reader->root->links ? tippy_index_bound(reader->root, link - 1) : cursor->table->first;
+	cursor->last = tippy_index_bound(reader->root, link);
 	return true;
 }
 
@@ -212,10 +192,10 @@ move_window(TippyDirect *reader, Cursor *cursor, uint64_t start, uint64_t end)
 }
 
 static bool
-move_to_block(TippyDirect *reader, Cursor *cursor, const TippyLink *link)
+move_to_block(TippyDirect *reader, Cursor *cursor, const TippyIndexLink *link)
 {
 	cursor->link = NULL;
-	if (!move_window(reader, cursor, link->offset, link->offset + link->size + TIPPY_BLOCK_TRAILER))
+	if (!move_window(reader, cursor, link->offset, (uint64_t) link->offset + link->size + TIPPY_BLOCK_TRAILER))
 		return false;
 	if (!tippy_block_unpack(&reader->source, cursor->window.data + (link->offset - cursor->window_offset), link->size,
 							&cursor->contents) ||
@@ -231,12 +211,12 @@ move_to_block(TippyDirect *reader, Cursor *cursor, const TippyLink *link)
 static bool
 find_in_run(TippyDirect *reader, Cursor *cursor, TippyEntry *entry)
 {
-	const TippyLink *link;
+	const TippyIndexLink *link;
 
 	if (cursor->link != NULL && tippy_block_next_is(&cursor->block, entry))
 		return true;
-	if (!move_to_leaf(reader, cursor, entry) || (link = find_link(cursor->leaf, entry)) == NULL ||
-		!tippy_part_may_hold(cursor->leaf, link, entry))
+	if (!move_to_leaf(reader, cursor, entry) || (link = tippy_index_find(cursor->leaf, entry)) == NULL ||
+		!tippy_index_may_hold(cursor->leaf, link, entry))
 		return false;
 	return (link == cursor->link || move_to_block(reader, cursor, link)) && tippy_block_find(&cursor->block, entry);
 }

@@ -32,7 +32,6 @@ extern bool tippy_direct_reads;
 extern void tippy_store_settings_init(void);
 extern Size tippy_cache_bytes(void);
 extern Size tippy_queue_bytes(void);
-extern uint32_t tippy_extend_crc(uint32_t crc, const char *data, size_t size);
 extern TippyEngineOptions tippy_engine_options(void);
 
 /* codec.c */

@@ -2,9 +2,9 @@
  * parts.c
  *	  Cut a table's index and bloom filters into parts.
  *
- * Together they are a hundredth of the table's rows, too much for each backend
+ * Together they are half a percent of the table's rows, too much for each backend
  * to keep, or to copy from a shared cache for one key.  So they are rearranged
- * as a root and leaves of about 2 kB, each leaf with the filters of its blocks.
+ * as a root and leaves of about 1 kB, each leaf with the filters of its blocks.
  */
 #include <stdlib.h>
 
@@ -13,11 +13,10 @@
 
 #define FOOTER_SIZE 48
 #define FILTER_PREFIX "filter."
-#define LEAST_LEAF ((size_t) 2048)
+#define LEAST_LINKS 24
 #define LEAVES_WANTED 256
 #define FILTER_MAX 8192
-#define LEAF_MAX (TIPPY_INDEX_PART_MAX - FILTER_MAX - 2 * sizeof(TippyLink))
-#define ROOT_LINKS_MAX ((TIPPY_INDEX_PART_MAX - sizeof(TippyPart)) / sizeof(TippyLink))
+#define LEAF_FILTERS_MAX 16384
 
 enum
 {
@@ -25,22 +24,28 @@ enum
 	INDEX,
 	FILTERS,
 	ROOT,
-	LEAF
+	LEAF,
+	PART
 };
+
+/* A link whose part is not yet complete. */
+typedef struct Draft
+{
+	TippyBound bound;
+	TippyBlockPlace place;
+	const char *filter;
+	size_t filter_size;
+} Draft;
 
 typedef struct Cutter
 {
 	const TippyDirectSource *source;
 	const TippyTable *table;
-	TippyBytes *scratch;
+	TippyBytes *scratch; /* ROOT and LEAF hold drafts */
 	uint32_t wanted;
-	TippyPart *result;
+	TippyIndexPart *result;
 	bool found;
-
-	TippyPart *root;
-	TippyPart *leaf;
-	char *leaf_filters;
-	size_t filter_bytes;
+	size_t filter_bytes; /* of the leaf */
 } Cutter;
 
 static bool
@@ -105,61 +110,90 @@ find_filter(const TippyBytes *filters, uint64_t block_offset, size_t *size)
 	return start < end && end <= offsets && *size <= FILTER_MAX ? filters->data + start : NULL;
 }
 
-static size_t
-links_size(const TippyPart *part)
+static bool
+add_draft(TippyBytes *drafts, const Draft *draft)
 {
-	return sizeof(TippyPart) + part->count * sizeof(TippyLink);
+	if (!tippy_bytes_resize(drafts, drafts->size + sizeof(Draft)))
+		return false;
+	memcpy(drafts->data + drafts->size - sizeof(Draft), draft, sizeof(Draft));
+	return true;
+}
+
+/* Returns the size, or zero if that is too large. */
+static size_t
+assemble(const Draft *drafts, size_t count, TippyIndexPart *part)
+{
+	size_t size = sizeof(TippyIndexPart) + count * sizeof(TippyIndexLink);
+	TippyBound *prefix = &part->prefix;
+
+	*part = (TippyIndexPart){drafts[0].bound, count};
+	for (size_t i = 1; i < count; i++)
+		while (prefix->length > drafts[i].bound.length ||
+			   memcmp(prefix->bytes, drafts[i].bound.bytes, prefix->length) != 0)
+			prefix->length--;
+
+	for (size_t i = 0; i < count; i++)
+	{
+		const Draft *draft = &drafts[i];
+		size_t bound_size = draft->bound.length - prefix->length;
+
+		if (size + bound_size + draft->filter_size >= TIPPY_INDEX_PART_MAX)
+			return 0;
+		part->links[i] = (TippyIndexLink){draft->place.offset, draft->place.size, size, bound_size, draft->filter_size};
+		memcpy((char *) part + size, draft->bound.bytes + prefix->length, bound_size);
+		if (draft->filter_size > 0)
+			memcpy((char *) part + size + bound_size, draft->filter, draft->filter_size);
+		size += bound_size + draft->filter_size;
+	}
+	return size;
 }
 
 /* A leaf that the cache has let go is little used, and so perhaps are the others; they stay out. */
 static void
-deliver(Cutter *cutter, uint32_t number, const TippyPart *part, size_t size)
+deliver(Cutter *cutter, uint32_t number, const TippyBytes *drafts)
 {
-	if (number == cutter->wanted || cutter->wanted == TIPPY_ROOT_PART)
-		cutter->source->remember(cutter->source->self, cutter->table, number, (const char *) part, size);
-	if (number == cutter->wanted)
-	{
-		memcpy(cutter->result, part, size);
-		cutter->found = true;
-	}
+	TippyIndexPart *part = number == cutter->wanted ? cutter->result : (TippyIndexPart *) cutter->scratch[PART].data;
+	size_t size;
+
+	if (number != cutter->wanted && cutter->wanted != TIPPY_ROOT_PART)
+		return;
+	size = assemble((const Draft *) drafts->data, drafts->size / sizeof(Draft), part);
+	if (size == 0)
+		return;
+	cutter->source->remember(cutter->source->self, cutter->table, number, (const char *) part, size);
+	cutter->found |= number == cutter->wanted;
 }
 
-static bool
-finish_leaf(Cutter *cutter)
-{
-	TippyPart *leaf = cutter->leaf;
-
-	if (cutter->root->count == ROOT_LINKS_MAX)
-		return false;
-	cutter->root->links[cutter->root->count++] = (TippyLink){.last = leaf->links[leaf->count - 1].last};
-	memcpy(&leaf->links[leaf->count], cutter->leaf_filters, cutter->filter_bytes);
-	deliver(cutter, cutter->root->count, leaf, links_size(leaf) + cutter->filter_bytes);
-	leaf->count = 0;
-	cutter->filter_bytes = 0;
-	return true;
-}
-
+/* Add the index's current entry to the leaf, and finish that if it is time. */
 static bool
 add_link(Cutter *cutter, const TippyBlock *index)
 {
-	TippyLink link = {.last.length = index->key_length - TIPPY_KEY_TRAILER, .filter = cutter->filter_bytes};
-	TippyBlockPlace place;
-	const char *filter;
-	size_t filter_size;
+	TippyBytes *root = &cutter->scratch[ROOT];
+	TippyBytes *leaf = &cutter->scratch[LEAF];
+	Draft draft = {.bound.length = index->key_length - TIPPY_KEY_TRAILER};
+	bool is_last = index->next == index->end;
 
-	if (!place_in_entry(cutter, index, &place))
+	/* The index's last bound may reach into the next table. */
+	memcpy(draft.bound.bytes, index->key, draft.bound.length);
+	if (is_last)
+		draft.bound = cutter->table->last;
+	if (!place_in_entry(cutter, index, &draft.place))
 		return false;
-	memcpy(link.last.bytes, index->key, link.last.length);
-	link.offset = place.offset;
-	link.size = place.size;
-	filter = find_filter(&cutter->scratch[FILTERS], place.offset, &filter_size);
-	if (filter != NULL)
-	{
-		memcpy(cutter->leaf_filters + link.filter, filter, filter_size);
-		link.filter_size = filter_size;
-		cutter->filter_bytes += filter_size;
-	}
-	cutter->leaf->links[cutter->leaf->count++] = link;
+	draft.filter = find_filter(&cutter->scratch[FILTERS], draft.place.offset, &draft.filter_size);
+	if (draft.filter == NULL)
+		draft.filter_size = 0;
+	cutter->filter_bytes += draft.filter_size;
+	if (!add_draft(leaf, &draft))
+		return false;
+
+	/* Every entry of an index is a restart point. */
+	if (!is_last && leaf->size / sizeof(Draft) < LEAST_LINKS + index->restarts / LEAVES_WANTED &&
+		cutter->filter_bytes < LEAF_FILTERS_MAX)
+		return true;
+	if (!add_draft(root, &(Draft){draft.bound}))
+		return false;
+	deliver(cutter, root->size / sizeof(Draft), leaf);
+	leaf->size = cutter->filter_bytes = 0;
 	return true;
 }
 
@@ -168,33 +202,22 @@ cut(Cutter *cutter)
 {
 	TippyBytes *scratch = cutter->scratch;
 	TippyBlock index;
-	size_t target;
 
-	if (!read_index_and_filters(cutter) || !tippy_block_open(&index, &scratch[INDEX]) ||
-		!tippy_bytes_resize(&scratch[ROOT], TIPPY_INDEX_PART_MAX) ||
-		!tippy_bytes_resize(&scratch[LEAF], 2 * TIPPY_INDEX_PART_MAX))
+	scratch[ROOT].size = scratch[LEAF].size = 0;
+	if (cutter->table->size > UINT32_MAX || !read_index_and_filters(cutter) ||
+		!tippy_block_open(&index, &scratch[INDEX]) || !tippy_bytes_resize(&scratch[PART], TIPPY_INDEX_PART_MAX))
 		return false;
-	cutter->root = (TippyPart *) scratch[ROOT].data;
-	cutter->leaf = (TippyPart *) scratch[LEAF].data;
-	cutter->leaf_filters = scratch[LEAF].data + TIPPY_INDEX_PART_MAX;
-	cutter->root->count = cutter->leaf->count = 0;
-
-	/* Every entry of an index is a restart point. */
-	target = LEAST_LEAF + (index.restarts * sizeof(TippyLink) + scratch[FILTERS].size) / LEAVES_WANTED;
-	target = target < LEAF_MAX ? target : LEAF_MAX;
-	while (tippy_block_next(&index))
-		if (!add_link(cutter, &index) ||
-			(links_size(cutter->leaf) + cutter->filter_bytes >= target && !finish_leaf(cutter)))
+	while (!cutter->found && tippy_block_next(&index))
+		if (!add_link(cutter, &index))
 			return false;
-	if (cutter->leaf->count > 0 && !finish_leaf(cutter))
-		return false;
-	deliver(cutter, TIPPY_ROOT_PART, cutter->root, links_size(cutter->root));
+	if (scratch[ROOT].size > 0)
+		deliver(cutter, TIPPY_ROOT_PART, &scratch[ROOT]);
 	return cutter->found;
 }
 
 bool
-tippy_part_get(const TippyDirectSource *source, const TippyTable *table, uint32_t number, TippyBytes *scratch,
-			   TippyPart *to)
+tippy_index_part(const TippyDirectSource *source, const TippyTable *table, uint32_t number, TippyBytes *scratch,
+				 TippyIndexPart *to)
 {
 	bool found;
 
@@ -210,10 +233,48 @@ tippy_part_get(const TippyDirectSource *source, const TippyTable *table, uint32_
 	return found;
 }
 
-bool
-tippy_part_may_hold(const TippyPart *part, const TippyLink *link, const TippyEntry *entry)
+static const char *
+bytes_of(const TippyIndexPart *part, const TippyIndexLink *link)
 {
-	const char *filter = (const char *) &part->links[part->count] + link->filter;
+	return (const char *) part + link->bytes;
+}
+
+const TippyIndexLink *
+tippy_index_find(const TippyIndexPart *part, const TippyEntry *entry)
+{
+	size_t skip = part->prefix.length;
+	int order =
+		tippy_compare_keys(part->prefix.bytes, skip, entry->key, skip < entry->key_length ? skip : entry->key_length);
+	size_t low = order < 0 ? part->count : 0;
+	size_t high = order == 0 ? part->count : low;
+
+	while (low < high)
+	{
+		size_t middle = (low + high) / 2;
+		const TippyIndexLink *link = &part->links[middle];
+
+		if (tippy_compare_keys(bytes_of(part, link), link->bound_size, entry->key + skip, entry->key_length - skip) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low < part->count ? &part->links[low] : NULL;
+}
+
+TippyBound
+tippy_index_bound(const TippyIndexPart *part, const TippyIndexLink *link)
+{
+	TippyBound bound = part->prefix;
+
+	memcpy(bound.bytes + bound.length, bytes_of(part, link), link->bound_size);
+	bound.length += link->bound_size;
+	return bound;
+}
+
+bool
+tippy_index_may_hold(const TippyIndexPart *part, const TippyIndexLink *link, const TippyEntry *entry)
+{
+	const char *filter = bytes_of(part, link) + link->bound_size;
 
 	return link->filter_size == 0 || tippy_filter_may_match(filter, link->filter_size, entry->key, entry->key_length);
 }

@@ -23,7 +23,7 @@ int tippy_store_timeout = 60 * 1000;
 bool tippy_direct_reads = true;
 
 static int cache_size = 128 * 1024;
-static int max_open_files = 500;
+static int max_open_files = 100;
 static bool salvage = false;
 
 void
