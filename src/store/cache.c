@@ -16,6 +16,9 @@
  */
 #include "postgres.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "miscadmin.h"
 #include "port/atomics.h"
 #include "storage/shmem.h"
@@ -34,6 +37,7 @@
 #define PREFETCH_BYTES 448
 #define PREFETCH_STEP 64
 #define READ_AHEAD 2048
+#define MAP_AT_ONCE ((Size) 32 * 1024)
 #define HITS_PER_COUNT 64
 
 /*
@@ -319,12 +323,32 @@ lock_room(Size size)
 	}
 }
 
+/*
+ * A backend takes a fault for each page of shared memory that it writes for the
+ * first time.  Before a large write, one call is cheaper.  Older kernels refuse it.
+ */
+void
+tippy_map_pages(const char *start, Size size)
+{
+#ifdef MADV_POPULATE_WRITE
+	if (size >= MAP_AT_ONCE)
+	{
+		char *first = (char *) TYPEALIGN_DOWN(sysconf(_SC_PAGESIZE), start);
+
+		(void) madvise(first, start + size - first, MADV_POPULATE_WRITE);
+	}
+#endif
+}
+
 /* Passes over values without data. */
 void
 tippy_cache_add(const TippyValue *values, int count)
 {
 	Spot spot = {0};
+	Size left = 0;
 
+	for (int i = 0; i < count; i++)
+		left += entry_size(values[i].length);
 	for (int i = 0; i < Min(count, PREFETCH_DISTANCE); i++)
 		__builtin_prefetch(bucket_of(hash_key(&values[i].key)));
 	for (int i = 0; i < count; i++)
@@ -342,6 +366,7 @@ tippy_cache_add(const TippyValue *values, int count)
 			if (spot.segment != NULL)
 				LWLockRelease(lock_of(spot.segment));
 			spot = lock_room(size);
+			tippy_map_pages((const char *) entry_at(&spot), Min(left, segment_size - (spot.position & OFFSET_MASK)));
 		}
 
 		entry = (Entry *) entry_at(&spot);
@@ -351,6 +376,7 @@ tippy_cache_add(const TippyValue *values, int count)
 		pg_atomic_write_u64(&spot.segment->end, spot.position + size);
 		index_entry(key, spot.position);
 		spot.position += size;
+		left -= size;
 	}
 	if (spot.segment != NULL)
 		LWLockRelease(lock_of(spot.segment));

@@ -75,6 +75,7 @@ typedef enum TippyCount
 	TIPPY_COUNTS
 } TippyCount;
 
+extern void tippy_map_pages(const char *start, Size size);
 extern void tippy_cache_init(void);
 extern void tippy_cache_add(const TippyValue *values, int count);
 extern bool tippy_cache_get(const TippyValueKey *key, StringInfo out, TippyReading *reading);

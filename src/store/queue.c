@@ -121,6 +121,7 @@ push_record(const char *entries, Size size)
 	uint64 start = claim(record_size(size));
 	Size first = before_wrap(start + WORD, size);
 
+	tippy_map_pages((char *) word_at(start + WORD), first);
 	memcpy(word_at(start + WORD), entries, first);
 	memcpy(queue->ring, entries + first, size - first);
 	pg_write_barrier();

@@ -7,6 +7,7 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 
+#include "common/allocator.h"
 #include "store/hooks.h"
 #include "store/internal.h"
 
@@ -38,6 +39,8 @@ tippy_store_put(const TippyValue *values, int count)
 	StringInfoData entries;
 
 	tippy_status_check_writable();
+	if (count > 1)
+		tippy_keep_freed_memory();
 	if (tippy_store_put_hook != NULL)
 		tippy_store_put_hook();
 	initStringInfo(&entries);
