@@ -31,7 +31,7 @@ static const char *const names[] = {
 static uint32 *events;
 
 uint32
-tippy_wait_event(TippyWait wait)
+tippy_wait_event(TippyWaitEvent wait)
 {
 	return events != NULL ? events[wait] : PG_WAIT_EXTENSION;
 }

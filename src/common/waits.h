@@ -6,7 +6,7 @@
 #define TIPPY_WAITS_H
 
 /* waits.c has their names, and docs/reference.md their meanings. */
-typedef enum TippyWait
+typedef enum TippyWaitEvent
 {
 	TIPPY_WAIT_IDLE,
 	TIPPY_WAIT_STORE,
@@ -23,11 +23,11 @@ typedef enum TippyWait
 	TIPPY_WAIT_SCHEMA_LOCK,
 	TIPPY_WAIT_MOVE,
 	TIPPY_WAIT_VIEW
-} TippyWait;
+} TippyWaitEvent;
 
 extern void tippy_waits_init(void);
 
 /* The wait_event_info for a wait.  Takes no lock, and never raises. */
-extern uint32 tippy_wait_event(TippyWait wait);
+extern uint32 tippy_wait_event(TippyWaitEvent wait);
 
 #endif /* TIPPY_WAITS_H */
