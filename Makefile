@@ -2,7 +2,7 @@ EXTENSION = tippy
 EXTVERSION = $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" tippy.control)
 
 MODULE_big = tippy
-C_SOURCES = $(sort $(wildcard src/*.c src/*/*.c))
+C_SOURCES = $(sort $(wildcard src/*.c src/*/*.c src/route/*/*.c))
 CXX_SOURCES = $(filter-out $(UNUSED_TRANSPORT),$(sort $(wildcard src/*/*.cpp)))
 OBJS = $(C_SOURCES:.c=.o) $(CXX_SOURCES:.cpp=.o)
 

@@ -93,7 +93,7 @@ $(PYMONGO)/installed:
 
 RUFF_VERSION = 0.14.0
 RUFF = $(CACHE)/ruff-$(RUFF_VERSION)/bin/ruff
-FORMATTED = $(wildcard src/*.c src/*/*.c src/*/*.cpp src/*/*.h src/*/*/*.cpp src/*/*/*.h bench/*/*.cpp test/*/*.c test/*/*.cpp)
+FORMATTED = $(wildcard src/*.c src/*/*.c src/*/*.cpp src/*/*.h src/*/*/*.c src/*/*/*.cpp src/*/*/*.h bench/*/*.cpp test/*/*.c test/*/*.cpp)
 SCRIPTS_CHECKED = .ci/run $(wildcard test/*/*.sh docker/*.sh)
 CHECKER = test/faults/checker
 TYPED = test/harness test/demo test/conformance bench

@@ -7,7 +7,7 @@
 #include "fmgr.h"
 
 #include "peer/link.h"
-#include "route/participant.h"
+#include "route/xact/participant.h"
 
 PG_FUNCTION_INFO_V1(tippy_remote_calls);
 PG_FUNCTION_INFO_V1(tippy_session_round_trips);

@@ -25,14 +25,14 @@
 
 #include "constraint/arbiter.h"
 #include "repl/repl.h"
-#include "route/call.h"
-#include "route/far.h"
-#include "route/image.h"
-#include "route/owner.h"
 #include "route/placement.h"
-#include "route/probe.h"
-#include "route/rival.h"
-#include "route/snapshot.h"
+#include "route/rows/far.h"
+#include "route/rows/image.h"
+#include "route/rows/owner.h"
+#include "route/snapshot/snapshot.h"
+#include "route/unique/probe.h"
+#include "route/unique/rival.h"
+#include "route/xact/call.h"
 
 typedef struct Inquiry
 {

@@ -19,9 +19,9 @@
 #include "constraint/parents.h"
 #include "constraint/upsert.h"
 #include "constraint/validate.h"
-#include "route/access.h"
-#include "route/deferred.h"
-#include "route/view.h"
+#include "route/plan/access.h"
+#include "route/snapshot/view.h"
+#include "route/unique/deferred.h"
 
 static ExecutorStart_hook_type next_start;
 

@@ -29,8 +29,8 @@
 #include "constraint/parents.h"
 #include "constraint/reference.h"
 #include "repl/repl.h"
-#include "route/call.h"
-#include "route/spool.h"
+#include "route/exec/spool.h"
+#include "route/xact/call.h"
 
 #define BATCH_PARENTS 5000
 #define BATCH_BYTES (8 * 1024 * 1024)

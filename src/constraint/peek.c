@@ -20,11 +20,11 @@
 #include "common/compat.h"
 #include "constraint/upsert.h"
 #include "repl/repl.h"
-#include "route/access.h"
-#include "route/call.h"
-#include "route/far.h"
-#include "route/ship.h"
-#include "route/top.h"
+#include "route/exec/top.h"
+#include "route/plan/access.h"
+#include "route/plan/ship.h"
+#include "route/rows/far.h"
+#include "route/xact/call.h"
 
 #define PEEK_NAME "Tippy Conflicts"
 #define BATCH_ROWS 1000

@@ -32,9 +32,9 @@
 #include "constraint/reference.h"
 #include "keys/home.h"
 #include "repl/repl.h"
-#include "route/call.h"
-#include "route/probe.h"
-#include "route/snapshot.h"
+#include "route/snapshot/snapshot.h"
+#include "route/unique/probe.h"
+#include "route/xact/call.h"
 
 /* A request, as the node that answers has read it. */
 typedef struct Lookup

@@ -22,14 +22,14 @@
 
 #include "common/compat.h"
 #include "constraint/trial.h"
-#include "route/call.h"
-#include "route/claims.h"
-#include "route/far.h"
-#include "route/known.h"
-#include "route/probe.h"
-#include "route/snapshot.h"
-#include "route/unique.h"
-#include "route/writes.h"
+#include "route/exec/claims.h"
+#include "route/rows/far.h"
+#include "route/rows/known.h"
+#include "route/rows/writes.h"
+#include "route/snapshot/snapshot.h"
+#include "route/unique/probe.h"
+#include "route/unique/unique.h"
+#include "route/xact/call.h"
 
 static const TableAmRoutine *next;
 static uint32 token; /* of the trial here */

@@ -28,9 +28,9 @@
 #include "constraint/trial.h"
 #include "constraint/upsert.h"
 #include "repl/repl.h"
-#include "route/call.h"
 #include "route/placement.h"
-#include "route/unique.h"
+#include "route/unique/unique.h"
+#include "route/xact/call.h"
 
 /* What the executor is being shown, if "target" is set. */
 static struct

@@ -27,9 +27,9 @@
 #include "constraint/parents.h"
 #include "constraint/validate.h"
 #include "repl/repl.h"
-#include "route/call.h"
-#include "route/probe.h"
-#include "route/unique.h"
+#include "route/unique/probe.h"
+#include "route/unique/unique.h"
+#include "route/xact/call.h"
 
 static ProcessUtility_hook_type next_utility;
 static object_access_hook_type next_object_access;

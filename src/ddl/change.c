@@ -27,7 +27,7 @@
 #include "common/wire.h"
 #include "ddl/internal.h"
 #include "repl/repl.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 
 /* A table as it was before the statement. */
 typedef struct Before

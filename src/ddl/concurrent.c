@@ -41,7 +41,7 @@
 #include "ddl/internal.h"
 #include "peer/link.h"
 #include "repl/repl.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 
 #define CARRIER_LANGUAGE "tippy"
 

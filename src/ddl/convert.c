@@ -32,8 +32,8 @@
 #include "common/compat.h"
 #include "ddl/internal.h"
 #include "repl/repl.h"
-#include "route/far.h"
-#include "route/unique.h"
+#include "route/rows/far.h"
+#include "route/unique/unique.h"
 
 typedef struct Luggage
 {

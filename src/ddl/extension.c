@@ -12,7 +12,7 @@
 
 #include "common/wire.h"
 #include "ddl/internal.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 
 /* Every node runs the script and fills its tables, so those are not to be shared. */
 static void

@@ -34,8 +34,8 @@
 #include "common/wire.h"
 #include "ddl/internal.h"
 #include "repl/repl.h"
-#include "route/call.h"
-#include "route/deadlock.h"
+#include "route/xact/call.h"
+#include "route/xact/deadlock.h"
 
 /* An attempt's wait for a table doubles from the least to the most, and then starts over.  The most outlasts a search for deadlocks. */
 #define LEAST_PATIENCE_MS 100

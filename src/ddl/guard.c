@@ -38,7 +38,7 @@
 
 #include "am/am.h"
 #include "ddl/internal.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 
 typedef enum Event
 {

@@ -17,7 +17,7 @@
 
 #include "common/wire.h"
 #include "ddl/internal.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 
 /* Those of all shared tables. */
 static List *

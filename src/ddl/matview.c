@@ -32,7 +32,7 @@
 #include "common/compat.h"
 #include "common/wire.h"
 #include "ddl/internal.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 
 #define BATCH_SIZE (4 * 1024 * 1024)
 

@@ -16,7 +16,7 @@
 
 #include "ddl/internal.h"
 #include "repl/repl.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 #include "sequence/sequence.h"
 
 /* request := header script */

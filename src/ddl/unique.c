@@ -26,7 +26,7 @@
 
 #include "common/wire.h"
 #include "ddl/internal.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 
 #define PART_SIZE (64 * 1024)
 

@@ -18,7 +18,7 @@
 #include "doc/call.h"
 #include "doc/keys.h"
 #include "doc/update.h"
-#include "route/unique.h"
+#include "route/unique/unique.h"
 
 typedef struct Keys
 {

@@ -10,7 +10,7 @@
 
 #include "cluster/monotonic.h"
 #include "failover/internal.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 
 /* How often a wait looks whether its node has fallen silent. */
 #define SLICE_MS 50

@@ -13,8 +13,8 @@
 
 #include "failover/internal.h"
 #include "repl/repl.h"
-#include "route/call.h"
-#include "route/resolve.h"
+#include "route/xact/call.h"
+#include "route/xact/resolve.h"
 
 /* How long one round waits for apply, and for an answer beyond that. */
 #define APPLY_WAIT_MS 500

@@ -22,8 +22,8 @@
 #include "ddl/ddl.h"
 #include "failover/internal.h"
 #include "repl/repl.h"
-#include "route/call.h"
-#include "route/resolve.h"
+#include "route/xact/call.h"
+#include "route/xact/resolve.h"
 
 #define GRACE_MS 500
 #define STEP_MS 5000

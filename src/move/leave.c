@@ -21,8 +21,8 @@
 #include "move/internal.h"
 #include "repl/entry.h"
 #include "repl/repl.h"
-#include "route/call.h"
-#include "route/deadlock.h"
+#include "route/xact/call.h"
+#include "route/xact/deadlock.h"
 
 static void
 check_table(const TippyRecords *records, Relation rel, TippyNodeId node)

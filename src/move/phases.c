@@ -22,7 +22,7 @@
 #include "common/waits.h"
 #include "move/internal.h"
 #include "repl/repl.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 #include "store/store.h"
 
 /* After this long a wait is reported, and begun anew. */

@@ -32,8 +32,8 @@
 #include "repl/demand.h"
 #include "repl/entry.h"
 #include "repl/repl.h"
-#include "route/call.h"
-#include "route/unique.h"
+#include "route/unique/unique.h"
+#include "route/xact/call.h"
 
 /* Writers of a batch's rows wait for it, so it is small, but worth its round trips. */
 #define BATCH_ROWS 4000

@@ -11,7 +11,7 @@
 #include "miscadmin.h"
 
 #include "move/internal.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 #include "store/store.h"
 
 /* A shard that is cut up is measured in this many pieces at a time. */

@@ -15,10 +15,10 @@
 #include "common/identity.h"
 #include "keys/home.h"
 #include "repl/repl.h"
-#include "route/call.h"
-#include "route/deadlock.h"
 #include "route/placement.h"
-#include "route/unique.h"
+#include "route/unique/unique.h"
+#include "route/xact/call.h"
+#include "route/xact/deadlock.h"
 #include "store/store.h"
 
 /* Get the value of the home column; false if there is none, or it is null. */

@@ -12,7 +12,7 @@
 
 #include "cluster/spans.h"
 #include "keys/home.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 #include "sequence/internal.h"
 #include "store/shard.h"
 #include "store/store.h"

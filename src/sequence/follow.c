@@ -35,7 +35,7 @@
 #include "common/wire.h"
 #include "keys/shelf.h"
 #include "repl/repl.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 #include "sequence/internal.h"
 #include "sequence/sequence.h"
 

@@ -20,7 +20,7 @@
 
 #include "am/am.h"
 #include "common/wire.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 #include "sequence/internal.h"
 
 static const char *const serial_types[] = {"smallserial", "serial2", "serial", "serial4", "bigserial", "serial8"};

@@ -24,7 +24,7 @@
 #include "keys/lane.h"
 #include "keys/shelf.h"
 #include "repl/repl.h"
-#include "route/call.h"
+#include "route/xact/call.h"
 #include "sequence/internal.h"
 
 /* What currval() returns. */
