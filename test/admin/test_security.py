@@ -122,7 +122,7 @@ def test_a_failed_statement_leaves_a_link_with_its_own_role(secured):
 def test_what_other_roles_may_call(secured):
     node = secured["a"]
     calls = node.sql(
-        """SELECT proname, format('SELECT %s(%s)', oid::regproc, (
+        """SELECT proname, format('%s %s(%s)', CASE prokind WHEN 'p' THEN 'CALL' ELSE 'SELECT' END, oid::regproc, (
                       SELECT string_agg(format('(SELECT NULL::%s)', type::regtype), ', ')
                       FROM unnest(proargtypes) AS type))
            FROM pg_proc
@@ -137,7 +137,7 @@ def test_what_other_roles_may_call(secured):
             try:
                 session.sql(call)
             except psycopg.errors.InsufficientPrivilege as error:
-                if f"function {name}" in str(error):
+                if f"function {name}" in str(error) or f"procedure {name}" in str(error):
                     continue
             except psycopg.Error:
                 pass

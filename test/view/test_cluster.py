@@ -1,0 +1,100 @@
+"""Views on nodes that hold only some of the rows."""
+
+import psycopg
+import pytest
+
+from failover.helpers import FAILOVER, retry, settle, wait_failed_over, wait_silent
+from harness import wait_until
+from view.helpers import assert_equal, create_view, status, wait_for_view, workers
+
+TABLES = """
+    CREATE TABLE tweets (author int, body text) USING tippy;
+    CREATE TABLE follows (follower int, followee int) USING tippy;
+"""
+TIMELINE = {"timeline": "SELECT follower, body FROM follows JOIN tweets ON author = followee"}
+
+
+def test_a_join_across_regions(make_cluster):
+    cluster = make_cluster(round_trip_ms=2, settings={"tippy.failure_timeout": "1s"})
+    sg1, va1 = cluster["sg1"], cluster["va1"]
+    sg1.sql(TABLES)
+    assert [workers(node) for node in cluster] == [[]] * 4
+    create_view(sg1, "timeline", TIMELINE["timeline"])
+    create_view(va1, "inverse", "SELECT 100 / author AS inverse FROM tweets")
+    va1.sql("CREATE INDEX ON timeline (follower); INSERT INTO follows VALUES (2, 1)")
+    sg1.sql("INSERT INTO tweets VALUES (1, 'hello')")
+
+    held = "SELECT coalesce(sum(rows), 0) FROM tippy.held_counts('tweets')"
+    cluster.wait_for_replication()
+    [stranger] = [node for node in cluster if node.value(held) == 0]
+    with stranger.connect() as session:
+        wait_until(lambda: session.sql("SELECT * FROM timeline WHERE follower = 2") == [(2, "hello")])
+        assert session.value("SELECT tippy.round_trips()") == 0
+
+    # Waiting covers what was written on any node, and an error on one reaches all.
+    for number, node in enumerate(cluster):
+        node.sql("INSERT INTO tweets VALUES (%s, 'more')", [number])
+        assert_equal(stranger, TIMELINE)
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        wait_for_view(stranger, "inverse")
+    cluster.wait_for_replication()
+    va1.sql("DELETE FROM tweets WHERE author = 0")
+    wait_for_view(stranger, "inverse")
+
+    # Each region goes on with its own changes while the link is cut.
+    cluster.wan.cut()
+    wait_silent(va1, "sg1")
+    va1.sql("INSERT INTO follows VALUES (3, 1)")
+    sg1.sql("INSERT INTO tweets VALUES (1, 'anyone there?')")
+    wait_until(lambda: cluster["va2"].value("SELECT count(*) FROM timeline WHERE follower = 3") == 2)
+    wait_until(lambda: va1.sql("SELECT state, lag FROM tippy.views WHERE name = 'timeline'") == [("waiting", None)])
+    with pytest.raises(psycopg.errors.QueryCanceled, match="some node are not arriving"):
+        va1.sql("SELECT tippy.wait_for_view('timeline', '50 ms')")
+    cluster.wan.restore()
+    for node in cluster:
+        wait_until(lambda node=node: assert_equal(node, TIMELINE), ignore=psycopg.errors.SerializationFailure)
+    assert status(va1, "timeline") == ("running", None)
+
+    va1.sql(
+        """CREATE FUNCTION near(int, int) RETURNS boolean IMMUTABLE RETURN abs($1 - $2) < 2;
+           CREATE OPERATOR ~~~ (FUNCTION = near, LEFTARG = int, RIGHTARG = int)"""
+    )
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="only this node has"):
+        create_view(va1, "local", "SELECT body FROM tweets WHERE author ~~~ 1")
+    retry(sg1, "SELECT tippy.drop_view('timeline'), tippy.drop_view('inverse')")
+    for node in cluster:
+        wait_until(lambda node=node: workers(node) == [], "the worker to exit")
+
+
+def test_views_come_along_into_a_cluster_and_through_a_rebuild(make_cluster):
+    cluster = make_cluster({"singapore": ["sg1", "sg2", "sg3"]}, FAILOVER, join=False)
+    first, second, third = cluster
+    etcd = first.settings["tippy.etcd"]
+    first.restart({"tippy.etcd": None})
+    first.sql(f"CREATE EXTENSION tippy; {TABLES} INSERT INTO tweets VALUES (1, 'a'); INSERT INTO follows VALUES (2, 1)")
+    create_view(first, "timeline", TIMELINE["timeline"])
+    assert_equal(first, TIMELINE)
+
+    first.restart({"tippy.etcd": etcd})
+    for node in (second, third):
+        node.sql("CREATE EXTENSION tippy")
+    cluster.wait_ready()
+    settle(cluster)
+    third.sql("INSERT INTO tweets VALUES (1, 'b')")
+    assert assert_equal(second, TIMELINE) == {"timeline"}
+
+    # A node that misses a schema change drops its tables and views, and gets them anew.
+    third.kill()
+    wait_failed_over(cluster, "sg3")
+    retry(first, "ALTER TABLE tweets ADD likes int; UPDATE tweets SET body = upper(body)")
+    settle(cluster)
+    retry(third, "INSERT INTO follows VALUES (3, 1)")
+    for node in cluster:
+        wait_for_view(node, "timeline")
+        assert node.sql("TABLE timeline ORDER BY 1, 2") == [(2, "A"), (2, "B"), (3, "A"), (3, "B")]
+
+    dump = third.run("pg_dump", "--no-comments").stdout
+    retry(first, "DROP TABLE tweets, follows CASCADE")
+    second.psql(dump)
+    for node in cluster:
+        assert assert_equal(node, TIMELINE) == {"timeline"}
