@@ -4,9 +4,9 @@
  *
  * It is a process of its own so that neither etcd nor a peer can hold up the
  * other's business.  It keeps one connection to each peer and never blocks on
- * one.  A probe asks whether the far database is the member that we mean.  A peer
- * that this node would succeed is also knocked at in between, since silence begins
- * only with a probe.  A knock is a bare sync, which costs the far side little.
+ * one.  Now and then a probe asks whether the far database is the member that we
+ * mean.  While the answer is yes, those in between only knock, with a bare sync,
+ * which costs the far side little.
  *
  * A distance is the least of the recent round trips, since load only ever adds
  * to them.  Silence counts only time during which this process was listening.
@@ -30,7 +30,10 @@
 
 #define PROBES_PER_TIMEOUT 4
 #define LONGEST_INTERVAL_MS 1000
-#define KNOCKS_PER_PROBE 2
+#define INTERVALS_PER_QUESTION 4
+
+/* For a peer that this node would succeed, since silence begins only with a probe. */
+#define HEIR_PROBES_PER_INTERVAL 3
 
 #define SAMPLES 32
 #define FIRST_SAMPLES 5 /* taken in quick succession, before a distance is given */
@@ -70,10 +73,10 @@ typedef struct Peer
 	PGconn *connection;
 	bool prepared;
 	Step step;
-	int events;			/* that the connection waits for */
-	int64 began_us;		/* when this step did */
-	int64 due_us;		/* when to connect or ask next */
-	int64 probe_due_us; /* until then, a knock will do */
+	int events;			   /* that the connection waits for */
+	int64 began_us;		   /* when this step did */
+	int64 due_us;		   /* when to connect or ask next */
+	int64 question_due_us; /* until then, a knock will do */
 	int64 retry_ms;
 
 	int64 unanswered_us;
@@ -169,12 +172,12 @@ start_connecting(Peer *peer)
 static void
 ask(Peer *peer)
 {
-	bool knocks = peer->confirmed && tippy_now_us() < peer->probe_due_us;
+	bool knocks = peer->confirmed && tippy_now_us() < peer->question_due_us;
 
 	enter(peer, STEP_ASKING, WL_SOCKET_READABLE);
 	peer->confirmed = knocks;
 	if (!knocks && peer->nsamples >= FIRST_SAMPLES)
-		peer->probe_due_us = next_tick(peer->began_us, interval_us());
+		peer->question_due_us = next_tick(peer->began_us, INTERVALS_PER_QUESTION * interval_us());
 	if (!(knocks ? PQpipelineSync(peer->connection) :
 				   tippy_standing_ask(peer->connection, peer->prepared, "SELECT tippy.answer_probe($1)", peer->token)))
 		disconnect(peer, PQerrorMessage(peer->connection));
@@ -207,7 +210,7 @@ finish_probe(Peer *peer)
 			peer->due_us = now + (int64) FIRST_INTERVAL_MS * 1000;
 		else
 			peer->due_us =
-				next_tick(now, interval_us() / (peer->trusts_us && tippy_failover ? KNOCKS_PER_PROBE + 1 : 1));
+				next_tick(now, interval_us() / (peer->trusts_us && tippy_failover ? HEIR_PROBES_PER_INTERVAL : 1));
 	}
 
 	/* Keep listening, to notice a connection that closes. */

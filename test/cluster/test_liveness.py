@@ -14,7 +14,7 @@ NEIGHBOURS = {"sg1": {"sg2"}, "sg2": {"sg1"}, "va1": {"va2"}, "va2": {"va1"}}
 
 def probes(node):
     """When each peer's prober last asked this node."""
-    query = "SELECT application_name, query_start FROM pg_stat_activity WHERE application_name LIKE 'tippy prober%'"
+    query = "SELECT application_name, state_change FROM pg_stat_activity WHERE application_name LIKE 'tippy prober%'"
     return dict(node.sql(query))
 
 
