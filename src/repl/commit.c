@@ -274,7 +274,7 @@ tippy_wake_waiters(XLogRecPtr up_to)
  *
  * A condition variable will not do.  Its own sleep ignores the interrupts that
  * are held off here, and on PostgreSQL 15 two backends that prepare to sleep on it
- * anew pass one wake-up back and forth for as long as they wait.
+ * anew can pass one wake-up back and forth for as long as they wait.
  */
 static const char *
 await_acknowledgement(TippyReplState *state, XLogRecPtr position)

@@ -13,6 +13,7 @@
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
 #include "cluster/settings.h"
+#include "common/allocator.h"
 #include "common/compat.h"
 #include "common/wire.h"
 #include "repl/protocol.h"
@@ -202,6 +203,7 @@ handle_hello(StringInfo message, TippyNodeId *id)
 	XLogRecPtr received;
 	bool usable;
 
+	tippy_keep_freed_memory();
 	*id = read_hello(message, &caller_log, &wal_end);
 	tippy_source_lock(*id);
 
