@@ -16,7 +16,7 @@ for group in "$@"; do
 	case $group in
 	test) wanted+=("${harness[@]}" "${testers[@]}" "${go[@]}" "postgresql-$major-pgtap" libtimezonemap-data) ;;
 	demo) wanted+=("${harness[@]}" libtimezonemap-data) ;;
-	bench) wanted+=("${harness[@]}" python3-matplotlib libnss-wrapper) ;;
+	bench) wanted+=("${harness[@]}" python3-psycopg2 python3-matplotlib libnss-wrapper) ;;
 	lint) wanted+=("${harness[@]}" "${go[@]}" clang-format clang-tidy shellcheck mypy python3-venv) ;;
 	rdma) wanted+=(qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers) ;;
 	fuzz) wanted+=(clang libclang-rt-dev) ;;

@@ -1,0 +1,97 @@
+"""How fast a secondary applies what its primary has written.
+
+The two share a machine, so they take turns: apply is stopped while the primary
+writes, and each is timed only once the other's LevelDB has come to rest.
+"""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from bench.frame import CpuMeter, Figure, at_least
+from harness import Cluster, Connection, wait_until
+from harness.processes import stopped_process
+
+from .common import NODE, PAIR
+
+TABLE = "applying"
+ROWS = 40_000
+ROUNDS = 3
+POLL_SECONDS = 0.002
+PATIENCE_SECONDS = 120
+REST_SECONDS = 0.1
+
+CREATE = "CREATE TABLE notes (id tippy.key PRIMARY KEY DEFAULT tippy.next_key(), n int, body text) USING tippy"
+INSERT = "INSERT INTO notes (n, body) SELECT n, body FROM source"
+
+
+class Times(NamedTuple):
+    statement: float
+    committed: float  # the statement and its commit
+    applied: float
+
+
+def is_at_rest(cluster: Cluster) -> bool:
+    meter = CpuMeter(*cluster)
+    time.sleep(REST_SECONDS)
+    return meter.seconds() < REST_SECONDS / 10
+
+
+def time_both(cluster: Cluster, primary: Connection, secondary: Connection, write: Callable[[], object]) -> Times:
+    wait_until(lambda: is_at_rest(cluster), "the nodes to come to rest", PATIENCE_SECONDS)
+    with stopped_process(secondary.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'tippy apply'")):
+        began = time.perf_counter()
+        with primary.transaction():
+            write()
+            written = time.perf_counter()
+        committed = time.perf_counter()
+
+        position = primary.value("SELECT received FROM tippy.replication")
+        wait_until(lambda: is_at_rest(cluster), "the nodes to come to rest", PATIENCE_SECONDS)
+        resumed = time.perf_counter()
+
+    # wait_until() pauses for too long.
+    while not secondary.value("SELECT remote_lsn >= %s FROM pg_replication_origin_status", [position]):
+        if time.perf_counter() - resumed > PATIENCE_SECONDS:
+            raise TimeoutError("the secondary does not catch up")
+        time.sleep(POLL_SECONDS)
+    return Times(written - began, committed - began, time.perf_counter() - resumed)
+
+
+def copy_in(session: Connection, table: str, text: bytes) -> None:
+    with session.cursor().copy(f"COPY {table} (n, body) FROM STDIN".encode()) as copy:
+        copy.write(text)
+
+
+def compare(cluster: Cluster) -> Iterator[Figure]:
+    generator = random.Random(1)
+    text = "".join(f"{n}\t{generator.randbytes(100).hex()}{'x' * 200}\n" for n in range(ROWS)).encode()
+
+    with cluster["sg1"].connect() as primary, cluster["sg2"].connect() as secondary:
+        primary.sql("CREATE TEMPORARY TABLE source (n int, body text) USING heap")
+        copy_in(primary, "source", text)
+        works: list[tuple[str, Callable[[], object]]] = [
+            ("insert", lambda: primary.sql(INSERT)),
+            ("update", lambda: primary.sql("UPDATE notes SET n = n + 1")),
+            ("delete", lambda: primary.sql("DELETE FROM notes")),
+            ("COPY", lambda: copy_in(primary, "notes", text)),
+        ]
+        times: dict[str, list[Times]] = {name: [] for name, _ in works}
+        for _ in range(ROUNDS):
+            primary.sql(CREATE)
+            primary.sql("SELECT tippy.wait_for_replication()")
+            for name, write in works:
+                times[name].append(time_both(cluster, primary, secondary, write))
+            primary.sql("DROP TABLE notes")
+
+    for name, rounds in times.items():
+        statement, committed, applied = (ROWS / statistics.median(column) for column in zip(*rounds, strict=True))
+        peers = {"primary": committed, "primary, before its commit": statement}
+        yield Figure(TABLE, name, "rows/s", applied, peers, at_least(1))
+
+
+def measure() -> Iterator[Figure]:
+    with Cluster(PAIR, NODE) as cluster:
+        yield from compare(cluster)
