@@ -10,14 +10,14 @@ from .frame import report
 from .frame.figures import Table
 
 
-def run(name: str) -> list[Table]:
+def run(name: str, machine: str) -> list[Table]:
     """Run a suite.  Its tables are kept only if it ends well, so that none is kept in part."""
     began = time.monotonic()
     tables: dict[str, Table] = {}
     for figure in importlib.import_module(f"bench.{name}").figures():
         print(report.describe(figure), flush=True)
         if figure.table not in tables:
-            tables[figure.table] = Table(figure.table, f"make bench B={name}", report.machine())
+            tables[figure.table] = Table(figure.table, f"make bench B={name}", machine)
         tables[figure.table].figures.append(figure)
     for table in tables.values():
         table.save()
@@ -43,7 +43,8 @@ def main() -> None:
         if name not in modules or not is_suite(name):
             parser.error(f"there is no suite {name!r}; choose from: {' '.join(filter(is_suite, modules))}")
 
-    tables = [table for name in arguments.suites or filter(is_suite, modules) for table in run(name)]
+    machine = report.machine()
+    tables = [table for name in arguments.suites or filter(is_suite, modules) for table in run(name, machine)]
     judged = [figure for table in tables for figure in table.figures if figure.target]
     missed = [figure for figure in judged if not figure.met]
     print(f"{len(judged) - len(missed)} of {len(judged)} targets met", *map(report.describe, missed), sep="\n  ")
