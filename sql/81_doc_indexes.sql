@@ -18,7 +18,7 @@ CREATE FUNCTION tippy.doc_keys(doc jsonb, path text) RETURNS bytea[]
 COMMENT ON FUNCTION tippy.doc_keys(jsonb, text) IS 'the index keys of a field, for a GIN index';
 
 CREATE FUNCTION tippy.doc_keys_within(keys bytea[], bounds bytea[]) RETURNS boolean
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_keys_within';
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 100 AS 'MODULE_PATHNAME', 'tippy_doc_keys_within';
 COMMENT ON FUNCTION tippy.doc_keys_within(bytea[], bytea[]) IS 'the function of the operator <@>';
 
 CREATE FUNCTION tippy.doc_keys_selectivity(internal, oid, internal, integer) RETURNS float8

@@ -15,6 +15,7 @@
 #include "common/shared.h"
 #include "constraint/constraint.h"
 #include "ddl/ddl.h"
+#include "doc/doc.h"
 #include "failover/failover.h"
 #include "keys/home.h"
 #include "memnode/memnode.h"
@@ -81,6 +82,9 @@ _PG_init(void)
 
 	/* move */
 	tippy_move_init();
+
+	/* doc */
+	tippy_doc_init();
 
 	MarkGUCPrefixReserved("tippy");
 }

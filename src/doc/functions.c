@@ -7,6 +7,7 @@
 #include "funcapi.h"
 #include "libpq/pqformat.h"
 #include "mb/pg_wchar.h"
+#include "utils/datum.h"
 #include "utils/memutils.h"
 #include "utils/tuplestore.h"
 
@@ -14,6 +15,8 @@
 #include "doc/expression.h"
 #include "doc/number.h"
 #include "doc/update.h"
+
+#define LARGEST_REMEMBERED (256 * 1024)
 
 PG_FUNCTION_INFO_V1(tippy_doc_from_bson);
 PG_FUNCTION_INFO_V1(tippy_doc_to_bson);
@@ -95,11 +98,35 @@ check_encoding(void)
 					 "BSON needs a database whose encoding is UTF8, not %s", GetDatabaseEncodingName());
 }
 
+/* A prepared statement converts a parameter wherever it names it, and for each row.  So the last one is kept. */
 Datum
 tippy_doc_from_bson(PG_FUNCTION_ARGS)
 {
+	static StringInfo last; /* the jsonb, and then the BSON; or empty */
+	DocText bson = doc_bytes_of(PG_GETARG_DATUM(0));
+	Jsonb *jsonb;
+
 	check_encoding();
-	PG_RETURN_JSONB_P(doc_pack(doc_read_bson(doc_bytes_of(PG_GETARG_DATUM(0)))));
+	if (last == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		last = makeStringInfo();
+		MemoryContextSwitchTo(caller);
+	}
+	if (last->len > 0 &&
+		doc_text_equal(bson, (DocText){last->data + VARSIZE(last->data), last->len - (int) VARSIZE(last->data)}))
+		return datumCopy(PointerGetDatum(last->data), false, -1);
+
+	jsonb = doc_pack(doc_read_bson(bson));
+	if (VARSIZE(jsonb) + bson.length <= LARGEST_REMEMBERED)
+	{
+		resetStringInfo(last);
+		enlargeStringInfo(last, (int) VARSIZE(jsonb) + bson.length);
+		appendBinaryStringInfo(last, (char *) jsonb, (int) VARSIZE(jsonb));
+		appendBinaryStringInfo(last, bson.data, bson.length);
+	}
+	PG_RETURN_JSONB_P(jsonb);
 }
 
 /* It may wrap a whole document, as a request does. */
@@ -130,19 +157,16 @@ Datum
 tippy_doc_update(PG_FUNCTION_ARGS)
 {
 	DocUpdate *update = doc_compiled(fcinfo, 1, compile_update);
-	bool changed;
 
-	return doc_result(doc_update(update, doc_document_argument(fcinfo, 0), &changed));
+	return doc_result(doc_update(update, doc_document_argument(fcinfo, 0)));
 }
 
 Datum
 tippy_doc_changes(PG_FUNCTION_ARGS)
 {
 	DocUpdate *update = doc_compiled(fcinfo, 1, compile_update);
-	bool changed;
 
-	(void) doc_update(update, doc_document_argument(fcinfo, 0), &changed);
-	PG_RETURN_BOOL(changed);
+	PG_RETURN_BOOL(doc_changes(update, doc_document_argument(fcinfo, 0)));
 }
 
 Datum

@@ -4,6 +4,11 @@
  *
  * A JSON number with no fraction digits is an int, or a long if it needs to be.
  * Any other is the nearest double.
+ *
+ * Converting integers through numeric's own functions is most of the cost
+ * of converting a document of them, so they are read and written here.  The stored
+ * form, which pg_upgrade fixes, is a varlena of a 16-bit header and then digits in
+ * base 10,000, most significant first, without zeros at either end.
  */
 #include "postgres.h"
 
@@ -19,20 +24,58 @@
 /* From here on, a whole number cannot be taken for a long. */
 #define BEYOND_LONG 1e19
 
+#define NUMERIC_BASE 10000
+#define LONG_DIGITS 5
+
+/* A short header, of a number without fraction digits, whose first digit is not below the point. */
+#define HEADER_WHOLE 0x8000
+#define HEADER_NEGATIVE 0x2000
+#define HEADER_WEIGHT 0x003f
+
+typedef struct WholeNumeric
+{
+	int32 vl_len_;
+	uint16 header;
+	int16 digits[LONG_DIGITS];
+} WholeNumeric;
+
 static DocValue
 value_of_numeric(Numeric numeric)
 {
 	return (DocValue){DOC_FORM_NUMERIC, VARSIZE(numeric), numeric};
 }
 
+/* Only one that is sure to fit. */
+static bool
+read_whole(const WholeNumeric *numeric, int64 *integer)
+{
+	int weight;
+	int count;
+
+	if (!VARATT_IS_4B_U(numeric) || (numeric->header & ~(HEADER_NEGATIVE | HEADER_WEIGHT)) != HEADER_WHOLE ||
+		(weight = numeric->header & HEADER_WEIGHT) >= LONG_DIGITS - 1)
+		return false;
+	count = (int) ((VARSIZE(numeric) - offsetof(WholeNumeric, digits)) / sizeof(int16));
+	*integer = 0;
+	for (int i = 0; i <= weight; i++)
+		*integer = *integer * NUMERIC_BASE + (i < count ? numeric->digits[i] : 0);
+	if (numeric->header & HEADER_NEGATIVE)
+		*integer = -*integer;
+	return true;
+}
+
 DocTyped
 doc_read_numeric(DocValue numeric)
 {
-	Datum datum = PointerGetDatum(numeric.data);
-	char *text = DatumGetCString(DirectFunctionCall1(numeric_out, datum));
 	DocTyped typed;
+	int64 integer;
+	char *text;
 	char *end;
 
+	if (read_whole(numeric.data, &integer))
+		return doc_integer(integer, false);
+
+	text = DatumGetCString(DirectFunctionCall1(numeric_out, PointerGetDatum(numeric.data)));
 	errno = 0;
 	typed = doc_integer(strtoi64(text, &end, 10), false);
 	if (errno != 0 || *end != '\0')
@@ -44,7 +87,20 @@ doc_read_numeric(DocValue numeric)
 DocValue
 doc_of_integer(int64 integer)
 {
-	return value_of_numeric(int64_to_numeric(integer));
+	WholeNumeric *numeric = palloc(sizeof(WholeNumeric));
+	int16 reversed[LONG_DIGITS];
+	int count = 0;
+	int zeros = 0;
+
+	for (uint64 rest = integer < 0 ? -(uint64) integer : integer; rest > 0; rest /= NUMERIC_BASE)
+		reversed[count++] = (int16) (rest % NUMERIC_BASE);
+	while (zeros < count && reversed[zeros] == 0)
+		zeros++;
+	for (int i = 0; i < count - zeros; i++)
+		numeric->digits[i] = reversed[count - 1 - i];
+	numeric->header = HEADER_WHOLE | (integer < 0 ? HEADER_NEGATIVE : 0) | Max(count - 1, 0);
+	SET_VARSIZE(numeric, offsetof(WholeNumeric, digits) + (count - zeros) * sizeof(int16));
+	return value_of_numeric((Numeric) numeric);
 }
 
 DocValue

@@ -39,6 +39,7 @@ typedef struct Edit
 	const DocUpdate *update;
 	DocValue document;
 	bool inserting;
+	bool only_asks; /* whether there is a change */
 	bool changed;
 	int position;
 	int64 work;
@@ -368,18 +369,22 @@ static void
 store(Edit *edit, const DocPath *path, DocValue value)
 {
 	const DocPart *last = &path->parts[path->count - 1];
-	DocList *list = open_container(&edit->document);
+	DocList *list;
 
+	edit->changed = true;
+	if (edit->only_asks)
+		return;
 	if (doc_exists(value) && !edit->inserting && doc_is_operator(path->parts[0].name))
 		doc_error(DOC_DOLLAR_PREFIXED_FIELD_NAME, "an update cannot set the top-level field of \"%s\"",
 				  doc_show(path->text));
+
+	list = open_container(&edit->document);
 	for (const DocPart *part = path->parts; part < last; part++)
 		list = open_container(make_place(edit, list, part));
 	if (list->is_array)
 		*make_place(edit, list, last) = value;
 	else
 		doc_put(list, last->name, value);
-	edit->changed = true;
 }
 
 static void
@@ -421,9 +426,12 @@ apply_change(Edit *edit, const DocChange *change)
 }
 
 static void
-check_same_id(DocValue old_id, DocValue document)
+check_same_id(DocValue old_id, DocValue document, bool same_type)
 {
-	if (doc_exists(old_id) && doc_compare_values(old_id, doc_field(document, DOC_ID)) != 0)
+	DocValue id = doc_field(document, DOC_ID);
+
+	if (doc_exists(old_id) &&
+		(doc_compare_values(old_id, id) != 0 || (same_type && doc_decode(old_id).type != doc_decode(id).type)))
 		doc_error(DOC_IMMUTABLE_FIELD, "cannot change the field \"_id\"");
 }
 
@@ -442,22 +450,32 @@ apply_changes(Edit *edit)
 		const DocChange *change = lfirst(cell);
 
 		CHECK_FOR_INTERRUPTS();
+		if (edit->only_asks && edit->changed)
+			return;
 		if (change->modifier != NULL)
 			apply_change(edit, change);
 		else if (change->source != NULL)
 			apply_rename(edit, change);
 	}
-	check_same_id(old_id, edit->document);
+	check_same_id(old_id, edit->document, !edit->inserting);
 }
 
 DocValue
-doc_update(const DocUpdate *update, DocValue document, bool *changed)
+doc_update(const DocUpdate *update, DocValue document)
 {
 	Edit edit = {.update = update, .document = document, .position = -1};
 
 	apply_changes(&edit);
-	*changed = edit.changed;
 	return edit.document;
+}
+
+bool
+doc_changes(const DocUpdate *update, DocValue document)
+{
+	Edit edit = {.update = update, .document = document, .only_asks = true, .position = -1};
+
+	apply_changes(&edit);
+	return edit.changed;
 }
 
 void
@@ -487,7 +505,7 @@ DocValue
 doc_replace(DocValue document, DocValue replacement)
 {
 	replacement = with_id(replacement, document);
-	check_same_id(doc_field(document, DOC_ID), replacement);
+	check_same_id(doc_field(document, DOC_ID), replacement, false);
 	return replacement;
 }
 

@@ -49,8 +49,11 @@ extern const DocModifier *doc_find_modifier(DocText name);
 
 /* update.c.  The filter, for "$", and the array filters may be missing.  The result points into all three. */
 extern DocUpdate *doc_compile_update(DocValue update, DocValue filter, DocValue array_filters);
-extern DocValue doc_update(const DocUpdate *update, DocValue document, bool *changed);
+extern DocValue doc_update(const DocUpdate *update, DocValue document);
 extern DocValue doc_replace(DocValue document, DocValue replacement);
+
+/* It stops at the first change, so it may miss an error that the update would meet later. */
+extern bool doc_changes(const DocUpdate *update, DocValue document);
 
 /* What an upsert inserts.  Its _id is the fallback's if it gets no other. */
 extern DocValue doc_upsert(const DocUpdate *update, const DocFilter *filter, DocValue fallback);

@@ -242,9 +242,20 @@ DocList *
 doc_copy(DocValue container)
 {
 	DocList *list = doc_new_list(doc_is_array(container), doc_count(container) + 1);
+	const JsonbContainer *packed = container.data;
+	uint32 offset = 0;
+	int child = 0;
 
-	for (DocIterator it = doc_iterate(container); doc_next(&it);)
-		list->items[list->count++] = (DocField){it.name, it.value};
+	list->count = doc_count(container);
+	if (container.form == DOC_FORM_LIST)
+		memcpy(list->items, ((const DocList *) container.data)->items, list->count * sizeof(DocField));
+	else if (container.form == DOC_FORM_PACKED)
+	{
+		for (int i = 0; i < list->count; i++)
+			list->items[i].name = list->is_array ? DOC_TEXT("") : name_of(read_child(packed, child++, &offset));
+		for (int i = 0; i < list->count; i++)
+			list->items[i].value = read_child(packed, child++, &offset);
+	}
 	return list;
 }
 

@@ -22,6 +22,8 @@
 #include "route/unique/unique.h"
 #include "route/xact/participant.h"
 
+bool (*tippy_keeps_column_hook)(Relation rel, const Query *update, AttrNumber generated);
+
 struct TippyResults
 {
 	TippyStatement *statement;
@@ -62,15 +64,19 @@ commit_follows(TippyStatement *statement)
 	return sync;
 }
 
-/* The columns that an UPDATE assigns; NULL for all. */
+/* The columns that an UPDATE may change; NULL for all. */
 static Bitmapset *
 written_columns(Relation rel, Query *query)
 {
 	Bitmapset *columns = NULL;
 	ListCell *cell;
 
-	if (query->commandType != CMD_UPDATE || (rel->rd_att->constr && rel->rd_att->constr->has_generated_stored))
+	if (query->commandType != CMD_UPDATE)
 		return NULL;
+	for (AttrNumber column = 1; column <= RelationGetNumberOfAttributes(rel); column++)
+		if (TupleDescAttr(RelationGetDescr(rel), column - 1)->attgenerated == ATTRIBUTE_GENERATED_STORED &&
+			(tippy_keeps_column_hook == NULL || !tippy_keeps_column_hook(rel, query, column)))
+			return NULL;
 	foreach (cell, query->targetList)
 		columns = bms_add_member(columns, lfirst_node(TargetEntry, cell)->resno - FirstLowInvalidHeapAttributeNumber);
 	return columns;

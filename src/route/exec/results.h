@@ -34,4 +34,7 @@ extern bool tippy_results_next(TippyResults *results, TupleTableSlot **local, Da
 
 extern void tippy_results_free(TippyResults *results);
 
+/* If set, says whether an UPDATE is sure to leave a generated column as it is. */
+extern bool (*tippy_keeps_column_hook)(Relation rel, const Query *update, AttrNumber generated);
+
 #endif /* TIPPY_RESULTS_H */
