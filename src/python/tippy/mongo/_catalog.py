@@ -87,7 +87,7 @@ class Catalog:
             CREATE TABLE {table.sql} (
                 id bytea GENERATED ALWAYS AS (tippy.doc_id(doc)) STORED
                     CONSTRAINT {identifier(PRIMARY_KEY + secrets.token_hex(12))} PRIMARY KEY,
-                doc jsonb COMPRESSION lz4 NOT NULL
+                doc jsonb NOT NULL
             ) USING tippy
         """)
         self.record_name(table)

@@ -78,11 +78,13 @@ class Index:
         covered = self.covered(catalog)
         keys = self.relation + KEYS
         paths = ", ".join(map(literal, self.paths))
+        keep = f"EXECUTE FUNCTION tippy.doc_keep_unique({literal(keys)}, {covered}, {paths})"
         for statement in [
             f"CREATE TABLE {self.table.beside(keys)}"
             f" (key bytea CONSTRAINT {identifier(self.relation + UNIQUE)} PRIMARY KEY) USING tippy",
             f"CREATE TRIGGER {identifier(self.relation)} AFTER INSERT OR UPDATE OR DELETE ON {self.table.sql}"
-            f" FOR EACH ROW EXECUTE FUNCTION tippy.doc_keep_unique({literal(keys)}, {covered}, {paths})",
+            f" FOR EACH ROW {keep}",
+            f"CREATE TRIGGER {identifier(keys)} AFTER TRUNCATE ON {self.table.sql} {keep}",
             f"INSERT INTO {self.table.beside(keys)} SELECT unnest(tippy.doc_unique_keys(doc, ARRAY[{paths}]))"
             f" FROM {self.table.sql} WHERE tippy.doc_match(doc, {covered})",
         ]:
@@ -91,7 +93,8 @@ class Index:
     def drop(self, catalog: Catalog) -> None:
         catalog.script(f"DROP INDEX {self.table.beside(self.relation)}")
         if self.has_key_table:
-            catalog.script(f"DROP TRIGGER {identifier(self.relation)} ON {self.table.sql}")
+            for trigger in (self.relation, self.relation + KEYS):
+                catalog.script(f"DROP TRIGGER {identifier(trigger)} ON {self.table.sql}")
             catalog.script(f"DROP TABLE {self.table.beside(self.relation + KEYS)}")
         elif self.description.get("unique"):
             catalog.script(f"DROP INDEX {self.table.beside(self.relation + UNIQUE)}")
@@ -191,7 +194,9 @@ def create(catalog: Catalog, table: Table, wanted: list[dict[str, Any]]) -> None
 def admit_arrays(catalog: Catalog, table: Table, error: StatementError) -> bool:
     """Give tables of keys to the unique indexes on the path that "error" names.  Returns whether there are any."""
     unique = [index for index in indexes(catalog, table) if index.description.get("unique")]
-    named = [index for index in unique if any(f'"{path}"' in str(error) for path in index.paths)]
+
+    # A message has only the start of a long path.
+    named = [index for index in unique if any(f'"{path}"'[:40] in str(error) for path in index.paths)]
     for index in named:
         if not index.has_key_table:
             catalog.script(f"DROP INDEX {table.beside(index.relation + UNIQUE)}")

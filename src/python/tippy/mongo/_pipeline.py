@@ -34,7 +34,7 @@ def compile_pipeline(query: Query, table: str, stages: Sequence[Document]) -> st
     pipeline = Pipeline(query, table)
     for stage in stages:
         if not isinstance(stage, Mapping):
-            raise failure(Code.TypeMismatch, "each stage of a pipeline must be a document")
+            raise TypeError("each stage of a pipeline must be a mapping")
         if len(stage) != 1:
             raise failure(40323, "a stage must have exactly one field")
         [(name, argument)] = stage.items()

@@ -11,6 +11,7 @@ from collections import deque
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.pq import PGconn, Ping
 from pymongo.errors import InvalidOperation, PyMongoError, ServerSelectionTimeoutError, WaitQueueTimeoutError
 
 from ._configuration import Configuration
@@ -18,6 +19,7 @@ from ._connection import Connection, Deadline
 from ._failures import Code, StatementError, failure
 
 BATCH_BYTES = 16 * 2**20
+CONNECT_SECONDS = 20
 
 
 def within(seconds: float | None, deadline: Deadline = None) -> Deadline:
@@ -43,6 +45,12 @@ class Patience:
         return left > 0
 
 
+def is_refusal(conninfo: str, error: Exception) -> bool:
+    """Whether it was neither absence nor a lack of room that kept a server from accepting a connection."""
+    full = "too many" in str(error) or "slots are reserved" in str(error)
+    return not full and PGconn.ping(conninfo.encode()) in (Ping.OK, Ping.NO_ATTEMPT)
+
+
 class Pool:
     def __init__(self, configuration: Configuration) -> None:
         self.configuration = configuration
@@ -50,7 +58,6 @@ class Pool:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._process = os.getpid()
         self._idle: list[Connection] = []
         self._streams: set[weakref.ref[Stream]] = set()
 
@@ -58,6 +65,9 @@ class Pool:
         self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(self.configuration.pool_size):
             self._turns.put(None)
+
+        # Last, so that no other thread of a forked child sees the parent's connections.
+        self._process = os.getpid()
 
     def take(self, deadline: Deadline) -> Connection:
         """A connection, to be given back."""
@@ -91,9 +101,8 @@ class Pool:
             try:
                 return self._connect(conninfo, deadline)
             except (psycopg.OperationalError, StatementError) as error:
-                # A server that is up and has room will not change its mind, unless it has only just come up.
-                if "too many" not in str(error) and psycopg.pq.PGconn.ping(conninfo.encode()) == psycopg.pq.Ping.OK:
-                    refusals += 1
+                # One refusal may come from a server that has only just started.
+                refusals += is_refusal(conninfo, error)
                 if refusals == 2:
                     raise failure(Code.AuthenticationFailed, str(error)) from error
                 if not patience.pause():
@@ -121,7 +130,7 @@ class Pool:
 
     def _conninfo(self, seconds: float) -> str:
         given = conninfo_to_dict(self.configuration.conninfo)
-        return make_conninfo("", **({"connect_timeout": max(math.ceil(seconds), 2)} | given))
+        return make_conninfo("", **({"connect_timeout": math.ceil(min(max(seconds, 1), CONNECT_SECONDS))} | given))
 
     def _connect(self, conninfo: str, deadline: Deadline) -> Connection:
         connection = Connection(conninfo, self.configuration.silence_seconds)

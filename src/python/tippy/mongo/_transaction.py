@@ -7,7 +7,7 @@ from pymongo.errors import ConnectionFailure, PyMongoError
 from ._connection import Connection, Deadline, Settings
 from ._failures import TRANSIENT, UNKNOWN_COMMIT, Code, StatementError, failure
 from ._names import Table, literal
-from ._pool import Pool
+from ._pool import Pool, within
 
 # As in MongoDB, a transaction has one snapshot, gives way to a rival writer, and cannot be left open for long.
 BEGIN = """
@@ -15,6 +15,9 @@ BEGIN = """
     SET LOCAL lock_timeout = '250ms';
     SET LOCAL idle_in_transaction_session_timeout = '60s'
 """
+
+# After that, closing the connection has the same effect.
+ROLLBACK_SECONDS = 10
 
 
 class Transaction:
@@ -69,11 +72,11 @@ class Transaction:
         finally:
             self._release()
 
-    def abort(self, deadline: Deadline = None) -> None:
+    def abort(self) -> None:
         try:
             if self._connection:
                 with contextlib.suppress(StatementError, ConnectionFailure):
-                    self._connection.script("ROLLBACK", deadline)
+                    self._connection.script("ROLLBACK", within(ROLLBACK_SECONDS))
         finally:
             self._release()
 

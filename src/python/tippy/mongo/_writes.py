@@ -7,9 +7,7 @@ or a rival came first.  A second one looks, and in the last case all starts over
 """
 
 import dataclasses
-import datetime
 import itertools
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,12 +15,13 @@ import bson
 from bson.raw_bson import RawBSONDocument
 from psycopg.pq.abc import PGresult
 from pymongo import common
-from pymongo.errors import DuplicateKeyError, WriteError
+from pymongo.errors import DuplicateKeyError
 from pymongo.write_concern import validate_boolean
 
 from ._call import Call
 from ._connection import value
-from ._failures import Code, failure, unsupported
+from ._failures import unsupported
+from ._operators import for_the_server, is_positional
 from ._query import Document, Query, Sort, encode, has_plain_id, is_by_id, order_by
 
 TRUE = b"\1"
@@ -49,7 +48,12 @@ def new_document(call: Call, document: Any) -> NewDocument:
 
 def insert_one(call: Call, new: NewDocument) -> None:
     query = call.query()
-    call.insert(f"INSERT INTO {call.table.sql} (doc) VALUES {row_of(query, new)}", query, new.encoded)
+    statement = f"INSERT INTO {call.table.sql} (doc) VALUES {row_of(query, new)}"
+
+    # Plain inserts of one key on two nodes wait for each other until the deadlock is noticed.  With ON CONFLICT one
+    # wins at once, and the other's plain insert then gets the error.
+    if new.fresh or not count(call.insert(f"{statement} ON CONFLICT DO NOTHING", query, new.encoded)):
+        call.insert(statement, query, new.encoded)
 
 
 def insert_all(call: Call, batch: Sequence[NewDocument]) -> bool:
@@ -128,6 +132,7 @@ class Change(Selection):
     changed: str  # the new document
     changes: str  # whether that differs from the old
     check = "true"  # raises the errors that need no document
+    inserts_unasked = False  # an upsert's insert can do no harm where there is a match, so it need not look first
 
     def upserted(self, fallback: str) -> str:
         raise NotImplementedError
@@ -139,16 +144,21 @@ class Change(Selection):
             modified = count(self.call.run(update, self.query, writes=True))
             if modified or unchanged:
                 return Outcome(modified + unchanged, modified)
+            if self.inserts_unasked and (outcome := self._upsert(attempt)):
+                return outcome
             would_change = self.look(self.changes, self.check)
             if would_change is False and not self.many:
                 return Outcome(matched=1)
-            if would_change is None:
-                if not self.upsert:
-                    break
-                if (inserted := self._insert(attempt, {"_id": 1})) is not None:
-                    codec = self.call.options.codec.with_options(document_class=dict)
-                    return Outcome(upserted=bson.decode(inserted, codec))
+            if would_change is None and not self.upsert:
+                break
+            if would_change is None and (outcome := self._upsert(attempt)):
+                return outcome
         return Outcome()
+
+    def _upsert(self, attempt: int) -> Outcome | None:
+        if (inserted := self._insert(attempt, {"_id": 1})) is None:
+            return None
+        return Outcome(upserted=bson.decode(inserted, self.call.options.codec.with_options(document_class=dict)))
 
     def returning(self, projection: Document | None, after: bool) -> Any:
         query = self.query.copy()
@@ -157,9 +167,11 @@ class Change(Selection):
             update += f" WHERE {self.rows} RETURNING {query.projected(projection)}"
         else:
             before = query.projected(projection, "(SELECT doc FROM chosen)")
+            row = (
+                f"{self.matching} AND EXISTS (SELECT FROM chosen)" if not self.first else "id = (SELECT id FROM chosen)"
+            )
             update = (
-                f"WITH chosen AS MATERIALIZED (SELECT id, doc {self.locked()})"
-                f" {update} WHERE id = (SELECT id FROM chosen) RETURNING {before}"
+                f"WITH chosen AS MATERIALIZED (SELECT id, doc {self.locked()}) {update} WHERE {row} RETURNING {before}"
             )
         for attempt in itertools.count():
             result = self.call.run(update, query, writes=True)
@@ -212,7 +224,7 @@ class Update(Change):
         if not isinstance(update, Mapping):
             raise unsupported("a pipeline as an update", "use update operators")
         self.upsert = validate_boolean("upsert", upsert)
-        self.update = self.query.document(with_current_date(update) if "$currentDate" in update else update)
+        self.update = self.query.document(for_the_server(update))
         self.array_filters = self.query.value(array_filters) if array_filters else "'[]'"
         arguments = f"doc, {self.update}"
         if array_filters or is_positional(update):
@@ -232,6 +244,7 @@ class Replace(Change):
         super().__init__(call, filter, sort=sort)
         common.validate_ok_for_replace(replacement)
         self.upsert = validate_boolean("upsert", upsert)
+        self.inserts_unasked = upsert and self.by_id
         self.replacement = self.query.document(replacement)
         self.changed = f"tippy.doc_replace(doc, {self.replacement})"
         self.changes = f"NOT tippy.doc_same(doc, {self.changed})"
@@ -242,27 +255,3 @@ class Replace(Change):
 
 def count(result: PGresult | None) -> int:
     return (result.command_tuples or 0) if result else 0
-
-
-def is_positional(update: Document) -> bool:
-    return any(".$" in str(path) for paths in update.values() if isinstance(paths, Mapping) for path in paths)
-
-
-def with_current_date(update: Document) -> Document:
-    """Turn $currentDate into $set, since the server's functions must give the same result on any node."""
-    others = dict(update)
-    paths, assignments = others.pop("$currentDate"), others.get("$set", {})
-    if not (isinstance(paths, Mapping) and isinstance(assignments, Mapping)):
-        raise failure(Code.FailedToParse, "$currentDate and $set take documents", WriteError)
-    others["$set"] = assignments = dict(assignments)
-    now = time.time()
-    for path, kind in paths.items():
-        if path in assignments:
-            raise failure(Code.ConflictingUpdateOperators, f"both $set and $currentDate name {path!r}", WriteError)
-        if isinstance(kind, bool) or kind == {"$type": "date"}:
-            assignments[path] = datetime.datetime.fromtimestamp(now, datetime.UTC)
-        elif kind == {"$type": "timestamp"}:
-            assignments[path] = bson.Timestamp(int(now), int(now % 1 * 1e6) + 1)
-        else:
-            raise failure(Code.BadValue, '$currentDate takes true, or a $type of "date" or "timestamp"', WriteError)
-    return others

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn
 import bson
 from bson.codec_options import CodecOptions
 from bson.raw_bson import RawBSONDocument
-from pymongo import IndexModel, ReturnDocument, WriteConcern, common
+from pymongo import IndexModel, ReadPreference, ReturnDocument, WriteConcern, common
 from pymongo.errors import BulkWriteError, DuplicateKeyError, OperationFailure, WriteError
 from pymongo.read_concern import ReadConcern
 from pymongo.results import BulkWriteResult, DeleteResult, InsertManyResult, InsertOneResult, UpdateResult
@@ -20,7 +20,7 @@ from ._failures import Code, failure, refuse
 from ._names import Table, identifier, literal
 from ._pipeline import compile_pipeline
 from ._pool import Stream
-from ._query import Document, Keys, Projection, Query, projection_of, sort_of
+from ._query import Document, Keys, Projection, Query, has_plain_id, projection_of, sort_of
 from ._writes import Change, Delete, Replace, Update, insert_one, new_document
 from .client_session import ClientSession, transaction_of
 from .command_cursor import DEFAULT_BATCH_SIZE, CommandCursor, DocumentType
@@ -425,7 +425,7 @@ class Collection(HasOptions, Generic[DocumentType]):
         if "_id" not in to_save:
             return self.insert(to_save, **kwargs)
         key = to_save["_id"]
-        self._older(kwargs).replace_one({"_id": {"$eq": key} if isinstance(key, Mapping) else key}, to_save, True)
+        self._older(kwargs).replace_one({"_id": key if has_plain_id(to_save) else {"$eq": key}}, to_save, True)
         return key
 
     def update(
@@ -462,7 +462,12 @@ class Collection(HasOptions, Generic[DocumentType]):
         kind: type[OperationFailure] = OperationFailure,
     ) -> Call:
         transaction = None if session is None else transaction_of(session, self._client)
-        return Call(self._client._pool, self._table, self._options, transaction, comment, milliseconds, kind)
+        options = self._options
+
+        # A copy may lack what the session has seen or written on another connection.
+        if session and session.options.causal_consistency and options.read_preference.mode:
+            options = options.override(None, ReadPreference.PRIMARY, None, None)
+        return Call(self._client._pool, self._table, options, transaction, comment, milliseconds, kind)
 
     def _write(self, session: ClientSession | None, comment: Any) -> Call:
         return self._call(session, comment, None, WriteError)
