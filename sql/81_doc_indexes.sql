@@ -73,6 +73,8 @@ DECLARE
     keys text := format('%I.%I', TG_TABLE_SCHEMA, TG_ARGV[0]);
     before bytea[] := '{}';
     after bytea[] := '{}';
+    gone bytea[];
+    deleted bigint;
 BEGIN
     IF TG_OP = 'TRUNCATE' THEN
         EXECUTE format('DELETE FROM %s', keys);
@@ -87,8 +89,14 @@ BEGIN
     END IF;
 
     IF before <> after AND before <> '{}' THEN
-        EXECUTE format('DELETE FROM %s WHERE key = ANY ($1)', keys)
-            USING ARRAY(SELECT unnest(before) EXCEPT SELECT unnest(after));
+        gone := ARRAY(SELECT unnest(before) EXCEPT SELECT unnest(after));
+        EXECUTE format('DELETE FROM %s WHERE key = ANY ($1)', keys) USING gone;
+
+        -- A snapshot that is older than the table of keys cannot see them, and would leave them taken forever.
+        GET DIAGNOSTICS deleted = ROW_COUNT;
+        IF deleted < cardinality(gone) AND current_setting('transaction_isolation') <> 'read committed' THEN
+            RAISE serialization_failure USING MESSAGE = 'could not serialize access due to a new unique index';
+        END IF;
     END IF;
     IF before <> after AND after <> '{}' THEN
         EXECUTE format('INSERT INTO %s (key) SELECT unnest($1) EXCEPT SELECT unnest($2) ORDER BY 1', keys)

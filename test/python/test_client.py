@@ -390,6 +390,20 @@ def test_a_transaction_that_meets_the_first_array_runs_again(things):
     assert things.distinct("k") == [1, 2, 3]
 
 
+def test_a_transaction_older_than_the_first_array_frees_its_keys(things):
+    def delete(session):
+        things.other.find_one(session=session)
+        things.update_one({"_id": "array"}, {"$set": {"k": [2, 3]}}, upsert=True)
+        things.delete_one({"k": 1}, session=session)
+
+    things.create_index("k", unique=True)
+    things.insert_one({"k": 1})
+    with things.database.client.start_session() as session:
+        session.with_transaction(delete)
+    things.insert_one({"k": 1})
+    assert things.count_documents({}) == 2
+
+
 def test_truncation_frees_the_keys_of_arrays(things, documents_db):
     things.create_index("k", unique=True)
     things.insert_one({"k": [1, 2]})
