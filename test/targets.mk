@@ -96,7 +96,7 @@ RUFF = $(CACHE)/ruff-$(RUFF_VERSION)/bin/ruff
 FORMATTED = $(wildcard src/*.c src/*/*.c src/*/*.cpp src/*/*.h src/*/*/*.c src/*/*/*.cpp src/*/*/*.h bench/*/*.cpp test/*/*.c test/*/*.cpp)
 SCRIPTS_CHECKED = .ci/run $(wildcard test/*/*.sh docker/*.sh)
 CHECKER = test/faults/checker
-TYPED = test/harness test/demo test/conformance bench
+TYPED = test/harness test/demo test/conformance bench src/python/tippy
 
 $(RUFF):
 	@$(PACKAGES) lint

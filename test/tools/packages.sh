@@ -9,7 +9,8 @@ major=15
 wanted=(build-essential "postgresql-$major" "postgresql-server-dev-$major" libpq-dev libleveldb-dev liblz4-dev libsnappy-dev
 	libcurl4-openssl-dev libjansson-dev libpcre2-dev libkrb5-dev libssl-dev libibverbs-dev librdmacm-dev)
 harness=(etcd-server etcd-client python3-psycopg python3-psutil)
-testers=(python3-pytest python3-pytest-xdist pgbouncer python3-django python3-psycopg2 libfaketime spin)
+testers=(python3-pytest python3-pytest-xdist pgbouncer python3-django python3-psycopg2 libfaketime spin git
+	python3-pip python3-venv python3-wheel)
 if command -v go >/dev/null; then go=(); else go=(golang-go ca-certificates); fi
 
 for group in "$@"; do
