@@ -21,6 +21,7 @@ COPIED_ROWS = 200_000
 UNCACHED_ROWS = 10 * 128 * 2**20 // 400
 
 READ = "SELECT * FROM t WHERE id = :id"
+READ_HEAP = "SELECT * FROM plain WHERE id = :id"
 INSERT = f"INSERT INTO added (n, body) VALUES (1, {small_body(':any')})"
 UPDATE = f"UPDATE t SET n = n + 1, body = {small_body(':any')} WHERE id = :id"
 SCAN = "SELECT sum(n) FROM t"
@@ -36,18 +37,20 @@ def scans(times: int) -> Work:
     return lambda rival: rival.statement(SCAN, rival.rows, times)
 
 
-def compare(table: str, name: str, rivals: Mapping[str, Rival], work: Work, least: float) -> Figure:
+def compare(table: str, name: str, rivals: Mapping[str, Rival], work: Work, least: float | None) -> Figure:
     runs = interleave({method: functools.partial(work, rival) for method, rival in rivals.items()})
     rates = {method: statistics.median(run.rate for run in each) for method, each in runs.items()}
     costs = (f"{method} {statistics.median(run.cpu_us for run in each):.3g}" for method, each in runs.items())
     print(f"{name}, the server's CPU in microseconds a row: {'; '.join(costs)}")
-    return Figure(table, name, "rows/s", rates.pop("tippy"), rates, at_least(least))
+    return Figure(table, name, "rows/s", rates.pop("tippy"), rates, at_least(least) if least else None)
 
 
 def file_to_copy() -> Path:
     path = workspace().new_directory("copy") / "rows"
     starts = (n * 7919 % (POOL_BYTES - HALF_BODY) for n in range(COPIED_ROWS))
-    path.write_text("".join(f"{n}\t1\t{noise()[at : at + HALF_BODY].decode()}{FILLER}\n" for n, at in enumerate(starts)))
+    path.write_text(
+        "".join(f"{n}\t1\t{noise()[at : at + HALF_BODY].decode()}{FILLER}\n" for n, at in enumerate(starts))
+    )
     return path
 
 
@@ -65,16 +68,19 @@ def cached(table: str) -> Iterator[Figure]:
     with running("tippy", "heap") as rivals:
         for rival in rivals.values():
             rival.fill(CACHED_ROWS)
+            rival.server.sql("CREATE TABLE plain (LIKE t INCLUDING INDEXES) USING heap; INSERT INTO plain TABLE t")
+            rival.server.sql("VACUUM ANALYZE plain")
             rival.create("added")
         rivals["tippy"].server.sql("SELECT tippy.compact()")
         sizes = {method: rival.disk_mb() for method, rival in rivals.items()}
 
         yield compare(table, "point read", rivals, transactions(READ), 0.95)
+        yield compare(table, "the same of a heap table on each server", rivals, transactions(READ_HEAP, 1), None)
         yield compare(table, "scan", rivals, scans(50), 0.7)
         yield compare(table, "update", rivals, transactions(UPDATE), 0.85)
         yield compare(table, "COPY", rivals, copy, 0.9)
         yield compare(table, "insert", rivals, transactions(INSERT), 0.85)
-        yield Figure(table, "disk", "MB", sizes.pop("tippy"), sizes, at_most(0.7))
+        yield Figure("server-disk", "100,000 rows, without their index", "MB", sizes.pop("tippy"), sizes, at_most(0.7))
 
 
 def uncached(table: str) -> Iterator[Figure]:
@@ -124,7 +130,7 @@ def writers(table: str) -> Iterator[Figure]:
     with running("tippy", "heap") as rivals:
         tippy = rivals["tippy"]
         for rival in rivals.values():
-            rival.fill(3 * CACHED_ROWS)
+            rival.fill(2 * CACHED_ROWS)
             rival.create("added")
         latencies = medians({method: functools.partial(p99_ms, rival) for method, rival in rivals.items()})
         yield Figure(table, "p99 of updates during compaction", "ms", latencies.pop("tippy"), latencies, at_most(3))

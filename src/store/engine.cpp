@@ -196,7 +196,9 @@ LocalEngine::check_table(const std::string &table, bool whole)
 			it->Next();
 		status = it->status();
 	}
-	if (!status.ok())
+
+	/* A table that is removed while we read it is also emptied. */
+	if (!status.ok() && points_.leveldb.find(table, &size))
 		throw Failure(TIPPY_FAULT_DAMAGE, "file \"" + path + "\" is damaged: " + reason(status));
 }
 

@@ -27,6 +27,9 @@
 /* The writer looks by itself now and then; backends ring each time that so much has gathered. */
 #define BELL_INTERVAL (128 * 1024)
 
+/* Records of this size, which bulk loads and sweeps make, leave a quarter of the ring to the other writers. */
+#define BULK_SIZE ((Size) 32 * 1024)
+
 typedef struct Queue
 {
 	pg_atomic_uint64 head;
@@ -91,13 +94,14 @@ static uint64
 claim(Size size)
 {
 	TippyWait wait = {0};
+	Size room = size < BULK_SIZE ? ring_size : ring_size - ring_size / 4;
 	bool stalled = false;
 
 	for (;;)
 	{
 		uint64 tail = pg_atomic_read_u64(&queue->tail);
 		uint64 head = pg_atomic_read_u64(&queue->head);
-		bool fits = (head & ~CLOSED) + size <= tail + ring_size;
+		bool fits = (head & ~CLOSED) + size <= tail + room;
 
 		if (fits && (InRecovery || (head & CLOSED) == 0))
 		{

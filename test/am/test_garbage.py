@@ -333,3 +333,19 @@ def test_autovacuum_freezes_and_analyzes(home):
     """
     wait_until(lambda: home.value(done, [writer]), "autovacuum to freeze and analyze")
     assert home.value("SELECT sum(n) FROM log") == 2001000
+
+
+def test_autovacuum_sweeps_a_table_that_only_grows_just_once(make_server):
+    server = make_server({"autovacuum_naptime": 1, "log_min_messages": "debug2"})
+    server.sql("""
+        CREATE TABLE grows (id int) USING tippy WITH (
+            autovacuum_vacuum_insert_threshold = 1, autovacuum_vacuum_insert_scale_factor = 0,
+            autovacuum_vacuum_threshold = 1, autovacuum_vacuum_scale_factor = 0)
+    """)
+    for vacuums in 1, 2:
+        server.sql("INSERT INTO grows SELECT generate_series(1, 10)")
+        enough = f"SELECT pg_stat_get_autovacuum_count('grows'::regclass) >= {vacuums}"
+        wait_until(lambda enough=enough: server.value(enough), "autovacuum")
+    server.sql("DELETE FROM grows")
+    server.wait_for_log('"grows": removed [1-9]')
+    assert server.log().count('"grows": removed 0 values') == 1

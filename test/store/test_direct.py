@@ -110,6 +110,7 @@ def test_values_of_every_size_under_keys_of_every_shape(make_server):
             assert found == [values[key] for key in wanted]
 
 
+@pytest.mark.local_disk
 def test_a_session_outlives_its_files_and_keeps_none_of_their_space(filled):
     with filled.connect() as session:
         for change in (f"{UPDATE} WHERE id % 3 = 0", "VACUUM FULL t", "SELECT pg_terminate_backend({worker}, 60000)"):
@@ -129,6 +130,7 @@ def test_a_session_outlives_its_files_and_keeps_none_of_their_space(filled):
         assert session.value(RIGHT_ROWS) == ROWS
 
 
+@pytest.mark.local_disk
 def test_a_hard_link_keeps_a_removed_table_whole(filled):
     table = store_files(filled, "*.ldb")[0]
     contents = table.read_bytes()
@@ -139,6 +141,7 @@ def test_a_hard_link_keeps_a_removed_table_whole(filled):
     assert (filled.directory / "link").read_bytes() == contents
 
 
+@pytest.mark.local_disk
 def test_more_tables_than_descriptors(make_server):
     server = make_server(SETTINGS | {"max_files_per_process": 64})
     install_probes(server)
@@ -156,6 +159,7 @@ def test_more_tables_than_descriptors(make_server):
         assert psutil.Process(session.info.backend_pid).num_fds() <= 64 + 10
 
 
+@pytest.mark.local_disk
 def test_no_flipped_byte_gives_a_wrong_row(make_server):
     """Most flips are near the end, among the filters, the index and the footer."""
     server = make_server(SETTINGS)

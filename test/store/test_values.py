@@ -3,9 +3,11 @@
 import random
 import struct
 
+import psycopg
 import pytest
 
 from harness import wait_until
+from harness.processes import stopped_process
 from store.helpers import VALUE_MAX, install_probes, make_key, put, random_key, stat
 
 FIRST = struct.pack(">I", 1) + bytes(45)
@@ -92,3 +94,13 @@ def test_deleted_values_give_back_their_space_unasked(store, cache_size):
     wait_until(lambda: stat(store, "disk_bytes") < 0.6e6, "most of the second to go")
     assert sum(file.stat().st_size for file in store.store.glob("leveldb/*")) < 0.6e6
     assert len(scan(store)) == 500
+
+
+def test_a_bulk_writer_that_fills_the_write_buffer_holds_up_no_other(store):
+    put(store, {make_key(storage=3): b""})
+    with store.connect() as session, stopped_process(stat(store, "worker_pid")):
+        session.sql("SET tippy.store_timeout = 100")
+        with pytest.raises(psycopg.errors.IoError, match="did not answer"):
+            put(session, {make_key(clock=i): bytes(40000) for i in range(20)})
+        for i in range(100):
+            put(session, {make_key(storage=2, clock=i): bytes(1000)})
