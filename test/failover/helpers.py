@@ -2,13 +2,14 @@
 
 import contextlib
 import shutil
+import signal
 import threading
 import time
 
 import psycopg
 
 from cluster.helpers import records
-from harness import wait_until
+from harness import processes, wait_until
 from repl.helpers import assert_copies_match
 
 FAILOVER = {"tippy.failover": "on", "tippy.failure_timeout": "1250ms"}  # the defaults, which the harness changes
@@ -156,3 +157,14 @@ class Counter(threading.Thread):
     def assert_nothing_lost(self):
         assert self.errors == []
         assert len(self.times) <= read(self.node, self.table, self.key) <= len(self.times) + self.unknown
+
+
+@contextlib.contextmanager
+def frozen_together(daemons):
+    """To find a daemon's processes can take longer than a failover, so all are found before any is stopped."""
+    everyone = [process for daemon in daemons for process in daemon.processes()]
+    processes.send(everyone, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        processes.send(everyone, signal.SIGCONT)

@@ -11,6 +11,7 @@ from failover.helpers import (
     Counter,
     add_row,
     assert_sound,
+    frozen_together,
     host,
     is_protected,
     link_pid,
@@ -278,11 +279,8 @@ def test_a_node_that_is_only_busy_keeps_its_shards(quad, table):
     epochs = {name: log["epoch"] for name, log in logs(quad).items()}
 
     # A machine that stalls takes all its nodes along, and none may blame another.
-    for node in quad:
-        node.freeze()
-    time.sleep(3)
-    for node in quad:
-        node.thaw()
+    with frozen_together(quad):
+        time.sleep(3)
     work = [Background(node, "SELECT count(*) FROM generate_series(1, 2000000)") for node in quad]
     assert [job.result() for job in work] == [[(2000000,)]] * 4
 

@@ -9,6 +9,7 @@ from failover.helpers import (
     COLUMNS,
     add_row,
     assert_sound,
+    frozen_together,
     host,
     logs,
     read,
@@ -107,10 +108,9 @@ def test_the_whole_cluster_restarts(quad, table):
         add_row(node, table, 1)
     epochs = {name: log["epoch"] for name, log in logs(quad).items()}
 
-    for daemon in [*quad, quad.etcd]:
-        daemon.freeze()
-    for daemon in [quad.etcd, *quad]:
-        daemon.kill()
+    with frozen_together([*quad, quad.etcd]):
+        for daemon in [quad.etcd, *quad]:
+            daemon.kill()
     for node in quad:
         node.start(wait=False)
     quad.etcd.start()
