@@ -27,6 +27,8 @@
 /* A reader's socket, and with RDMA its two channels and the device. */
 #define READER_DESCRIPTORS 4
 
+#define QUEUE_POLL_MS 10
+
 PG_FUNCTION_INFO_V1(tippy_memory_node_stats);
 
 static char *address;
@@ -139,14 +141,22 @@ read_table(const TippyTable *table, uint64 offset, Size size, char *to)
 	return done;
 }
 
-/* A backup gets the store by way of its checkpoint, and that of a standby waits for nobody. */
+/*
+ * A backup gets the store only if its checkpoint waits for the worker.  That of
+ * a standby never does, and that of a primary does while the queue is open.
+ */
 static void
-refuse_backup_of_standby(int level)
+prepare_for_backup(int level)
 {
+	TippyWait wait = {0};
+
 	if (RecoveryInProgress())
 		ereport(level, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("a standby on a memory node cannot serve base backups or physical replication"),
 						errhint("Use the primary, or a standby whose tippy.memory_node is empty.")));
+	tippy_worker_need();
+	while (!tippy_queue_is_open())
+		tippy_wait_nap(&wait, QUEUE_POLL_MS);
 }
 
 static void
@@ -155,14 +165,14 @@ check_connection(Port *port, int outcome)
 	if (next_authentication_hook)
 		next_authentication_hook(port, outcome);
 	if (outcome == STATUS_OK && am_walsender && !am_db_walsender)
-		refuse_backup_of_standby(FATAL);
+		prepare_for_backup(FATAL);
 }
 
 static void
 check_function(ObjectAccessType access, Oid class, Oid object, int sub, void *argument)
 {
 	if (access == OAT_FUNCTION_EXECUTE && object == F_PG_BACKUP_START)
-		refuse_backup_of_standby(ERROR);
+		prepare_for_backup(ERROR);
 	if (next_object_access_hook)
 		next_object_access_hook(access, class, object, sub, argument);
 }

@@ -8,6 +8,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <memory>
 #include <system_error>
 #include <thread>
@@ -125,10 +126,13 @@ Address::resolve(const std::string &text)
 
 	for (; found != nullptr; found = found->ai_next)
 	{
-		Address &address = addresses.emplace_back();
+		Address address;
+		auto is_repeated = [&](const Address &other) { return other.text() == address.text(); };
 
 		address.size = found->ai_addrlen;
 		memcpy(&address.storage, found->ai_addr, address.size);
+		if (std::none_of(addresses.begin(), addresses.end(), is_repeated))
+			addresses.push_back(address);
 	}
 	return addresses;
 }

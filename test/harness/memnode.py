@@ -44,7 +44,10 @@ class MemoryNode(Daemon):
 
 
 class ServerOnMemoryNode(Server):
-    """The two start, stop and are killed together, and have the same environment."""
+    """The two stop and are killed together, and have the same environment.
+
+    The node starts again at once, for single-user mode; it leaves the store alone until it is asked for.
+    """
 
     def __init__(self, settings: Settings | None = None, name: str = "server", data: Path | None = None) -> None:
         super().__init__(settings, name, data)
@@ -57,20 +60,25 @@ class ServerOnMemoryNode(Server):
         return self.node.store_of(self) if moved else super().store
 
     def start(self, wait: bool = True) -> Self:
-        if not self.node.running:
-            self.node.env = self.env
+        if not self.node.running or self.node.env != self.env:
+            self.node.stop()
+            self.node.env = dict(self.env)
             self.node.start()
         return super().start(wait)
 
     def stop(self, mode: str = "fast", timeout: float = 60) -> None:
         super().stop(mode, timeout)
-        self.node.stop()
+        if self.node.running:
+            self.node.stop()
+            self.node.start()
 
     def kill(self) -> None:
         self.node.freeze()
         super().kill()
-        self.node.kill()
+        if self.node.running:
+            self.node.kill()
+            self.node.start()
 
     def close(self) -> None:
-        super().close()
         self.node.close()
+        super().close()

@@ -6,8 +6,9 @@ from harness import wait_until, workspace
 
 MB = 2**20
 
-# 448 bytes that do not compress.
-BODY = " || ".join(f"sha512(int8send(8 * id::int8 + {part}))" for part in range(7))
+# 448 bytes that are cheap to make, and do not compress beside those of the neighbouring rows.
+NOISE = "(SELECT string_agg(sha512(int4send(n)), '') FROM generate_series(1, 256) n)"
+BODY = f"substr({NOISE}, 1 + mod(449 * id, 15919), 448)"
 
 SECRET = "correct horse battery staple"
 

@@ -10,6 +10,7 @@ from harness import REPOSITORY
 TYPES = re.findall(r"\w+", re.search(r"std::variant<(.*?)>", (REPOSITORY / "src/memnode/wire.h").read_text(), re.S)[1])
 
 NONCE = b"0" * 32
+TURNS = (b"1" * 32, b"2" * 32)
 
 
 def _crc_of_byte(value):
@@ -106,3 +107,18 @@ class Peer:
             raise
         except OSError:
             pass
+
+
+def store_name(server, node):
+    return node.store_of(server).parent.name.encode()
+
+
+def new_store(node, name, secret):
+    with Peer.to(node).greet(name, secret, create=True) as peer:
+        peer.call("Listing", ("Q", 1), ("Q", 0), b"state", ("I", 0))
+        peer.call("Claim", *TURNS, ("B", 0), ("B", 0), b"state")
+    return name
+
+
+def feed(peer):
+    assert peer.call("Feed", *TURNS, ("Q", 0), ("Q", 0), ("I", 100), ("B", 0))[0] == "Progress"

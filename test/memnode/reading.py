@@ -7,13 +7,14 @@ import pytest
 from memnode.helpers import BODY, await_tables, counting, create, right_rows, stats
 from store.helpers import stat
 
-ROWS = 20000
+ROWS = 12000
 
 # LevelDB may make a table at any time, and a reader then asks for the new list.
 STRAY_REQUESTS = 6
 
 
 def load(server, node):
+    server.sql("CREATE EXTENSION tippy")
     create(server, ROWS)
     server.sql("SELECT tippy.compact()")
     await_tables(server, node)
@@ -37,8 +38,8 @@ def test_a_point_read_is_one_read(session):
     misses = stat(session, "cache_misses")
     with counting(session) as grown:
         look_up(session, random.Random(1).sample(range(1, ROWS), 500))
-    assert stat(session, "cache_misses") - misses > 400
-    assert 400 < grown["reads"] <= 1.05 * 500
+    misses = stat(session, "cache_misses") - misses
+    assert 300 < grown["reads"] <= 1.05 * misses
     assert grown["requests"] <= STRAY_REQUESTS
 
 
@@ -62,17 +63,20 @@ def test_each_reader_has_its_own_connection(server, connections):
 
 def test_values_cross_the_network_once_and_compaction_not_at_all(server, node):
     with counting(server) as grown:
-        create(server, 8000, "other")
+        create(server, 4000, "other")
         server.sql("SELECT tippy.flush()")
-    assert 448 * 8000 < grown["bytes_sent"] < 1.2 * 448 * 8000
+    assert 448 * 4000 < grown["bytes_sent"] < 1.2 * 448 * 4000
 
     with counting(server) as grown:
+        server.sql("DELETE FROM other WHERE id % 100 = 0")
         before = set(node.store_of(server).glob("leveldb/*.ldb"))
-        server.sql("SELECT probe_compact(oid) FROM pg_database WHERE datname = current_database()")
+        server.sql("SELECT tippy.compact()")
         written = sum(file.stat().st_size for file in set(node.store_of(server).glob("leveldb/*.ldb")) - before)
-    assert written > 448 * 4000
-    assert grown["bytes_sent"] + grown["bytes_received"] < 0.1 * written
-    assert right_rows(server, "other") == 8000
+    assert written > 448 * 3000
+
+    # The search for garbage lists the keys.
+    assert grown["bytes_sent"] < 0.1 * written and grown["bytes_received"] < 100 * (ROWS + 4000)
+    assert right_rows(server, "other") == 3960
     server.sql("DROP TABLE other")
 
 

@@ -168,3 +168,11 @@ def test_an_older_copy_of_the_node_is_refused(node, make_server):
     node.start()
     with pytest.raises(ServerError, match="is not of the same moment as this data directory"):
         server.start()
+
+
+def test_the_members_of_a_cluster_can_share_a_node(node, make_cluster):
+    first, second = make_cluster({"singapore": ["sg1", "sg2"]}, on(node))
+    create(first, 1500)
+    insert(second, 1501, 3000)
+    assert right_rows(first) == right_rows(second) == 3000
+    assert len(stores(node)) == 2

@@ -11,9 +11,8 @@ import pytest
 
 from harness import MemoryNode, Server, ServerError, free_port, workspace
 from memnode.helpers import SECRET, await_tables, create, on, right_rows, secret_file
-from memnode.peer import NONCE, Peer, Refused, body, entry, frame
+from memnode.peer import NONCE, TURNS, Peer, Refused, body, entry, feed, frame, new_store, store_name
 
-TURNS = (b"1" * 32, b"2" * 32)
 KEY = b"k" * 20
 
 
@@ -36,21 +35,6 @@ def server(node):
 
 def enter(node, store, create=False):
     return Peer.to(node).greet(store, SECRET.encode(), create)
-
-
-def store_name(server, node):
-    return node.store_of(server).parent.name.encode()
-
-
-def new_store(node, name):
-    with enter(node, name, create=True) as peer:
-        peer.call("Listing", ("Q", 1), ("Q", 0), b"state", ("I", 0))
-        peer.call("Claim", *TURNS, ("B", 0), ("B", 0), b"state")
-    return name
-
-
-def feed(peer):
-    assert peer.call("Feed", *TURNS, ("Q", 0), ("Q", 0), ("I", 100), ("B", 0))[0] == "Progress"
 
 
 def batch(sequence, entries):
@@ -148,7 +132,7 @@ def test_a_peer_reaches_only_what_it_was_granted(node, server):
         _, _, _, size, key = struct.unpack_from("=IQQQI", peer.call("Look")[1])
         assert peer.call("Read", ("Q", size - 8), ("I", key), ("I", 8))[1].endswith(bytes.fromhex("57fb808b247547db"))
 
-    other = new_store(node, b"a" * 32)
+    other = new_store(node, b"a" * 32, SECRET.encode())
     with enter(node, other) as writer:
         feed(writer)
         for store, look, request, message in [
@@ -217,7 +201,7 @@ def test_the_node_survives_malformed_messages(node, server):
         ("Compacted", ("Q", 1)),
         ("Stats",),
     ]
-    store = new_store(node, b"b" * 32)
+    store = new_store(node, b"b" * 32, SECRET.encode())
     with enter(node, store) as anchor:
         with enter(node, store) as writer:
             feed(writer)

@@ -7,7 +7,7 @@ from harness import MemoryNode, Server
 from memnode.helpers import await_tables, create, on, right_rows
 from memnode.reading import *  # noqa: F403
 from memnode.reading import load
-from store.helpers import flip_byte, install_probes
+from store.helpers import flip_byte
 
 
 @pytest.fixture(scope="module")
@@ -19,8 +19,6 @@ def node():
 @pytest.fixture(scope="module")
 def server(node):
     with Server(on(node, {"tippy.cache_size": "2MB", "max_parallel_workers_per_gather": 0})) as server:
-        server.sql("CREATE EXTENSION tippy")
-        install_probes(server)
         load(server, node)
         yield server
 

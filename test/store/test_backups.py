@@ -47,6 +47,7 @@ def test_dump_and_restore(make_server, options):
     assert target.value("INSERT INTO posts DEFAULT VALUES RETURNING id") > source.column("SELECT id FROM posts")[-1]
 
 
+@pytest.mark.local_disk
 @pytest.mark.parametrize("source", ["primary", "standby"])
 def test_pg_basebackup_under_writes_and_compaction(make_server, source):
     primary = make_server(BUSY | {"wal_keep_size": "1GB"})
@@ -108,6 +109,7 @@ def test_low_level_backup_that_copies_each_file_at_another_time(make_server, poi
     check_copy(recover(make_server, backup, restoring), acknowledged)
 
 
+@pytest.mark.local_disk
 def test_files_are_let_go_when_a_backup_is_abandoned(make_server):
     server = make_server()
     server.sql("CREATE TABLE t USING tippy AS SELECT generate_series(1, 1000) AS id")

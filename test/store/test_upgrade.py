@@ -8,6 +8,8 @@ from harness import REPOSITORY, ServerError, workspace
 from harness.installation import Installation
 from store.load import Load, check_copy
 
+pytestmark = pytest.mark.local_disk
+
 FILL = """
     CREATE TABLE posts (id tippy.key PRIMARY KEY DEFAULT tippy.next_key(), body text) USING tippy;
     INSERT INTO posts (body) SELECT repeat(md5(n::text), n * n) FROM generate_series(1, 100) n;

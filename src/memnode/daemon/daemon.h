@@ -28,7 +28,7 @@ constexpr Milliseconds peer_timeout{10000};
 
 struct Settings
 {
-	std::string listen = "127.0.0.1:7432";
+	std::vector<Address> addresses;
 	std::string directory;
 	std::string secret;
 	uint64_t memory = 0;

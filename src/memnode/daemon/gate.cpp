@@ -76,7 +76,7 @@ public:
 	std::optional<Assignment> run();
 
 private:
-	void listen_on(Address address);
+	int listen_on(Address address);
 	void accept_from(int listener);
 	bool greet(Caller *caller);
 	Child *find_child(const Hello &hello);
@@ -107,6 +107,7 @@ Gate::Gate(const Settings &settings) : settings_(settings)
 {
 	void *shared = mmap(nullptr, sizeof(Ledger), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	sigset_t watched = watched_signals();
+	int error = 0;
 
 	if (shared == MAP_FAILED)
 		throw std::bad_alloc();
@@ -115,8 +116,13 @@ Gate::Gate(const Settings &settings) : settings_(settings)
 	signals_ = signalfd(-1, &watched, SFD_NONBLOCK);
 	if (signals_ < 0)
 		throw lost("could not watch signals", errno);
-	for (const Address &address : Address::resolve(settings.listen))
-		listen_on(address);
+
+	/* A name such as "localhost" may have an address of a kind that the machine lacks. */
+	for (const Address &address : settings.addresses)
+		if ((error = listen_on(address)) != 0 && error != EADDRNOTAVAIL && error != EAFNOSUPPORT)
+			throw lost("could not listen on " + address.text(), error);
+	if (listeners_.empty())
+		throw lost("could not listen on " + settings.addresses.back().text(), error);
 }
 
 Gate::~Gate()
@@ -154,16 +160,24 @@ announce(const Settings &settings, const Address &address)
 	_exit(EXIT_SUCCESS);
 }
 
-void
+/* Returns the number of the error, or zero. */
+int
 Gate::listen_on(Address address)
 {
 	const int on = 1;
-	int listener = listeners_.emplace_back(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK, 0));
+	int listener = socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK, 0);
 
 	if (listener < 0 || setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0 ||
 		bind(listener, address.get(), address.size) != 0 || listen(listener, SOMAXCONN) != 0)
-		throw lost("could not listen on " + address.text(), errno);
+	{
+		int error = errno;
+
+		close(listener);
+		return error;
+	}
+	listeners_.push_back(listener);
 	announce(settings_, address);
+	return 0;
 }
 
 void

@@ -83,6 +83,7 @@ parse_options(int count, char **arguments)
 									 {"tcp", no_argument, nullptr, 't'},
 									 {"help", no_argument, nullptr, 'h'},
 									 {}};
+	std::string listen = "127.0.0.1:7432";
 	Settings settings;
 
 	settings.memory = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 2;
@@ -95,7 +96,7 @@ parse_options(int count, char **arguments)
 				settings.directory = optarg;
 				break;
 			case 'l':
-				settings.listen = optarg;
+				listen = optarg;
 				break;
 			case 's':
 				settings.secret = read_secret(optarg);
@@ -120,9 +121,10 @@ parse_options(int count, char **arguments)
 		throw std::invalid_argument(std::string("unexpected argument \"") + arguments[optind] + "\"; try --help");
 	if (settings.directory.empty())
 		throw std::invalid_argument("--dir is missing; try --help");
-	for (const Address &address : Address::resolve(settings.listen))
+	settings.addresses = Address::resolve(listen);
+	for (const Address &address : settings.addresses)
 		if (!address.is_loopback() && settings.secret.empty())
-			throw std::invalid_argument("listening on " + settings.listen + ", off loopback, needs --secret-file");
+			throw std::invalid_argument("listening on " + listen + ", off loopback, needs --secret-file");
 	settings.memory_per_store = std::min(settings.memory_per_store, settings.memory);
 	return settings;
 }
