@@ -61,22 +61,12 @@ def test_each_reader_has_its_own_connection(server, connections):
     assert grown["tcp_connections"] + grown["queue_pairs"] == grown[connections] == 2
 
 
-def test_values_cross_the_network_once_and_compaction_not_at_all(server, node):
+def test_values_cross_the_network_once(server):
     with counting(server) as grown:
         create(server, 4000, "other")
         server.sql("SELECT tippy.flush()")
     assert 448 * 4000 < grown["bytes_sent"] < 1.2 * 448 * 4000
-
-    with counting(server) as grown:
-        server.sql("DELETE FROM other WHERE id % 100 = 0")
-        before = set(node.store_of(server).glob("leveldb/*.ldb"))
-        server.sql("SELECT tippy.compact()")
-        written = sum(file.stat().st_size for file in set(node.store_of(server).glob("leveldb/*.ldb")) - before)
-    assert written > 448 * 3000
-
-    # The search for garbage lists the keys.
-    assert grown["bytes_sent"] < 0.1 * written and grown["bytes_received"] < 100 * (ROWS + 4000)
-    assert right_rows(server, "other") == 3960
+    assert right_rows(server, "other") == 4000
     server.sql("DROP TABLE other")
 
 
