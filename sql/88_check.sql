@@ -145,6 +145,9 @@ BEGIN
            'Add a node in another region.'
     FROM tippy.policies WHERE (name, value) = ('survive', 'region') AND (SELECT count(DISTINCT region) = 1 FROM nodes)
     ORDER BY 1, 2, 3;
+EXCEPTION WHEN object_not_in_prerequisite_state THEN
+    -- The node has only just begun to refuse.
+    RETURN QUERY SELECT severity, current_setting('tippy.node'), problem, cure FROM tippy.node_findings() ORDER BY 1;
 END
 $$;
 COMMENT ON FUNCTION tippy.check IS 'what is wrong or risky on any node, and the cure for each; no rows if all is well';
