@@ -12,6 +12,9 @@ include src/memnode/memnode.mk
 SQL_PARTS = $(sort $(wildcard sql/[0-9]*.sql))
 DATA_built = tippy--$(EXTVERSION).sql
 
+# What ALTER EXTENSION UPDATE runs to bring a database from one release to the next.
+DATA = $(wildcard sql/tippy--*--*.sql)
+
 PG_CPPFLAGS = -Isrc -I$(includedir) -MMD -MP
 PG_CXXFLAGS = -std=c++17
 SHLIB_LINK = -lpq -lleveldb -lsnappy -llz4 -lcurl -ljansson -lpcre2-8 $(MEMNODE_LIBS) -lstdc++ -pthread

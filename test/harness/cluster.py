@@ -1,6 +1,7 @@
 """Servers that form a cluster through a private etcd."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Self
 
 from .etcd import Etcd
@@ -55,12 +56,11 @@ class Cluster(Service):
     def __iter__(self) -> Iterator[Server]:
         return iter(self.nodes.values())
 
-    def new_node(self, region: str, name: str, settings: Settings | None = None) -> Server:
+    def new_node(self, region: str, name: str, settings: Settings | None = None, data: Path | None = None) -> Server:
         """A server with a node's settings, not yet started."""
         names = {"tippy.region": region, "tippy.node": name}
-        node = self.nodes[name] = Server(
-            {**names, **self.settings, **(settings or {})}, name, workspace().node_template
-        )
+        settings = {**names, **self.settings, **(settings or {})}
+        node = self.nodes[name] = Server(settings, name, data or workspace().node_template)
         node.settings.setdefault("tippy.advertise", f"{node.host}:{node.port}")
         if self.wan:
             self._place(node, self._addresses[region], self.wan)
