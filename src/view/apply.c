@@ -28,6 +28,7 @@
 #include "view/catalog.h"
 #include "view/feed.h"
 #include "view/shared.h"
+#include "view/spool.h"
 
 /* Rows are joined this many at a time. */
 #define CHUNK_ROWS 8192
@@ -63,35 +64,6 @@ typedef struct Chunk
 	int sign;
 	Tuplestorestate *rows;
 } Chunk;
-
-TupleTableSlot *
-tippy_message_slot(void)
-{
-	static TupleDesc columns;
-
-	if (columns == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-
-		columns = CreateTemplateTupleDesc(1);
-		TupleDescInitBuiltinEntry(columns, 1, "message", TEXTOID, -1, 0);
-		MemoryContextSwitchTo(caller);
-	}
-	return MakeSingleTupleTableSlot(columns, &TTSOpsMinimalTuple);
-}
-
-/* The result points into the slot. */
-StringInfoData
-tippy_next_message(Tuplestorestate *messages, TupleTableSlot *slot)
-{
-	bool isnull;
-	text *bytes;
-
-	if (!tuplestore_gettupleslot(messages, true, false, slot))
-		elog(ERROR, "a message for a view is missing");
-	bytes = (text *) DatumGetPointer(slot_getattr(slot, 1, &isnull));
-	return (StringInfoData){.data = VARDATA_ANY(bytes), .len = (int) VARSIZE_ANY_EXHDR(bytes)};
-}
 
 static Datum *
 tags_of(const Reports *reports, TupleTableSlot *row)
@@ -178,7 +150,6 @@ read_input_number(const Apply *apply, StringInfo message)
 static void
 read_arrival(Apply *apply, const TippyArrival *arrival)
 {
-	TupleTableSlot *slot = tippy_message_slot();
 	int64 start[TIPPY_MAX_INPUTS] = {0};
 
 	for (int pass = 0; pass < 2; pass++)
@@ -186,7 +157,7 @@ read_arrival(Apply *apply, const TippyArrival *arrival)
 		tuplestore_rescan(arrival->messages);
 		for (int64 i = 0; i < arrival->count; i++)
 		{
-			StringInfoData message = tippy_next_message(arrival->messages, slot);
+			StringInfoData message = tippy_spool_next(arrival->messages);
 			TippyFeedKind kind = pq_getmsgbyte(&message);
 			int input;
 
@@ -209,7 +180,6 @@ read_arrival(Apply *apply, const TippyArrival *arrival)
 			}
 		}
 	}
-	ExecDropSingleTupleTableSlot(slot);
 }
 
 /* A node may have left before it had told us that its last rows were gone. */

@@ -14,16 +14,13 @@
 
 /* apply.c */
 
-/* The first "count" messages from one primary, each a bytea, make whole batches. */
+/* The first "count" messages in one primary's spool make whole batches. */
 typedef struct TippyArrival
 {
 	TippyNodeId node;
 	Tuplestorestate *messages;
 	int64 count;
 } TippyArrival;
-
-extern TupleTableSlot *tippy_message_slot(void);
-extern StringInfoData tippy_next_message(Tuplestorestate *messages, TupleTableSlot *slot);
 
 /* Does the state belong to the view as it is defined now? */
 extern bool tippy_view_is_built(TippyBook *state, const TippyDefinition *definition);

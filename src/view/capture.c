@@ -22,6 +22,7 @@
 #include "am/am.h"
 #include "common/compat.h"
 #include "move/move.h"
+#include "repl/repl.h"
 #include "view/capture.h"
 #include "view/catalog.h"
 #include "view/shared.h"
@@ -190,8 +191,13 @@ after_transaction(ResourceReleasePhase phase, bool committed, bool top_level, vo
 	if (!wakes || phase != RESOURCE_RELEASE_AFTER_LOCKS || !top_level ||
 		CurrentResourceOwner != TopTransactionResourceOwner)
 		return;
+
+	/* The feeds could only wait for the followers too, and would take processor time from them. */
 	if (committed)
-		tippy_views_wake(has_queued);
+	{
+		(void) tippy_repl_wait_commit();
+		(void) tippy_views_wake(has_queued);
+	}
 	wakes = has_queued = false;
 }
 

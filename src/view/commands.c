@@ -21,10 +21,10 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 #include "utils/varlena.h"
-#include "utils/wait_event.h"
 
 #include "cluster/monotonic.h"
 #include "common/compat.h"
+#include "common/waits.h"
 #include "view/definition.h"
 #include "view/feed.h"
 #include "view/shared.h"
@@ -216,7 +216,7 @@ tippy_wait_for_view(PG_FUNCTION_ARGS)
 		if (tippy_now_ms() >= deadline)
 			give_up(name, &status);
 		if (ConditionVariableTimedSleep(&slot->reported, Min(RECHECK_MS, tippy_ms_until(deadline)),
-										PG_WAIT_EXTENSION) ||
+										tippy_wait_event(TIPPY_WAIT_VIEW)) ||
 			!OidIsValid(status.view))
 		{
 			AcceptInvalidationMessages();

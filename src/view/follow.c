@@ -7,11 +7,9 @@
  */
 #include "postgres.h"
 
-#include "executor/tuptable.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "mb/pg_wchar.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -24,6 +22,7 @@
 #include "view/capture.h"
 #include "view/feed.h"
 #include "view/follow.h"
+#include "view/spool.h"
 #include "view/streams.h"
 
 #define FIRST_RETRY_MS 1000
@@ -158,31 +157,9 @@ stop(TippyFollower *follower, int code, const char *message)
 }
 
 static void
-keep_message(Subscription *subscription, StringInfo message, TupleTableSlot *slot)
-{
-	Datum bytes = PointerGetDatum(cstring_to_text_with_len(message->data, message->len));
-	bool isnull = false;
-
-	if (subscription->messages == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-		ResourceOwner owner = CurrentResourceOwner;
-
-		/* The store would go back to the owner that it finds, and outlives any transaction. */
-		CurrentResourceOwner = NULL;
-		subscription->messages = tuplestore_begin_heap(false, true, work_mem);
-		CurrentResourceOwner = owner;
-		MemoryContextSwitchTo(caller);
-	}
-	tuplestore_putvalues(subscription->messages, slot->tts_tupleDescriptor, &bytes, &isnull);
-	pfree(DatumGetPointer(bytes));
-}
-
-static void
 take_message(TippyFollower *follower, TippyNodeId node, TippyFeedKind kind, StringInfo message)
 {
 	Subscription *subscription = &follower->nodes[node];
-	TupleTableSlot *slot;
 
 	if (kind == TIPPY_FEED_FAILURE)
 	{
@@ -195,9 +172,7 @@ take_message(TippyFollower *follower, TippyNodeId node, TippyFeedKind kind, Stri
 		return;
 	}
 
-	slot = tippy_message_slot();
-	keep_message(subscription, message, slot);
-	ExecDropSingleTupleTableSlot(slot);
+	tippy_spool_add(&subscription->messages, message);
 	if (kind == TIPPY_FEED_COMMIT)
 	{
 		subscription->complete = tuplestore_tuple_count(subscription->messages);
@@ -317,16 +292,14 @@ static void
 forget_applied(Subscription *subscription)
 {
 	Tuplestorestate *old = subscription->messages;
-	TupleTableSlot *slot = tippy_message_slot();
 
 	subscription->messages = NULL;
 	for (int64 i = subscription->complete; i < tuplestore_tuple_count(old); i++)
 	{
-		StringInfoData message = tippy_next_message(old, slot);
+		StringInfoData message = tippy_spool_next(old);
 
-		keep_message(subscription, &message, slot);
+		tippy_spool_add(&subscription->messages, &message);
 	}
-	ExecDropSingleTupleTableSlot(slot);
 	tuplestore_end(old);
 
 	subscription->complete = 0;

@@ -24,12 +24,14 @@
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
+#include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "route/xact/call.h"
 #include "view/capture.h"
 #include "view/definition.h"
 #include "view/shared.h"
@@ -136,13 +138,18 @@ before_altering(AlterTableStmt *statement)
 	}
 }
 
-/* One of several such indexes may go, so that a bloated one can be replaced. */
+/*
+ * One of several such indexes may go, so that a bloated one can be replaced.  So may the
+ * last in a restore, which begins by turning check_function_bodies off and drops the view next.
+ */
 static void
 before_dropping_indexes(DropStmt *statement)
 {
 	List *dropped = NIL;
 	ListCell *cell;
 
+	if (!check_function_bodies || tippy_serving_peer())
+		return;
 	foreach (cell, statement->objects)
 		dropped = lappend_oid(dropped, RangeVarGetRelid(makeRangeVarFromNameList(lfirst(cell)), NoLock, true));
 	foreach (cell, dropped)

@@ -3,7 +3,7 @@
  *	  The session that feeds the views of another node.
  *
  * Like a WAL sender, it streams until the other side goes away, and never returns.
- * It holds no snapshot and no lock between batches.
+ * It holds no snapshot and no lock while it sends or waits.
  */
 #include "postgres.h"
 
@@ -25,11 +25,13 @@
 #include "utils/timeout.h"
 
 #include "cluster/monotonic.h"
+#include "common/waits.h"
 #include "common/wire.h"
 #include "repl/repl.h"
 #include "view/capture.h"
 #include "view/feed.h"
 #include "view/shared.h"
+#include "view/spool.h"
 
 #define IDLE_MS 60000
 
@@ -42,13 +44,33 @@ typedef struct Request
 
 static List *feeds;
 static uint64 barrier;
+static Tuplestorestate *outgoing;
 
 PG_FUNCTION_INFO_V1(tippy_view_feed);
 
 static void
 send_message(StringInfo message)
 {
-	if (pq_putmessage('d', message->data, message->len) != 0)
+	tippy_spool_add(&outgoing, message);
+}
+
+/* Only outside a transaction, since the reader may be busy or frozen. */
+static void
+flush_messages(void)
+{
+	if (outgoing != NULL)
+	{
+		for (int64 i = 0; i < tuplestore_tuple_count(outgoing); i++)
+		{
+			StringInfoData message = tippy_spool_next(outgoing);
+
+			if (pq_putmessage('d', message.data, message.len) != 0)
+				proc_exit(0);
+		}
+		tuplestore_end(outgoing);
+		outgoing = NULL;
+	}
+	if (pq_flush() != 0)
 		proc_exit(0);
 }
 
@@ -169,11 +191,9 @@ run_feeds(bool woken)
 			drop_feed(feed);
 		else if (feed->due_at != 0)
 			deadline = Min(deadline, feed->due_at);
-		if (pq_flush() != 0)
-			proc_exit(0);
+		flush_messages();
 	}
-	if (pq_flush() != 0)
-		proc_exit(0);
+	flush_messages();
 	return deadline;
 }
 
@@ -211,8 +231,7 @@ tippy_view_feed(PG_FUNCTION_ARGS)
 	/* The slot goes with the last view. */
 	while ((slot = tippy_views_slot(MyDatabaseId)) != NULL)
 	{
-		uint64 wakes = pg_atomic_read_u64(&slot->wakes);
-		int64 start = tippy_now_us();
+		uint64 wakes = tippy_views_take_wakes(slot, wakes_seen);
 		int64 deadline;
 
 		MemoryContextSwitchTo(round);
@@ -220,15 +239,13 @@ tippy_view_feed(PG_FUNCTION_ARGS)
 		tippy_view_process_interrupts();
 		serve_requests();
 		deadline = run_feeds(wakes != wakes_seen);
-		if (wakes != wakes_seen)
-			tippy_view_pace(start);
 		wakes_seen = wakes;
 		MemoryContextReset(round);
 
 		ConditionVariablePrepareToSleep(&slot->woken);
 		if (pg_atomic_read_u64(&slot->wakes) == wakes)
 			(void) WaitLatchOrSocket(MyLatch, WL_LATCH_SET | WL_SOCKET_READABLE | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-									 MyProcPort->sock, tippy_ms_until(deadline), PG_WAIT_EXTENSION);
+									 MyProcPort->sock, tippy_ms_until(deadline), tippy_wait_event(TIPPY_WAIT_IDLE));
 		ConditionVariableCancelSleep();
 	}
 	proc_exit(0);

@@ -38,7 +38,7 @@
 #define MARKS "tippy_views"
 #define MAX_SLOTS 32
 #define RESTART_SECONDS 1
-#define PACE_US 2000
+#define HEAD_START_US 1500
 
 LWLock *tippy_views_lock;
 
@@ -364,13 +364,12 @@ tippy_view_lock(Oid relid, LOCKMODE mode)
 		ereport(ERROR, (errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("relation with OID %u was dropped", relid)));
 }
 
-void
-tippy_view_pace(int64 start_us)
+uint64
+tippy_views_take_wakes(TippyViewSlot *slot, uint64 seen)
 {
-	int64 remaining = start_us + PACE_US - tippy_now_us();
-
-	if (remaining > 0)
-		pg_usleep(remaining);
+	if (pg_atomic_read_u64(&slot->wakes) != seen)
+		pg_usleep(HEAD_START_US);
+	return pg_atomic_read_u64(&slot->wakes);
 }
 
 void

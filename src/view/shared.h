@@ -94,7 +94,10 @@ extern void tippy_view_process_interrupts(void);
 /* Lock a relation if that takes no waiting, and else raise 55P03. */
 extern void tippy_view_lock(Oid relid, LOCKMODE mode);
 
-/* Sleep out the rest of a few milliseconds since "start", so that a stream of commits is taken in batches. */
-extern void tippy_view_pace(int64 start_us);
+/*
+ * Read the count of wake-ups, after a short pause if it has grown.  That lets the
+ * writer answer its client first, and gathers a stream of commits into batches.
+ */
+extern uint64 tippy_views_take_wakes(TippyViewSlot *slot, uint64 seen);
 
 #endif /* TIPPY_VIEW_SHARED_H */

@@ -13,11 +13,11 @@
 #include "miscadmin.h"
 #include "storage/latch.h"
 #include "utils/memutils.h"
-#include "utils/wait_event.h"
 
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
 #include "common/compat.h"
+#include "common/waits.h"
 #include "view/streams.h"
 
 #define CONNECT_TIMEOUT_MS 15000
@@ -251,7 +251,7 @@ tippy_streams_wait(int64 deadline)
 		if (stream->has_more || lost != 0)
 			deadline = 0;
 	}
-	(void) WaitEventSetWait(set, tippy_ms_until(deadline), &event, 1, PG_WAIT_EXTENSION);
+	(void) WaitEventSetWait(set, tippy_ms_until(deadline), &event, 1, tippy_wait_event(TIPPY_WAIT_IDLE));
 	FreeWaitEventSet(set);
 
 	if (count == 0 || poll(sockets, count, 0) <= 0)

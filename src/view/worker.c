@@ -190,11 +190,10 @@ talk_to_peers(void)
 	current.deadline = Min(current.deadline, tippy_now_ms() + PEER_CHECK_MS);
 }
 
-/* Returns true if a view has changed. */
-static bool
+static void
 run_round(void)
 {
-	uint64 wakes = pg_atomic_read_u64(&slot->wakes);
+	uint64 wakes = tippy_views_take_wakes(slot, wakes_seen);
 	bool applied = false;
 
 	/* The barrier is read before the catalogs, the map and the snapshots that answer it. */
@@ -219,7 +218,6 @@ run_round(void)
 	if (tippy_now_ms() >= tidy_at)
 		tidy();
 	current.deadline = Min(current.deadline, tidy_at);
-	return applied;
 }
 
 void
@@ -238,13 +236,11 @@ tippy_view_worker_main(Datum argument)
 	for (;;)
 	{
 		TippyDatabase *member;
-		int64 start = tippy_now_us();
 
 		MemoryContextSwitchTo(context);
 		ResetLatch(MyLatch);
 		tippy_view_process_interrupts();
-		if (run_round())
-			tippy_view_pace(start);
+		run_round();
 		MemoryContextReset(context);
 
 		/* Waits within the round may have swallowed a wake-up. */

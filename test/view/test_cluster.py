@@ -41,6 +41,13 @@ def test_a_join_across_regions(make_cluster):
     va1.sql("DELETE FROM tweets WHERE author = 0")
     wait_for_view(stranger, "inverse")
 
+    # More than fits into memory, or into a socket.
+    sg1.sql("INSERT INTO tweets SELECT 9, repeat(md5(n::text), 40) FROM generate_series(1, 4000) n")
+    va1.sql("INSERT INTO follows VALUES (8, 9)")
+    assert_equal(stranger, TIMELINE)
+    sg1.sql("DELETE FROM tweets WHERE author = 9")
+    wait_for_view(cluster["va2"], "timeline")
+
     # Each region goes on with its own changes while the link is cut.
     cluster.wan.cut()
     wait_silent(va1, "sg1")
@@ -93,8 +100,7 @@ def test_views_come_along_into_a_cluster_and_through_a_rebuild(make_cluster):
         wait_for_view(node, "timeline")
         assert node.sql("TABLE timeline ORDER BY 1, 2") == [(2, "A"), (2, "B"), (3, "A"), (3, "B")]
 
-    dump = third.run("pg_dump", "--no-comments").stdout
-    retry(first, "DROP TABLE tweets, follows CASCADE")
+    dump = third.run("pg_dump", "--clean", "--table=tweets|follows|timeline").stdout
     second.psql(dump)
     for node in cluster:
         assert assert_equal(node, TIMELINE) == {"timeline"}

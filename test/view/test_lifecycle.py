@@ -212,6 +212,7 @@ def test_views_survive_dump_and_restore(joined, server, cleanup):
     copy = server.create_database(f"{joined.dbname}_copy", extension=False)
     cleanup.callback(server.drop_database, copy.dbname)
     copy.psql(dump)
+    copy.psql(joined.run("pg_dump", "--clean").stdout)
 
     assert assert_equal(copy, JOIN) == {"joined"}
     copy.sql("DELETE FROM a WHERE n % 2 = 0; UPDATE b SET label = 'new' WHERE n < 9; REINDEX INDEX by_label")
