@@ -53,7 +53,9 @@ extern bool tippy_record_handover(TippyNodeId ward, TippyNodeId taker, TippyNode
 
 extern bool tippy_record_yielding(bool yielding);
 extern bool tippy_record_dismissal(TippyNodeId node);
-extern bool tippy_record_return(uint64 epoch);
+
+/* "last" is this node's last entry, and matters only if it is sealed. */
+extern bool tippy_record_return(uint64 epoch, XLogRecPtr last);
 
 /* confer.c */
 typedef struct TippyConference
@@ -95,6 +97,9 @@ extern TippyNodeSet tippy_confer_reachable(TippyNodeSet nodes);
 extern bool tippy_promote(TippyNodeId node, uint64 epoch);
 extern bool tippy_yield(void);
 extern bool tippy_return(void);
+
+/* For a sealed node that no follower can succeed: go on as before, if that is safe. */
+extern void tippy_unseal(void);
 extern void tippy_return_init(void);
 
 /* lost.c */

@@ -152,7 +152,7 @@ readmit(void)
 		else
 			tippy_source_give_up(deposed.heir);
 	}
-	if (tippy_record_return(deposed.epoch))
+	if (tippy_record_return(deposed.epoch, InvalidXLogRecPtr))
 		tippy_map_sync();
 }
 
@@ -229,6 +229,28 @@ tippy_return(void)
 	}
 	tippy_ddl_rejoin(doubtful_schema, give_up_copies, readmit);
 	return tippy_map()->nodes[tippy_map()->self].phase != TIPPY_LOG_DEPOSED;
+}
+
+/* Once the log's end is recorded, others may have been told that nothing past it has committed. */
+void
+tippy_unseal(void)
+{
+	TippyNode self = tippy_map()->nodes[tippy_map()->self];
+	XLogRecPtr last = InvalidXLogRecPtr;
+	XLogRecPtr birth;
+
+	if (self.caught_up != 0)
+		return;
+	if (self.end != 0)
+	{
+		if (!tippy_permits_terminate(tippy_now_ms() + GRACE_MS, tippy_now_ms() + STEP_MS))
+			return;
+		last = tippy_outgoing_await(false, tippy_now_ms() + STEP_MS, &birth);
+		if (XLogRecPtrIsInvalid(last) || birth != self.birth)
+			return;
+	}
+	if (tippy_record_return(self.epoch, last))
+		tippy_map_sync();
 }
 
 void

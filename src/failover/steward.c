@@ -207,8 +207,7 @@ run_round(void)
 			tippy_map_sync();
 			return false;
 		case TIPPY_LOG_SEALED:
-			if (tippy_record_return(map->nodes[map->self].epoch))
-				tippy_map_sync();
+			tippy_unseal();
 			return true;
 		case TIPPY_LOG_DEPOSED:
 			return (tippy_records()->duties[TIPPY_DUTY_CLOSED] & TIPPY_NODE_BIT(map->self)) || tippy_return();

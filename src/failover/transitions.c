@@ -6,7 +6,7 @@
  *		serving		sealed		an heir		the node is silent; also from yielding
  *		sealed		sealed		an heir		the earlier heir is silent or unfit
  *		sealed		deposed		the heir	it has applied the whole log, and takes the shards
- *		sealed		serving		the node	no follower has a whole copy, and no verdict was given
+ *		sealed		serving		the node	no follower has a whole copy, and no verdict contradicts its log
  *		serving		deposed		its host	it is silent, and has no shards
  *		deposed		serving		the node	its copies and its schema are in order
  *		serving		yielding	the node	it hosts shards that belong nearer to their origin
@@ -384,7 +384,8 @@ static bool
 edit_return(TippyRecords *records, TippyEtcdTxn *txn, Change *change)
 {
 	TippyNode *self = &records->map.nodes[records->map.self];
-	bool is_heirless = self->phase == TIPPY_LOG_SEALED && self->caught_up == 0 && self->end == 0;
+	bool is_heirless =
+		self->phase == TIPPY_LOG_SEALED && self->caught_up == 0 && (self->end == 0 || self->end == change->own_last);
 
 	if ((self->phase != TIPPY_LOG_DEPOSED && !is_heirless) || self->epoch != change->epoch)
 		return false;
@@ -398,7 +399,7 @@ edit_return(TippyRecords *records, TippyEtcdTxn *txn, Change *change)
 }
 
 bool
-tippy_record_return(uint64 epoch)
+tippy_record_return(uint64 epoch, XLogRecPtr last)
 {
-	return commit_change(edit_return, &(Change){.epoch = epoch});
+	return commit_change(edit_return, &(Change){.epoch = epoch, .own_last = last});
 }

@@ -19,6 +19,7 @@
 #include "utils/wait_event.h"
 
 #include "common/shared.h"
+#include "common/waits.h"
 #include "memnode/memnode.h"
 #include "memnode/remote.h"
 #include "store/hooks.h"
@@ -133,7 +134,7 @@ read_table(const TippyTable *table, uint64 offset, Size size, char *to)
 			ReserveExternalFD();
 	}
 
-	pgstat_report_wait_start(PG_WAIT_EXTENSION);
+	pgstat_report_wait_start(tippy_wait_event(TIPPY_WAIT_MEMORY_NODE));
 	done = tippy_remote_read(reader, table, offset, size, to);
 	pgstat_report_wait_end();
 	if (!done)

@@ -23,11 +23,11 @@
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "cluster/database.h"
 #include "cluster/settings.h"
 #include "common/shared.h"
+#include "common/waits.h"
 #include "repl/demand.h"
 #include "repl/repl.h"
 #include "repl/state.h"
@@ -304,7 +304,8 @@ await_acknowledgement(TippyReplState *state, XLogRecPtr position)
 			failure = "The wait for the synchronous followers was canceled.";
 		else if (timeout <= 0)
 			failure = "The synchronous followers did not answer in time.";
-		else if (WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_POSTMASTER_DEATH, timeout, PG_WAIT_EXTENSION) &
+		else if (WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_POSTMASTER_DEATH, timeout,
+						   tippy_wait_event(TIPPY_WAIT_FOLLOWERS)) &
 				 WL_POSTMASTER_DEATH)
 			failure = "The server ended while the session waited for the synchronous followers.";
 		if (failure != NULL)
@@ -510,7 +511,7 @@ reader_sleep(TippyReplState *state, ConditionVariable *event, XLogRecPtr positio
 						errmsg("could not read rows that are not known to be replicated"),
 						errdetail("The synchronous followers did not answer in time."),
 						errhint("See tippy.replication and tippy.nodes for the state of the followers.")));
-	(void) ConditionVariableTimedSleep(event, timeout, PG_WAIT_EXTENSION);
+	(void) ConditionVariableTimedSleep(event, timeout, tippy_wait_event(TIPPY_WAIT_FOLLOWERS));
 }
 
 /*

@@ -42,7 +42,7 @@ def test_a_node_that_nobody_can_succeed_keeps_its_shards(make_cluster):
     with unable_to_apply(b):
         a.sql("UPDATE t SET n = 1 WHERE id = %s", [key])
         a.kill()
-        wait_until(lambda: logs(cluster)["a"]["phase"] == "sealed", "the seal")
+        b.wait_for_log('the sealed log of node "a" ends at')
         b.kill()
     [incoming] = b.directory.glob("tippy_log/*/from_*")
     shutil.rmtree(incoming)
