@@ -17,7 +17,6 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "storage/latch.h"
 #include "storage/sinval.h"
 #include "tcop/tcopprot.h"
@@ -29,6 +28,7 @@
 #include "am/internal.h"
 #include "am/janitor.h"
 #include "common/waits.h"
+#include "common/worker.h"
 
 #define RESTART_SECONDS 5
 
@@ -179,10 +179,7 @@ tippy_janitor_main(Datum arg)
 {
 	TimestampTz last_round = GetCurrentTimestamp();
 
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	tippy_worker_connect(InvalidOid, 0);
 	call_hook();
 
 	for (;;)
@@ -205,11 +202,7 @@ tippy_janitor_main(Datum arg)
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 		ProcessCatchupInterrupt();
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
+		tippy_worker_reload();
 	}
 }
 

@@ -14,9 +14,7 @@
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "storage/ipc.h"
-#include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -32,6 +30,7 @@
 #include "cluster/protocol.h"
 #include "cluster/settings.h"
 #include "common/identity.h"
+#include "common/worker.h"
 
 #define LEAST_LEASE_SECONDS 2
 #define RENEWALS_PER_LEASE 3
@@ -577,23 +576,15 @@ tippy_agent_main(Datum argument)
 	static int64 due;
 	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "tippy agent", ALLOCSET_DEFAULT_SIZES);
 
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(argument), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
-	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
-	SetConfigOption("synchronous_commit", "local", PGC_SUSET, PGC_S_OVERRIDE);
+	tippy_worker_connect(DatumGetObjectId(argument), BGWORKER_BYPASS_ALLOWCONN);
+	tippy_worker_set("synchronous_commit", "local");
 	before_shmem_exit(revoke_lease, 0);
 
 	for (;;)
 	{
 		MemoryContextSwitchTo(context);
 		MemoryContextReset(context);
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
+		tippy_worker_reload();
 
 		PG_TRY();
 		{

@@ -18,9 +18,7 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "storage/ipc.h"
-#include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -33,6 +31,7 @@
 #include "cluster/settings.h"
 #include "cluster/spans.h"
 #include "common/waits.h"
+#include "common/worker.h"
 
 #define RESTART_DELAY_MS 1000
 #define IDLE_MS 60000
@@ -180,10 +179,7 @@ tippy_member_worker_main(Datum argument)
 void
 tippy_scout_main(Datum argument)
 {
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(argument), InvalidOid, 0);
-	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+	tippy_worker_connect(DatumGetObjectId(argument), 0);
 
 	StartTransactionCommand();
 	if (tippy_membership_entry() == NULL && tippy_mapfile_exists(MyDatabaseId))
@@ -366,11 +362,7 @@ tippy_launcher_main(Datum argument)
 {
 	List *unvisited;
 
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
-	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+	tippy_worker_connect(InvalidOid, 0);
 
 	tippy_cluster_shared->launcher = MyLatch;
 	MemoryContextSwitchTo(TopMemoryContext);
@@ -383,11 +375,7 @@ tippy_launcher_main(Datum argument)
 
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
+		tippy_worker_reload();
 
 		foreach_database (database)
 		{

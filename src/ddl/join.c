@@ -19,10 +19,8 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "storage/bufmgr.h"
 #include "storage/latch.h"
-#include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -30,6 +28,7 @@
 #include "am/am.h"
 #include "common/waits.h"
 #include "common/wire.h"
+#include "common/worker.h"
 #include "ddl/ddl.h"
 #include "ddl/internal.h"
 #include "peer/link.h"
@@ -393,14 +392,10 @@ tippy_join_main(Datum database)
 	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "tippy join", ALLOCSET_DEFAULT_SIZES);
 	long retry_ms = FIRST_RETRY_MS;
 
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
-	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
-	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
+	tippy_worker_connect(DatumGetObjectId(database), BGWORKER_BYPASS_ALLOWCONN);
 
 	/* A wait here holds up the cluster's schema changes. */
-	SetConfigOption("lock_timeout", "10s", PGC_SUSET, PGC_S_OVERRIDE);
+	tippy_worker_set("lock_timeout", "10s");
 
 	while (!tippy_cluster_is_open())
 	{

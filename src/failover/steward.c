@@ -12,9 +12,7 @@
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "storage/lock.h"
-#include "tcop/tcopprot.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -22,6 +20,7 @@
 
 #include "cluster/launcher.h"
 #include "cluster/settings.h"
+#include "common/worker.h"
 #include "failover/failover.h"
 #include "failover/internal.h"
 
@@ -253,25 +252,16 @@ tippy_steward_main(Datum argument)
 	static long pause_ms;
 	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "tippy steward", ALLOCSET_DEFAULT_SIZES);
 
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(argument), InvalidOid, 0);
-	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
-	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
-	SetConfigOption("search_path", "pg_catalog", PGC_SUSET, PGC_S_OVERRIDE);
-	SetConfigOption("lock_timeout", "10s", PGC_SUSET, PGC_S_OVERRIDE);
+	tippy_worker_connect(DatumGetObjectId(argument), 0);
+	tippy_worker_set("search_path", "pg_catalog");
+	tippy_worker_set("lock_timeout", "10s");
 	started_at = tippy_now_ms();
 
 	for (;;)
 	{
 		MemoryContextSwitchTo(context);
 		MemoryContextReset(context);
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
+		tippy_worker_reload();
 
 		PG_TRY();
 		{

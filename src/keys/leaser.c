@@ -13,14 +13,13 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
-#include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
+#include "common/worker.h"
 #include "keys/leaser.h"
 #include "keys/registry.h"
 #include "keys/shelf.h"
@@ -282,23 +281,15 @@ tippy_leaser_main(Datum database)
 	MemoryContext round = AllocSetContextCreate(TopMemoryContext, "tippy leaser", ALLOCSET_DEFAULT_SIZES);
 
 	records_context = AllocSetContextCreate(TopMemoryContext, "tippy sequences", ALLOCSET_DEFAULT_SIZES);
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
-	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
-	SetConfigOption("synchronous_commit", "local", PGC_SUSET, PGC_S_OVERRIDE);
+	tippy_worker_connect(DatumGetObjectId(database), BGWORKER_BYPASS_ALLOWCONN);
+	tippy_worker_set("synchronous_commit", "local");
 	tippy_shelf_attend();
 
 	for (;;)
 	{
 		MemoryContextSwitchTo(round);
 		MemoryContextReset(round);
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
+		tippy_worker_reload();
 
 		PG_TRY();
 		{

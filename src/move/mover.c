@@ -12,8 +12,6 @@
 #include "pgstat.h"
 #include "port/pg_bitutils.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
-#include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
@@ -26,6 +24,7 @@
 #include "common/identity.h"
 #include "common/shared.h"
 #include "common/waits.h"
+#include "common/worker.h"
 #include "move/internal.h"
 #include "store/store.h"
 
@@ -323,21 +322,12 @@ note_error(void)
 void
 tippy_mover_main(Datum argument)
 {
-	static const char *const settings[][2] = {
-		{"default_transaction_isolation", "read committed"},
-		{"default_transaction_read_only", "off"},
-		{"lock_timeout", "10s"},
-		{"synchronous_commit", "local"},
-	};
 	static long retry_ms = FIRST_RETRY_MS;
 	static long nap_ms;
 
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(argument), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
-	for (size_t i = 0; i < lengthof(settings); i++)
-		SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
+	tippy_worker_connect(DatumGetObjectId(argument), BGWORKER_BYPASS_ALLOWCONN);
+	tippy_worker_set("lock_timeout", "10s");
+	tippy_worker_set("synchronous_commit", "local");
 	CacheRegisterSyscacheCallback(CONSTROID, note_constraint_change, 0);
 	round_context = AllocSetContextCreate(TopMemoryContext, "tippy mover", ALLOCSET_DEFAULT_SIZES);
 	if (my_mailbox() != NULL)
@@ -349,11 +339,7 @@ tippy_mover_main(Datum argument)
 		MemoryContextReset(round_context);
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
+		tippy_worker_reload();
 
 		PG_TRY();
 		{

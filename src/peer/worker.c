@@ -24,6 +24,7 @@
 
 #include "cluster/monotonic.h"
 #include "common/allocator.h"
+#include "common/worker.h"
 #include "peer/duct.h"
 #include "peer/pool.h"
 
@@ -315,11 +316,7 @@ tippy_peer_main(Datum database)
 		/* pg_cancel_backend() finds nothing to cancel here. */
 		QueryCancelPending = false;
 		CHECK_FOR_INTERRUPTS();
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
+		tippy_worker_reload();
 
 		tippy_peer_now = tippy_steady_now();
 		accept_borrowers();

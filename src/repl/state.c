@@ -11,11 +11,9 @@
 #include "catalog/pg_extension.h"
 #include "catalog/pg_replication_origin.h"
 #include "miscadmin.h"
-#include "postmaster/interrupt.h"
 #include "replication/origin.h"
 #include "replication/slot.h"
 #include "storage/ipc.h"
-#include "tcop/tcopprot.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/syscache.h"
@@ -26,6 +24,7 @@
 #include "common/allocator.h"
 #include "common/shared.h"
 #include "common/waits.h"
+#include "common/worker.h"
 #include "repl/handover.h"
 #include "repl/state.h"
 
@@ -255,23 +254,13 @@ withdraw_latch(int code, Datum argument)
 void
 tippy_repl_worker_start(Oid database, Latch **(*latch_field)(TippyReplState *) )
 {
-	static const char *const settings[][2] = {
-		{"default_transaction_isolation", "read committed"},
-		{"default_transaction_read_only", "off"},
-		{"lock_timeout", "0"},
-		{"session_replication_role", "replica"},
-		{"synchronous_commit", "off"},
-	};
 	TippyReplState *state;
 
 	tippy_keep_freed_memory();
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(
-		OidIsValid(database) ? database : ((LaunchArguments *) MyBgworkerEntry->bgw_extra)->database, InvalidOid, 0);
-	for (size_t i = 0; i < lengthof(settings); i++)
-		SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
+	tippy_worker_connect(OidIsValid(database) ? database : ((LaunchArguments *) MyBgworkerEntry->bgw_extra)->database, 0);
+	tippy_worker_set("lock_timeout", "0");
+	tippy_worker_set("session_replication_role", "replica");
+	tippy_worker_set("synchronous_commit", "off");
 
 	state = tippy_repl_state();
 	if (latch_field != NULL)
@@ -289,11 +278,7 @@ void
 tippy_repl_worker_interrupts(void)
 {
 	CHECK_FOR_INTERRUPTS();
-	if (ConfigReloadPending)
-	{
-		ConfigReloadPending = false;
-		ProcessConfigFile(PGC_SIGHUP);
-	}
+	tippy_worker_reload();
 }
 
 void

@@ -30,6 +30,7 @@
 
 #include "common/compat.h"
 #include "common/waits.h"
+#include "common/worker.h"
 #include "store/internal.h"
 
 #define WORKER_NAME "tippy storage worker"
@@ -131,7 +132,7 @@ static void
 raise_gate(void)
 {
 	MyBgworkerEntry->bgw_flags |= BGWORKER_BACKEND_DATABASE_CONNECTION;
-	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	BackgroundWorkerInitializeConnectionByOid(InvalidOid, InvalidOid, 0);
 
 	tippy_my_lxid = GetNextLocalTransactionId();
 	MyProc->delayChkptFlags |= DELAY_CHKPT_START | DELAY_CHKPT_COMPLETE;
@@ -216,11 +217,7 @@ tippy_storage_worker_main(Datum argument)
 		bool healthy = publish_health();
 
 		CHECK_FOR_INTERRUPTS();
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
+		tippy_worker_reload();
 		if (!gating && !RecoveryInProgress())
 			raise_gate();
 		if (gating && tend_gate() && healthy)

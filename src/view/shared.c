@@ -21,7 +21,6 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "storage/fd.h"
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
@@ -33,6 +32,7 @@
 #include "am/janitor.h"
 #include "cluster/monotonic.h"
 #include "common/shared.h"
+#include "common/worker.h"
 #include "view/shared.h"
 
 #define MARKS "tippy_views"
@@ -347,11 +347,7 @@ tippy_view_process_interrupts(void)
 	QueryCancelPending = false;
 	CHECK_FOR_INTERRUPTS();
 	ProcessCatchupInterrupt();
-	if (ConfigReloadPending)
-	{
-		ConfigReloadPending = false;
-		ProcessConfigFile(PGC_SIGHUP);
-	}
+	tippy_worker_reload();
 	(void) pgstat_report_stat(false);
 }
 

@@ -10,13 +10,12 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "storage/ipc.h"
-#include "tcop/tcopprot.h"
 #include "utils/memutils.h"
 
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
+#include "common/worker.h"
 #include "view/capture.h"
 #include "view/feed.h"
 #include "view/follow.h"
@@ -225,12 +224,9 @@ tippy_view_worker_main(Datum argument)
 {
 	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "tippy view round", ALLOCSET_DEFAULT_SIZES);
 
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
 	if ((slot = tippy_views_attach(DatumGetObjectId(argument))) == NULL)
 		return;
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(argument), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
+	tippy_worker_connect(DatumGetObjectId(argument), BGWORKER_BYPASS_ALLOWCONN);
 	tippy_view_process_init();
 
 	for (;;)

@@ -21,15 +21,14 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "storage/latch.h"
-#include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "cluster/launcher.h"
 #include "cluster/monotonic.h"
 #include "cluster/standing.h"
+#include "common/worker.h"
 #include "repl/progress.h"
 #include "route/snapshot/ledger.h"
 #include "route/snapshot/pulse.h"
@@ -315,10 +314,7 @@ tippy_pulse_main(Datum argument)
 {
 	MemoryContext round = AllocSetContextCreate(TopMemoryContext, "tippy pulse", ALLOCSET_DEFAULT_SIZES);
 
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(argument), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
+	tippy_worker_connect(DatumGetObjectId(argument), BGWORKER_BYPASS_ALLOWCONN);
 	MemoryContextSwitchTo(round);
 	tippy_history_keep();
 
@@ -339,11 +335,7 @@ tippy_pulse_main(Datum argument)
 			MemoryContextReset(round);
 		} while (tippy_ms_until(next_round_ms) > 0);
 
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
+		tippy_worker_reload();
 	}
 }
 

@@ -7,16 +7,15 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "storage/latch.h"
 #include "storage/proc.h"
-#include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "cluster/monotonic.h"
 #include "common/waits.h"
+#include "common/worker.h"
 #include "route/xact/deadlock.h"
 #include "route/xact/resolve.h"
 #include "route/xact/stranded.h"
@@ -80,11 +79,7 @@ tippy_warden_main(Datum arg)
 	MemoryContext round = AllocSetContextCreate(TopMemoryContext, "tippy warden", ALLOCSET_DEFAULT_SIZES);
 	int64 next_resolve = 0;
 
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid, 0);
-	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+	tippy_worker_connect(DatumGetObjectId(arg), 0);
 
 	for (;;)
 	{
@@ -92,11 +87,7 @@ tippy_warden_main(Datum arg)
 						 tippy_wait_event(TIPPY_WAIT_IDLE));
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
+		tippy_worker_reload();
 		if (!tippy_cluster_is_open())
 			continue;
 

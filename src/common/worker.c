@@ -1,0 +1,38 @@
+/*
+ * worker.c
+ *	  Start a background worker, and keep its settings current.
+ */
+#include "postgres.h"
+
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+
+#include "common/worker.h"
+
+void
+tippy_worker_connect(Oid database, uint32 flags)
+{
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, flags);
+	tippy_worker_set("default_transaction_isolation", "read committed");
+	tippy_worker_set("default_transaction_read_only", "off");
+}
+
+void
+tippy_worker_set(const char *name, const char *value)
+{
+	SetConfigOption(name, value, PGC_SUSET, PGC_S_OVERRIDE);
+}
+
+void
+tippy_worker_reload(void)
+{
+	if (!ConfigReloadPending)
+		return;
+	ConfigReloadPending = false;
+	ProcessConfigFile(PGC_SIGHUP);
+}

@@ -1,0 +1,20 @@
+/*
+ * worker.h
+ *	  What all background workers do alike.
+ */
+#ifndef TIPPY_COMMON_WORKER_H
+#define TIPPY_COMMON_WORKER_H
+
+/*
+ * Obey SIGHUP and SIGTERM, and connect as BackgroundWorkerInitializeConnectionByOid()
+ * does, to no database if it is InvalidOid.  Transactions are then READ COMMITTED and READ WRITE.
+ */
+extern void tippy_worker_connect(Oid database, uint32 flags);
+
+/* Give a setting a value that neither ALTER DATABASE nor a reload can change. */
+extern void tippy_worker_set(const char *name, const char *value);
+
+/* Read the configuration again, if a SIGHUP has come. */
+extern void tippy_worker_reload(void);
+
+#endif /* TIPPY_COMMON_WORKER_H */
