@@ -1,0 +1,87 @@
+"""tippy as users get it: from its Debian package, and from a clone."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import REPOSITORY, Cluster, workspace
+from harness.installation import Installation
+
+pytestmark = pytest.mark.timeout(1200)
+
+META = json.loads((REPOSITORY / "META.json").read_text())
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def without_tippy(name):
+    installation = Installation("pg_config", workspace().directory / name)
+    installation.copy()
+    return installation
+
+
+def assert_it_works(installation, cleanup):
+    """A row that is written in one region stays there, is copied to the other, and outlives a restart."""
+    cluster = Cluster({"singapore": ["sg1"], "virginia": ["va1"]})
+    cleanup.callback(cluster.close)
+    for node in cluster:
+        node.bindir = installation.bindir
+    sg1, va1 = cluster.start()
+    assert str(installation.pkglibdir / "tippy.so") in Path(f"/proc/{sg1.pid}/maps").read_text()
+
+    sg1.sql("CREATE TABLE posts (id tippy.key PRIMARY KEY DEFAULT tippy.next_key(), body text) USING tippy")
+    for node in cluster:
+        node.sql("INSERT INTO posts (body) VALUES (%s)", [f"from {node.name}"])
+    sg1.restart()
+    cluster.wait_ready()
+    cluster.wait_for_replication()
+    for node in cluster:
+        posts = node.sql("SELECT (tippy.origin(id)).region, body FROM posts ORDER BY 1")
+        assert posts == [("singapore", "from sg1"), ("virginia", "from va1")]
+        assert node.sql("SELECT * FROM tippy.held_counts('posts') ORDER BY 1") == [("sg1", 1), ("va1", 1)]
+    assert "--listen" in run(installation.bindir / "tippy-memnode", "--help")
+
+
+def test_the_package(cleanup, tmp_path):
+    installation = without_tippy("package")
+    name = f"postgresql-{installation.major_version}-tippy"
+    run("make", "deb", f"DEB_DIRECTORY={tmp_path}", cwd=REPOSITORY)
+    [package] = tmp_path.glob(f"{name}_{META['version']}_*.deb")
+
+    # dpkg checks the dependencies against a copy of its records, and leaves the system's alone.
+    records = tmp_path / "dpkg"
+    shutil.copytree("/var/lib/dpkg", records, ignore=shutil.ignore_patterns("[Ll]ock*", "*.md5sums", "*.symbols"))
+    places = [f"--admindir={records}", f"--instdir={installation.root}", f"--log={tmp_path / 'log'}"]
+    dpkg = ["dpkg", *places, "--no-triggers", "--force-not-root,bad-path"]
+    run(*dpkg, "--install", package)
+    assert_it_works(installation, cleanup)
+
+    run(*dpkg, "--purge", name)
+    assert list(installation.root.rglob("*tippy*")) == []
+
+
+def test_a_clone(cleanup, tmp_path):
+    installation = without_tippy("clone")
+    run("git", "clone", "--quiet", "--depth=1", REPOSITORY.as_uri(), tmp_path)
+
+    # The package has tried the optimizer, which takes most of the time.
+    run("make", f"-j{os.cpu_count()}", "COPT=-O0 -g0", cwd=tmp_path)
+    run("make", "install", "COPT=-O0 -g0", f"DESTDIR={installation.root}", cwd=tmp_path)
+    assert run("git", "status", "--short", cwd=tmp_path) == ""
+    shutil.rmtree(tmp_path)
+    assert_it_works(installation, cleanup)
+
+
+def test_the_metadata_names_this_version():
+    provided = META["provides"]["tippy"]
+    control = (REPOSITORY / provided["file"]).read_text()
+    [version] = re.findall(r"^default_version = '(.*)'$", control, re.MULTILINE)
+    assert re.fullmatch(rf"{re.escape(version)}\.\d+", META["version"])
+    assert provided["version"] == META["version"]
