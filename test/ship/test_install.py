@@ -72,8 +72,9 @@ def test_a_clone(cleanup, tmp_path):
     run("git", "clone", "--quiet", "--depth=1", REPOSITORY.as_uri(), tmp_path)
 
     # The package has tried the optimizer, which takes most of the time.
-    run("make", f"-j{os.cpu_count()}", "COPT=-O0 -g0", cwd=tmp_path)
-    run("make", "install", "COPT=-O0 -g0", f"DESTDIR={installation.root}", cwd=tmp_path)
+    quick = ["COPT=-O0 -g0", "CXXFLAGS=-O0"]
+    run("make", f"-j{os.cpu_count()}", *quick, cwd=tmp_path)
+    run("make", "install", *quick, f"DESTDIR={installation.root}", cwd=tmp_path)
     assert run("git", "status", "--short", cwd=tmp_path) == ""
     shutil.rmtree(tmp_path)
     assert_it_works(installation, cleanup)

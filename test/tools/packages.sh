@@ -74,7 +74,7 @@ apt-get -qq update
 apt-get -qq install --no-install-recommends --no-remove "${missing[@]}"
 
 for package in "${missing[@]}"; do
-	if [[ $package == etcd-server || $package == prometheus* ]] && command -v systemctl >/dev/null; then
+	if [[ $package =~ ^(etcd-server|pgbouncer|prometheus) ]] && command -v systemctl >/dev/null; then
 		systemctl --quiet disable "${package%-server}.service" || true
 	fi
 done
