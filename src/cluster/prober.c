@@ -68,10 +68,10 @@ typedef struct Peer
 	bool confirmed;	   /* the present probe's answer was yes */
 	bool silent;
 	bool trusts_us;
-	int64 lease; /* the last that it was seen to hold */
+	bool prepared; /* the connection has the question */
+	int64 lease;   /* the last that it was seen to hold */
 
 	PGconn *connection;
-	bool prepared;
 	Step step;
 	int events;			   /* that the connection waits for */
 	int64 began_us;		   /* when this step did */

@@ -59,13 +59,13 @@ typedef struct Peer
 	PGconn *connection;
 	bool connecting;
 	bool prepared;
+	bool in_use;	   /* by its last answer */
 	int events;		   /* 0 between questions */
 	int64 began_ms;	   /* the last question or attempt to connect */
 	TippyMoment asked; /* that question */
 
 	int64 heard_ms;
 	TippyMoment floor;
-	bool in_use;
 
 	Target targets[MOST_TARGETS];
 	int ntargets;
