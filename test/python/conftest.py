@@ -46,7 +46,7 @@ def things(client, name):
 @pytest.fixture(scope="module")
 def oracle():
     """A replica set, since a lone MongoDB has no transactions."""
-    with Mongod("--replSet=oracle") as mongod:
+    with Mongod("--replSet=oracle", "--setParameter=maxTransactionLockRequestTimeoutMillis=60000") as mongod:
         initiate("oracle", [mongod])
         with mongod.client(w=1) as real:
             yield real

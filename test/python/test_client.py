@@ -1,5 +1,6 @@
 """What MongoDB cannot be the oracle for: connections, refusals, names, limits and the older calls."""
 
+import contextlib
 import gc
 import os
 import signal
@@ -323,13 +324,30 @@ def test_an_interrupt_cancels_the_statement(things, documents_db, monkeypatch):
     assert list(things.find()) == [{"_id": 1}]
 
 
-def test_a_silent_server_is_given_up(connect, documents_db, name):
-    things = connect(socketTimeoutMS=3000, appname=name)[name].things
-    things.find_one()
-    [pid] = backends(documents_db, name)
-    with stopped_process(pid), pytest.raises(errors.NetworkTimeout):
-        things.find_one()
-    assert things.find_one() is None
+def test_a_silent_server_is_given_up(connect):
+    def answers():
+        with contextlib.suppress(errors.NetworkTimeout):
+            return client.admin.command("ping")
+
+    client = connect(socketTimeoutMS=1000)
+    wait_until(answers, "an answer in time")
+    [connection] = client._pool._idle
+    with stopped_process(connection._libpq.backend_pid):
+        assert not answers()
+    assert connection.closed
+    wait_until(answers, "an answer on a new connection")
+
+
+def test_a_change_that_a_trigger_holds_back_is_not_tried_forever(things, connect, documents_db, name):
+    things.insert_one({"_id": 1})
+    documents_db.sql(f"""
+        CREATE FUNCTION {name}.skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER skip BEFORE UPDATE OR DELETE ON {things.table_name} FOR EACH ROW EXECUTE FUNCTION {name}.skip()
+    """)
+    hasty = connect(serverSelectionTimeoutMS=50, connectTimeoutMS=60000)[name].things
+    for call in (lambda: hasty.update_one({"_id": 1}, INCREMENT), lambda: hasty.find_one_and_delete({})):
+        with pytest.raises(errors.OperationFailure, match="a trigger or policy"):
+            call()
 
 
 def test_a_client_outlives_its_connections(connect, documents_db, name):
@@ -437,7 +455,7 @@ def test_a_server_error_keeps_its_sqlstate(things, documents_db):
 def test_a_full_server_is_waited_for(connect, documents_db, name):
     documents_db.sql(f"CREATE ROLE {name} LOGIN CONNECTION LIMIT 1")
     with documents_db.connect(user=name), pytest.raises(errors.ServerSelectionTimeoutError, match="too many"):
-        connect(user=name, serverSelectionTimeoutMS=300).admin.command("ping")
+        connect(user=name, serverSelectionTimeoutMS=300, connectTimeoutMS=60000).admin.command("ping")
     assert connect(user=name).admin.command("ping") == {"ok": 1.0}
 
 

@@ -80,8 +80,8 @@ BAD_LINES = {
     b'{"caf\xe9": 1}': "UTF-8",
     b'{"a\\u0000": 1}': "NULL",
     b'{"_id": [1]}': "_id",
-    b'{"_id": "there"}': 'dup key: {"_id": "there"}',
-    b'{"_id": 2}': 'dup key: {"_id": 2}',
+    b'{"_id": "there"}': "dup key: {'_id': 'there'}",
+    b'{"_id": 2}': "dup key: {'_id': 2}",
     b'{"a":' * 201 + b"1" + b"}" * 201: "200 levels",
     b'{"a":' * 9000 + b"1" + b"}" * 9000: "200 levels",
 }

@@ -115,7 +115,7 @@ def test_codec_options(twins):
         lambda c: type(c.with_options(options).find_one()),
         lambda c: c.with_options(CodecOptions(RawBSONDocument)).find_one(),
     )
-    twins.fail_alike(lambda c: c.insert_one({"_id": key}))
+    twins.fail_alike(lambda c: c.insert_one({"_id": key}), lambda c: c.with_options(options).insert_one({"_id": key}))
 
 
 def test_finds(filled):

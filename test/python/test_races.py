@@ -87,6 +87,14 @@ def test_each_job_is_taken_once(rivals, call):
     assert take(rivals[0]) is None
 
 
+def test_the_first_in_an_order_is_first_when_it_is_changed(rivals):
+    def lease(c):
+        return c.find_one_and_update({}, INCREMENT, sort=[("n", 1)])["n"]
+
+    rivals[0].insert_many({"_id": n, "n": 0} for n in range(4))
+    assert [together(lease, rivals) for _ in range(2)] == [[0] * 4, [1] * 4]
+
+
 def test_a_conditional_update_has_one_winner(rivals):
     rivals[0].insert_one({"_id": 1, "version": 0})
     for version, filter in enumerate([{"_id": 1}, {}]):

@@ -73,6 +73,13 @@ class Call:
     def decode(self, document: bytes) -> Any:
         return bson.decode(document, self.options.codec)
 
+    def decode_as_dict(self, document: bytes) -> Document:
+        decoded: Document = bson.decode(document, self.options.codec.with_options(document_class=dict))
+        return decoded
+
+    def duplicate(self, index: Document, document: bytes | None) -> OperationFailure:
+        return _indexes.duplicate(self.table, index, self.decode_as_dict(document) if document else None)
+
     def run(self, statement: str, query: Query, writes: bool = False) -> PGresult | None:
         """Returns None if the collection does not exist."""
         return self._attempt(self._action(statement, query), writes)
@@ -245,6 +252,5 @@ class Call:
             if not error.constraint.startswith(_catalog.PRIMARY_KEY):
                 index = self.consult(lambda catalog: _indexes.violated(catalog, self.table, error.constraint))
             if index:
-                codec = self.options.codec.with_options(document_class=dict)
-                return _indexes.duplicate(self.table, index, bson.decode(document, codec) if document else None)
+                return self.duplicate(index, document)
         return error.translated(self.transaction is not None, self.kind)

@@ -33,6 +33,7 @@ ONE_ROW = int(ExecStatus.SINGLE_TUPLE)
 IDLE = int(TransactionStatus.IDLE)
 MOST_PREPARED = 256
 CANCEL_SECONDS = 5.0
+CANCEL_AGAIN_SECONDS = 0.25
 
 SET_UP = """
     SET default_transaction_isolation = 'read committed';
@@ -71,6 +72,7 @@ class Connection:
         self._settings: Settings = {}
         self._deadline: Deadline = None
         self._canceller: threading.Thread | None = None
+        self._cancelled_at = 0.0
         self.busy = False
         self.closed = False
 
@@ -236,10 +238,14 @@ class Connection:
             if self._selector.select(self._silence if silent else left):
                 self._libpq.consume_input()
                 return
-            if silent or self._canceller:
+            if self._canceller is None:
+                self._cancelled_at = time.monotonic()
+            if silent or time.monotonic() > self._cancelled_at + CANCEL_SECONDS:
                 raise NetworkTimeout("the server did not answer in time; a write may or may not have happened")
+
+            # A server ignores a request that overtakes its statement.
             self._cancel()
-            self._deadline = time.monotonic() + CANCEL_SECONDS
+            self._deadline = time.monotonic() + CANCEL_AGAIN_SECONDS
 
     def _cancel(self) -> None:
         """libpq waits without limit for the server to take the request, so it gets a thread."""
@@ -248,9 +254,10 @@ class Connection:
             with contextlib.suppress(psycopg.Error):
                 request.cancel()
 
-        if self._canceller is None:
+        if self._canceller is None or not self._canceller.is_alive():
             # No thread can start once the interpreter is shutting down.
             with contextlib.suppress(psycopg.Error, RuntimeError):
                 request = self._libpq.get_cancel()
-                self._canceller = threading.Thread(target=send, daemon=True)
-                self._canceller.start()
+                thread = threading.Thread(target=send, daemon=True)
+                thread.start()
+                self._canceller = thread

@@ -234,7 +234,7 @@ def duplicate(table: Table, description: Document, document: Document | None = N
     details: dict[str, Any] = {"keyPattern": dict(description["key"])}
     if document is not None and (key := key_of(document, description)) is not None:
         details["keyValue"] = key
-        message += f" dup key: {json_util.dumps(key)}"
+        message += f" dup key: {key}"
     return failure(Code.DuplicateKey, message, **details)
 
 

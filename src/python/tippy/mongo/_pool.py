@@ -47,8 +47,8 @@ class Patience:
 
 def is_refusal(conninfo: str, error: Exception) -> bool:
     """Whether it was neither absence nor a lack of room that kept a server from accepting a connection."""
-    full = "too many" in str(error) or "slots are reserved" in str(error)
-    return not full and PGconn.ping(conninfo.encode()) in (Ping.OK, Ping.NO_ATTEMPT)
+    busy = any(words in str(error) for words in ("too many", "slots are reserved", "timeout expired"))
+    return not busy and PGconn.ping(conninfo.encode()) in (Ping.OK, Ping.NO_ATTEMPT)
 
 
 class Pool:

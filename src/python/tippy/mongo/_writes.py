@@ -7,8 +7,7 @@ or a rival came first.  A second one looks, and in the last case all starts over
 """
 
 import dataclasses
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import bson
@@ -18,16 +17,20 @@ from pymongo import common
 from pymongo.errors import DuplicateKeyError
 from pymongo.write_concern import validate_boolean
 
+from . import _indexes
 from ._call import Call
 from ._connection import value
-from ._failures import unsupported
+from ._failures import Code, failure, unsupported
 from ._operators import for_the_server, is_positional
-from ._query import Document, Query, Sort, encode, has_plain_id, is_by_id, order_by
+from ._pool import Patience
+from ._query import Document, Query, Sort, encode, has_plain_id, is_by_id, key_of, order_by
 
 TRUE = b"\1"
 
 # After meeting a duplicate this often and still matching nothing, an upsert is at odds with a document, not racing it.
 UPSERT_RACES = 2
+
+ATTEMPTS_WITHOUT_PAUSE = 10
 
 
 class NewDocument(NamedTuple):
@@ -51,9 +54,14 @@ def insert_one(call: Call, new: NewDocument) -> None:
     statement = f"INSERT INTO {call.table.sql} (doc) VALUES {row_of(query, new)}"
 
     # Plain inserts of one key on two nodes wait for each other until the deadlock is noticed.  With ON CONFLICT one
-    # wins at once, and the other's plain insert then gets the error.
-    if new.fresh or not count(call.insert(f"{statement} ON CONFLICT DO NOTHING", query, new.encoded)):
-        call.insert(statement, query, new.encoded)
+    # wins at once.  The others need a plain insert only to learn the index, or to end their transaction.
+    if not new.fresh:
+        if count(call.insert(f"{statement} ON CONFLICT DO NOTHING", query, new.encoded)):
+            return
+        key = {"_id": new.document["_id"]}
+        if is_by_id(key) and not call.transaction and Selection(call, key).look():
+            raise call.duplicate(_indexes.ID_INDEX, new.encoded)
+    call.insert(statement, query, new.encoded)
 
 
 def insert_all(call: Call, batch: Sequence[NewDocument]) -> bool:
@@ -84,10 +92,22 @@ class Selection:
 
         # A statement without a subquery is sent whole to the node that has the row.
         self.first = "" if many or has_plain_id(filter) else f"{order_by(sort or [])} LIMIT 1"
-        self.rows = f"id = (SELECT id {self.locked()})" if self.first else self.matching
+        self.rows = self._first_row(sort or []) if self.first else self.matching
 
-    def locked(self) -> str:
-        return f"FROM {self.table} WHERE {self.matching} {self.first} FOR UPDATE"
+    def _first_row(self, sort: Sort) -> str:
+        """If a rival changes the first document, it must still match, and keep its place in the order."""
+        keys = ", ".join(["id", *(key_of(*key) for key in sort)])
+        first = f"SELECT {keys} FROM {self.table} WHERE {self.matching} {self.first}"
+        return f"({keys}) = ({first}) AND tippy.doc_recheck(doc, {self.filter})"
+
+    def attempts(self) -> Iterator[int]:
+        """Numbers the attempts at a change, and raises an error if they seem not to end."""
+        yield from range(ATTEMPTS_WITHOUT_PAUSE)
+        patience = Patience(self.call.pool.configuration.selection_seconds, self.call.deadline)
+        while patience.pause():
+            yield ATTEMPTS_WITHOUT_PAUSE
+        cause = "other writers kept coming first, or a trigger or policy of the table holds the change back"
+        raise failure(Code.WriteConflict, f"could not change the document: {cause}")
 
     def look(self, condition: str = "true", check: str = "true") -> bool | None:
         """Whether the first document meets a condition, or None if there is none."""
@@ -108,10 +128,11 @@ class Delete(Selection):
         return self.call.decode(value(result)) if result and result.ntuples else None
 
     def _delete(self, returning: str, query: Query) -> PGresult | None:
-        while True:
+        for _ in self.attempts():
             result = self.call.run(f"DELETE FROM {self.table} WHERE {self.rows} {returning}", query, writes=True)
             if count(result) or (result and not self.first) or not self.look():
-                return result
+                break
+        return result
 
 
 @dataclasses.dataclass
@@ -139,7 +160,7 @@ class Change(Selection):
 
     def run(self) -> Outcome:
         update = f"UPDATE {self.table} SET doc = {self.changed} WHERE {self.rows} AND {self.changes}"
-        for attempt in itertools.count():
+        for attempt in self.attempts():
             unchanged = self._count_unchanged() if self.many else 0
             modified = count(self.call.run(update, self.query, writes=True))
             if modified or unchanged:
@@ -158,7 +179,7 @@ class Change(Selection):
     def _upsert(self, attempt: int) -> Outcome | None:
         if (inserted := self._insert(attempt, {"_id": 1})) is None:
             return None
-        return Outcome(upserted=bson.decode(inserted, self.call.options.codec.with_options(document_class=dict)))
+        return Outcome(upserted=self.call.decode_as_dict(inserted))
 
     def returning(self, projection: Document | None, after: bool) -> Any:
         query = self.query.copy()
@@ -167,13 +188,10 @@ class Change(Selection):
             update += f" WHERE {self.rows} RETURNING {query.projected(projection)}"
         else:
             before = query.projected(projection, "(SELECT doc FROM chosen)")
-            row = (
-                f"{self.matching} AND EXISTS (SELECT FROM chosen)" if not self.first else "id = (SELECT id FROM chosen)"
-            )
-            update = (
-                f"WITH chosen AS MATERIALIZED (SELECT id, doc {self.locked()}) {update} WHERE {row} RETURNING {before}"
-            )
-        for attempt in itertools.count():
+            chosen = f"SELECT id, doc FROM {self.table} WHERE {self.rows} FOR UPDATE"
+            row = "id = (SELECT id FROM chosen)" if self.first else f"{self.rows} AND EXISTS (SELECT FROM chosen)"
+            update = f"WITH chosen AS MATERIALIZED ({chosen}) {update} WHERE {row} RETURNING {before}"
+        for attempt in self.attempts():
             result = self.call.run(update, query, writes=True)
             if result and result.ntuples:
                 return self.call.decode(value(result))
