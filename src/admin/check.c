@@ -170,8 +170,8 @@ tippy_ask_for_findings(PG_FUNCTION_ARGS)
 		return (Datum) 0;
 
 	peers = tippy_answering_peers(tippy_map());
-	answers =
-		tippy_ask_nodes(peers, "SELECT coalesce(pg_catalog.json_agg(f), '[]') FROM tippy.node_findings() f", ANSWER_TIMEOUT_MS);
+	answers = tippy_ask_nodes(peers, "SELECT coalesce(pg_catalog.json_agg(f), '[]') FROM tippy.node_findings() f",
+							  ANSWER_TIMEOUT_MS);
 	foreach_node_id (id, peers)
 	{
 		Datum values[] = {CStringGetTextDatum(NameStr(tippy_map()->nodes[id].name)), (Datum) 0};

@@ -257,7 +257,8 @@ tippy_repl_worker_start(Oid database, Latch **(*latch_field)(TippyReplState *) )
 	TippyReplState *state;
 
 	tippy_keep_freed_memory();
-	tippy_worker_connect(OidIsValid(database) ? database : ((LaunchArguments *) MyBgworkerEntry->bgw_extra)->database, 0);
+	tippy_worker_connect(OidIsValid(database) ? database : ((LaunchArguments *) MyBgworkerEntry->bgw_extra)->database,
+						 0);
 	tippy_worker_set("lock_timeout", "0");
 	tippy_worker_set("session_replication_role", "replica");
 	tippy_worker_set("synchronous_commit", "off");
