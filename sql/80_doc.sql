@@ -33,22 +33,24 @@ CREATE FUNCTION tippy.doc_update(doc jsonb, "update" jsonb, filter jsonb, array_
 COMMENT ON FUNCTION tippy.doc_update(jsonb, jsonb, jsonb, jsonb) IS
     'a document after an update whose paths may have $ and $[identifier]';
 
-CREATE FUNCTION tippy.doc_changes(doc jsonb, "update" jsonb) RETURNS boolean
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10 SUPPORT tippy.doc_support
-    AS 'MODULE_PATHNAME', 'tippy_doc_changes';
-COMMENT ON FUNCTION tippy.doc_changes(jsonb, jsonb) IS 'whether doc_update would change the document';
-
-CREATE FUNCTION tippy.doc_changes(doc jsonb, "update" jsonb, filter jsonb, array_filters jsonb) RETURNS boolean
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10 SUPPORT tippy.doc_support
-    AS 'MODULE_PATHNAME', 'tippy_doc_changes';
-COMMENT ON FUNCTION tippy.doc_changes(jsonb, jsonb, jsonb, jsonb) IS 'whether doc_update would change the document';
-
 CREATE FUNCTION tippy.doc_check_update("update" jsonb, array_filters jsonb DEFAULT '[]') RETURNS boolean
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_check_update';
 COMMENT ON FUNCTION tippy.doc_check_update(jsonb, jsonb) IS 'true, unless the update is an error for any document';
 
+-- These three fail for documents that they are not meant for.  Their cost has them tested after any other condition.
+
+CREATE FUNCTION tippy.doc_changes(doc jsonb, "update" jsonb) RETURNS boolean
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 200 SUPPORT tippy.doc_support
+    AS 'MODULE_PATHNAME', 'tippy_doc_changes';
+COMMENT ON FUNCTION tippy.doc_changes(jsonb, jsonb) IS 'whether doc_update would change the document';
+
+CREATE FUNCTION tippy.doc_changes(doc jsonb, "update" jsonb, filter jsonb, array_filters jsonb) RETURNS boolean
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 200 SUPPORT tippy.doc_support
+    AS 'MODULE_PATHNAME', 'tippy_doc_changes';
+COMMENT ON FUNCTION tippy.doc_changes(jsonb, jsonb, jsonb, jsonb) IS 'whether doc_update would change the document';
+
 CREATE FUNCTION tippy.doc_replace(doc jsonb, replacement jsonb) RETURNS jsonb
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 10 AS 'MODULE_PATHNAME', 'tippy_doc_replace';
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 200 AS 'MODULE_PATHNAME', 'tippy_doc_replace';
 COMMENT ON FUNCTION tippy.doc_replace(jsonb, jsonb) IS 'the replacement, with the document''s _id';
 
 CREATE FUNCTION tippy.doc_same(a jsonb, b jsonb) RETURNS boolean

@@ -215,3 +215,16 @@ def test_concurrent_updates_lose_nothing(database):
         list(pool.map(work, range(4)))
     result = database.value("SELECT doc FROM counter")
     assert (result["n"], result["top"], sorted(result["log"])) == (200, 199, list(range(200)))
+
+
+def test_only_the_chosen_document_is_asked_whether_it_changes(sql):
+    create_collection(sql, "tiny", [{"_id": 1, "n": "text"}, {"_id": 2, "n": 1}])
+    sql.sql("SET plan_cache_mode = force_generic_plan; SET enable_indexscan = off; SET enable_bitmapscan = off")
+    sql.prepare_threshold = 0
+    for changes, request in [
+        ("tippy.doc_changes(doc, tippy.doc_from_bson(%b))", {"$inc": {"n": 1}}),
+        ("doc <> tippy.doc_replace(doc, tippy.doc_from_bson(%b))", {"_id": 2}),
+    ]:
+        query = f"SELECT doc FROM tiny WHERE id = tippy.doc_id(tippy.doc_from_bson(%b)) AND {changes}"
+        rows = sql.execute(query, [bson.encode({"_id": 2}), bson.encode(request)]).fetchall()
+        assert rows == [({"_id": 2, "n": 1},)]
