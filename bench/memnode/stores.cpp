@@ -7,6 +7,7 @@
  */
 #include <shared_mutex>
 #include <thread>
+#include <utility>
 
 #include <leveldb/cache.h>
 
@@ -21,20 +22,24 @@ namespace
 constexpr size_t buffer_size = size_t{16} * 1024 * 1024;
 constexpr int open_files = 500;
 constexpr int timeout_ms = 60000;
-constexpr std::chrono::milliseconds quiet{300};
+constexpr std::chrono::milliseconds quiet{200};
 
 template <typename Look>
 void
 await_no_change(Look look)
 {
-	for (auto last = look(); std::this_thread::sleep_for(quiet), look() != last;)
-		last = look();
+	for (auto now = look();;)
+	{
+		std::this_thread::sleep_for(quiet);
+		if (auto last = std::exchange(now, look()); last == now)
+			return;
+	}
 }
 
 class Plain : public Store
 {
 public:
-	explicit Plain(const char *directory)
+	explicit Plain(const char *directory) : directory_(directory, false)
 	{
 		leveldb::Options options = tippy::table_options();
 
@@ -76,10 +81,12 @@ public:
 		await_no_change(
 			[this]
 			{
-				std::string tables;
+				uint64_t bytes = 0;
 
-				db_->GetProperty("leveldb.sstables", &tables);
-				return tables;
+				for (const std::string &name : directory_.list())
+					if (uint64_t size = 0; directory_.find(name, &size))
+						bytes += size;
+				return bytes;
 			});
 	}
 
@@ -90,6 +97,7 @@ private:
 			throw std::runtime_error(status.ToString());
 	}
 
+	const tippy::Directory directory_;
 	leveldb::DB *db_ = nullptr;
 };
 
@@ -260,7 +268,14 @@ public:
 		TippyEngineBuffer out = {reinterpret_cast<char *>(&bytes), 0, sizeof(bytes)};
 
 		check(tippy_engine_measure(engine_, empty_range_.data(), empty_range_.size(), &out, &error));
-		await_no_change([this] { return tippy_engine_generation(engine_); });
+		await_no_change(
+			[this]
+			{
+				TippyEngineStats stats;
+
+				check(tippy_engine_stats(engine_, &stats, &error));
+				return std::pair(stats.disk_bytes - stats.held_bytes, tippy_engine_generation(engine_));
+			});
 	}
 
 private:

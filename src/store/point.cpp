@@ -27,7 +27,8 @@ namespace tippy
 
 constexpr size_t block_size = size_t{8} * 1024;
 constexpr size_t table_size = size_t{8} * 1024 * 1024;
-constexpr int bloom_bits_per_key = 10;
+
+int bloom_bits_per_key = 10;
 
 static const char *const hex_digits = "0123456789abcdef";
 

@@ -73,6 +73,9 @@ private:
 /* The options that shape what LevelDB writes. */
 leveldb::Options table_options();
 
+/* May be changed before the first call of that.  Readers need not know: each filter describes itself. */
+extern int bloom_bits_per_key;
+
 bool is_table(const std::string &name);
 bool is_log(const std::string &name);
 bool is_manifest(const std::string &name);

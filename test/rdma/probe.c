@@ -9,8 +9,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <rdma/rdma_verbs.h>
+
+#define TIMEOUT_S 60
 
 static void
 require(int condition, const char *action)
@@ -31,6 +34,7 @@ main(int count, char **arguments)
 	struct rdma_conn_param parameters = {.initiator_depth = 1, .retry_count = 3};
 	struct rdma_cm_id *id;
 	struct ibv_mr *memory;
+	struct ibv_qp_attr agreed;
 	struct ibv_wc completion;
 	char line[100];
 	char *rest;
@@ -38,6 +42,7 @@ main(int count, char **arguments)
 	uint32_t key;
 	size_t size;
 
+	alarm(TIMEOUT_S);
 	require(count == 4, "usage");
 	require(rdma_getaddrinfo(arguments[1], arguments[2], &hints, &address) == 0, "resolve");
 	require(rdma_create_ep(&id, address, NULL, &attributes) == 0, "create a queue pair");
@@ -53,6 +58,11 @@ main(int count, char **arguments)
 	remote = strtoull(rest, &rest, 10);
 	key = strtoul(rest, &rest, 10);
 	size = strtoul(rest, &rest, 10);
+
+	/* Such a read would wait for ever to be sent. */
+	require(ibv_query_qp(id->qp, &agreed, IBV_QP_MAX_QP_RD_ATOMIC, &attributes) == 0, "query the queue pair");
+	if (line[0] == 'r' && agreed.max_rd_atomic == 0)
+		return puts("remote end takes no reads") < 0;
 	require((line[0] == 'r' ? rdma_post_read : rdma_post_write)(id, NULL, buffer, size, memory, 0, remote, key) == 0,
 			"post");
 	require(rdma_get_send_comp(id, &completion) == 1, "complete");

@@ -31,6 +31,9 @@ constexpr uint64_t least_write_buffer = uint64_t{1024} * 1024;
 /* Only what readers leave to the engine passes through it. */
 constexpr uint64_t most_block_cache = uint64_t{8} * 1024 * 1024;
 
+/* A false positive costs a trip over the network, for any of half a dozen runs of tables. */
+constexpr int bloom_bits = 14;
+
 static std::atomic<int> pins{0};
 
 Pin::Pin()
@@ -56,6 +59,7 @@ Tenant::Tenant(const Settings &settings, const Assignment &assignment)
 	Directory home(".", true);
 	uint64_t size = 0;
 
+	bloom_bits_per_key = bloom_bits;
 	options_.directory = "tippy";
 	options_.sync = true;
 	options_.crc = tippy_extend_crc;
