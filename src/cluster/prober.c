@@ -16,9 +16,7 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "storage/latch.h"
-#include "tcop/tcopprot.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -27,6 +25,7 @@
 #include "cluster/monotonic.h"
 #include "cluster/settings.h"
 #include "cluster/standing.h"
+#include "common/worker.h"
 
 #define PROBES_PER_TIMEOUT 4
 #define LONGEST_INTERVAL_MS 1000
@@ -393,10 +392,7 @@ tippy_prober_main(Datum argument)
 {
 	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "tippy prober", ALLOCSET_DEFAULT_SIZES);
 
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(argument), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
+	tippy_worker_connect(DatumGetObjectId(argument), BGWORKER_BYPASS_ALLOWCONN);
 	MemoryContextSwitchTo(context);
 	started_us = tippy_now_us();
 	for (TippyNodeId id = 0; id < TIPPY_MAX_NODES; id++)
@@ -407,11 +403,7 @@ tippy_prober_main(Datum argument)
 		int64 until_us = tippy_now_us() + interval_us();
 
 		CHECK_FOR_INTERRUPTS();
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
+		tippy_worker_reload();
 
 		follow_map();
 		publish();
