@@ -18,6 +18,8 @@ DATA = $(wildcard sql/tippy--*--*.sql)
 PG_CPPFLAGS = -Isrc -I$(includedir) -MMD -MP
 PG_CXXFLAGS = -std=c++17
 SHLIB_LINK = -lpq -lleveldb -lsnappy -llz4 -lcurl -ljansson -lpcre2-8 $(MEMNODE_LIBS) -lstdc++ -pthread
+# Every statement passes many small hooks, whose calls to each other then need no PLT.
+SHLIB_LINK += -Wl,-Bsymbolic-functions
 EXTRA_CLEAN = $(OBJS:.o=.d) $(DAEMON_OBJS) $(DAEMON_OBJS:.o=.d) $(UNUSED_TRANSPORT:.cpp=.[od]) build
 
 ifdef SANITIZE
