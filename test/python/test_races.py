@@ -27,6 +27,12 @@ def test_a_collection_appears_once(rivals):
     assert rivals[0].database.list_collection_names() == ["x" * 100]
 
 
+def test_nodes_take_turns_to_create_a_database(regions, connect, name):
+    positions = {node: node.log_position() for node in regions}
+    together(lambda client: client[name].things.insert_one({}), map(connect, regions))
+    assert not any("pg_namespace" in node.log(position) for node, position in positions.items())
+
+
 def test_an_index_appears_once(rivals):
     assert together(lambda c: c.create_index("k", unique=True), rivals) == ["k_1"] * 4
     assert [list(c.index_information()) for c in rivals] == [["_id_", "k_1"]] * 4

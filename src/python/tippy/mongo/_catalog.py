@@ -21,7 +21,7 @@ PRIMARY_KEY = "$id_"
 CHANGE_SECONDS = 60
 
 # Other statements queue behind a change that waits for a lock, so it waits briefly and often.  With tippy as the
-# default, even CREATE SCHEMA takes its turn among the whole cluster's changes.
+# default, a new schema is made on all nodes.
 BEGIN_CHANGE = "BEGIN; SET LOCAL lock_timeout = '2s'; SET LOCAL default_table_access_method = tippy"
 
 # What a change gets when another client has just made or dropped the same thing.
@@ -80,7 +80,10 @@ class Catalog:
         # IF NOT EXISTS would ask for the privilege to create schemas in any case.
         schema = identifier(table.schema)
         if not self.rows(f"SELECT FROM pg_catalog.pg_namespace WHERE nspname = {literal(table.schema)}"):
-            self.script(f"CREATE SCHEMA {schema}")
+            # CREATE SCHEMA takes the name on its own node before it waits its turn, so rivals would block each other.
+            provisional = identifier("$" + secrets.token_hex(12))
+            self.script(f"CREATE SCHEMA {provisional}")
+            self.script(f"ALTER SCHEMA {provisional} RENAME TO {schema}")
             if table.schema != table.database:
                 self.script(f"COMMENT ON SCHEMA {schema} IS {literal(table.database)}")
         self.script(f"""
