@@ -152,4 +152,4 @@ def test_what_crosses_regions(regions, connect, name):
     assert round_trips(lambda: near.find_one("near")) == 0
     assert round_trips(lambda: near.update_one({"_id": "near"}, INCREMENT)) == 0
     assert round_trips(lambda: near.find_one("far")) == 1
-    assert round_trips(lambda: near.update_one({"_id": "far"}, INCREMENT)) <= 3
+    assert round_trips(lambda: near.update_one({"_id": "far"}, INCREMENT)) == 1
