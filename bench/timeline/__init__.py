@@ -21,7 +21,7 @@ from .systems import Heap, Microblog, MongoDB, Tippy, read_page
 
 MB = 1e6
 TWEETS, READS, READ_ROUNDS = 15, 200, 7
-FOLLOWER_ROUNDS = 15
+FOLLOWER_ROUNDS = 25
 DELAY_TRIES = 15
 PAUSE = 0.02
 PHASE_SECONDS = 3
@@ -153,7 +153,11 @@ def faults(tippy: Tippy, graph: Graph, authors: Sequence[UUID]) -> Iterator[Figu
         tippy.settle()
         time.sleep(PHASE_SECONDS)
 
-    phases = {"all up": functools.partial(time.sleep, PHASE_SECONDS), "a node joins": join, "two crash": crash}
+    phases: dict[str, Callable[[], object]] = {
+        "all up": functools.partial(time.sleep, PHASE_SECONDS),
+        "a node joins": join,
+        "two crash": crash,
+    }
     for phase, event in phases.items():
         yield from while_running(tippy, graph, authors, phase, event)
 
@@ -168,7 +172,7 @@ def check_views(tippy: Tippy) -> None:
     tippy.set_round_trip(0)
     tippy.settle()
     joined = "SELECT count(*) FROM tweets JOIN follows ON followee = author"
-    expected = wait_until(lambda: tippy.connection.value(joined), ignore=psycopg.errors.SerializationFailure)
+    [expected] = wait_until(lambda: tippy.connection.column(joined), ignore=psycopg.errors.SerializationFailure)
     for node in tippy.cluster:
         if node.running and node.value("SELECT count(*) FROM timeline") != expected:
             raise RuntimeError(f"the timeline on {node.name} is not its query's result")

@@ -21,6 +21,7 @@ typedef struct TippyAggregate
 	Form_pg_attribute value; /* of what a cell holds */
 	FmgrInfo *hash;			 /* for a key */
 	FmgrInfo *equality;
+	bool has_spellings;	   /* a key whose equal values can look different, as 1.0 and 1.00 do */
 	SortSupportData order; /* for an extreme */
 } TippyAggregate;
 
@@ -45,7 +46,7 @@ extern Oid tippy_total_type(Oid input_type);
 extern void tippy_total_add(const TippyAggregate *aggregate, TippyCell *cell, Datum value, int sign);
 extern Datum tippy_total_result(const TippyAggregate *aggregate, const TippyCell *cell);
 
-/* extreme.c: min and max.  The cell's value is right once it is finished. */
+/* extreme.c: min, max and the spelling of a key.  The cell's value is right once it is finished. */
 extern void tippy_extreme_prepare(TippyAggregate *aggregate);
 extern void tippy_extreme_add(TippyAggregate *aggregate, TippyCell *cell, Datum value, int sign);
 extern void tippy_extreme_finish(TippyAggregate *aggregate, TippyCell *cell);

@@ -13,6 +13,7 @@
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "parser/parsetree.h"
 #include "utils/builtins.h"
@@ -223,9 +224,10 @@ check_connected(const TippyDefinition *definition)
 		reached = list_concat_unique_int(reached, definition->inputs[list_nth_int(reached, i)].partners);
 	for (int i = 0; i < definition->ninputs; i++)
 		if (!list_member_int(reached, i))
-			tippy_view_refuse(psprintf("a CROSS JOIN, or a join of \"%s\" that is not an equi-join",
-									   get_rel_name(definition->inputs[i].relid)),
-							  "Join each table by an equality, of a type that can be hashed.");
+			tippy_view_refuse(
+				psprintf("a CROSS JOIN, or a join of \"%s\" that is not an equi-join by an operator that can hash",
+						 get_rel_name(definition->inputs[i].relid)),
+				"Join each table by an equality.  If its sides differ in type, cast one.");
 }
 
 static Query *
@@ -331,7 +333,8 @@ add_aggregate(TippyDefinition *definition, Aggref *call)
 		column->collation = call->inputcollid;
 	}
 	else
-		tippy_view_refuse(psprintf("the aggregate %s", name), "A view can have count, sum, avg, min and max.");
+		tippy_view_refuse(psprintf("the aggregate %s", name),
+						  "A view can have PostgreSQL's own count, sum, avg, min and max, and not an extension's.");
 
 	if (call->aggorder != NIL)
 		tippy_view_refuse(psprintf("the aggregate %s with ORDER BY", name), "Leave out the order.");
@@ -441,6 +444,14 @@ tippy_view_analyze(const Query *original)
 	query->targetList = flatten(&analysis, query->targetList, false);
 	if (query->havingQual != NULL)
 		having = flatten(&analysis, list_make1(query->havingQual), true);
+
+	/* As in PostgreSQL's plan, a condition on the keys alone keeps rows from being aggregated at all. */
+	foreach (cell, query->groupClause != NIL ? list_copy(having) : NIL)
+		if (!contain_agg_clause(lfirst(cell)))
+		{
+			analysis.conditions = lappend(analysis.conditions, lfirst(cell));
+			having = list_delete_ptr(having, lfirst(cell));
+		}
 	everything = list_concat(list_concat_copy(analysis.conditions, query->targetList), having);
 	foreach (cell, analysis.from)
 	{

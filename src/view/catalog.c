@@ -14,6 +14,7 @@
 #include "catalog/pg_depend.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_operator.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_rewrite.h"
 #include "commands/defrem.h"
@@ -117,7 +118,7 @@ relation_of_rule(Oid rule)
 	return rows != NIL ? ((Form_pg_rewrite) GETSTRUCT((HeapTuple) linitial(rows)))->ev_class : InvalidOid;
 }
 
-/* The views that depend on an object, themselves or through their queries. */
+/* The views that depend on an object, themselves or through their queries; on a function, also through its operators. */
 static List *
 dependent_views(Oid classid, Oid objid)
 {
@@ -134,6 +135,8 @@ dependent_views(Oid classid, Oid objid)
 
 		if (OidIsValid(relid) && tippy_is_view_relation(relid))
 			views = list_append_unique_oid(views, relid);
+		else if (classid == ProcedureRelationId && dependency->classid == OperatorRelationId)
+			views = list_concat_unique_oid(views, dependent_views(OperatorRelationId, dependency->objid));
 	}
 	return views;
 }
@@ -203,9 +206,14 @@ tippy_is_row_index(Oid index)
 void
 tippy_view_become_owner(TippyViewScope *scope, Oid view)
 {
+	const char *schema = get_namespace_name(get_rel_namespace(view));
+
 	GetUserIdAndSecContext(&scope->user, &scope->security);
 	SetUserIdAndSecContext(tippy_view_owner(view), scope->security | SECURITY_RESTRICTED_OPERATION);
 	scope->settings = NewGUCNestLevel();
+	(void) set_config_option("search_path",
+							 psprintf("%s, public, pg_temp", quote_identifier(schema ? schema : "public")), PGC_USERSET,
+							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 }
 
 void

@@ -74,7 +74,7 @@ typedef struct TippyDefinition
 	Oid view;
 	MemoryContext context;
 	uint64 generation;
-	uint64 fingerprint; /* changes with the code of the functions that it calls */
+	uint64 fingerprint; /* changes with the functions that it calls, and with its composite types */
 
 	int ninputs;
 	TippyInput inputs[TIPPY_MAX_INPUTS];
@@ -102,7 +102,7 @@ extern TippyDefinition *tippy_view_definition(Oid view);
 extern void tippy_view_refuse(const char *construct, const char *hint) __attribute__((noreturn));
 extern void tippy_view_check_clauses(const Query *query);
 
-/* Returns a fingerprint of the functions that the expressions call. */
+/* Returns a fingerprint of the functions and the composite types in the expressions. */
 extern uint64 tippy_view_check_expressions(List *expressions);
 
 /* The tables that hold an input's rows, unlocked.  Raises unless all are logged tippy tables. */

@@ -29,8 +29,8 @@ tippy_delta_begin(TupleDesc columns)
 	TupleDesc extended = CreateTemplateTupleDesc(columns->natts + 2);
 	AttrNumber keys[] = {(AttrNumber) (columns->natts + 1), (AttrNumber) (columns->natts + 2)};
 
-	for (AttrNumber number = 1; number <= columns->natts; number++)
-		TupleDescCopyEntry(extended, number, columns, number);
+	for (int number = 1; number <= columns->natts; number++)
+		TupleDescCopyEntry(extended, (AttrNumber) number, columns, (AttrNumber) number);
 	TupleDescInitBuiltinEntry(extended, keys[0], "hash", INT4OID, -1, 0);
 	TupleDescInitBuiltinEntry(extended, keys[1], "sign", INT4OID, -1, 0);
 

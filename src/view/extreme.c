@@ -7,6 +7,9 @@
  * removed, its successor is among the values of the lowest rank.  All values of a
  * type that this file does not know have the same rank.
  *
+ * A key that has several spellings is kept in the same way, in the order of their
+ * bytes.  So a group shows one that a row still has, and the same on every node.
+ *
  * entry: id = the group's number and a hash of the value; data = count:int64 value
  */
 #include "postgres.h"
@@ -96,8 +99,20 @@ tippy_extreme_prepare(TippyAggregate *aggregate)
 }
 
 static int
+compare_bytes(Form_pg_attribute type, Datum a, Datum b)
+{
+	if (type->attbyval)
+		return (a > b) - (a < b);
+	if (type->attlen > 0)
+		return memcmp(DatumGetPointer(a), DatumGetPointer(b), type->attlen);
+	return DatumGetInt32(DirectFunctionCall2(byteacmp, a, b));
+}
+
+static int
 compare_values(TippyAggregate *aggregate, Datum a, Datum b)
 {
+	if (aggregate->has_spellings)
+		return compare_bytes(aggregate->value, a, b);
 	return ApplySortComparator(a, false, b, false, &aggregate->order);
 }
 

@@ -446,7 +446,7 @@ run_feed(void *argument)
 	TippyFeed *feed = argument;
 	Batch batch = {.feed = feed, .in_cluster = tippy_in_cluster()};
 	Position old = decode_position(feed->position);
-	List *tables[TIPPY_MAX_INPUTS];
+	List *tables[TIPPY_MAX_INPUTS] = {NIL};
 	List *all = NIL;
 	TippyDefinition *definition;
 	ListCell *cell;

@@ -316,7 +316,9 @@ try_step(void (*work)(void *argument), Step *step)
 
 	if (error == NULL)
 		return true;
-	if (tippy_view_error_passes(error->sqlerrcode))
+
+	/* One that has a context comes from a function, which may raise any code. */
+	if (tippy_view_error_passes(error->sqlerrcode) && error->context == NULL)
 		step->follower->apply_at = tippy_now_ms() + TIPPY_FEED_RETRY_MS;
 	else
 		stop(step->follower, error->sqlerrcode, error->message);

@@ -76,6 +76,17 @@ before_creation(CreateTableAsStmt *statement)
 						errmsg("a database cannot have more than %d tippy views", TIPPY_MAX_VIEWS)));
 }
 
+/* EXPLAIN ANALYZE runs its statement past all hooks. */
+static void
+before_explaining(const ExplainStmt *statement)
+{
+	Node *explained = IsA(statement->query, Query) ? ((Query *) statement->query)->utilityStmt : NULL;
+
+	if (explained != NULL && creates_view(explained))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("cannot create a tippy view under EXPLAIN"),
+						errhint("Use tippy.create_view().")));
+}
+
 /* The worker is started now, since the transaction may end as a prepared one, in another session. */
 static void
 after_creation(CreateTableAsStmt *statement)
@@ -287,6 +298,8 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree, Pro
 		before_creation((CreateTableAsStmt *) statement);
 	else if (is_ddl && IsA(statement, RefreshMatViewStmt) && refresh((RefreshMatViewStmt *) statement))
 		return;
+	else if (IsA(statement, ExplainStmt))
+		before_explaining((ExplainStmt *) statement);
 	else if (is_ddl && IsA(statement, AlterTableStmt))
 		before_altering((AlterTableStmt *) statement);
 	else if (is_ddl && IsA(statement, DropStmt) && ((DropStmt *) statement)->removeType == OBJECT_INDEX)
@@ -299,7 +312,7 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree, Pro
 		tippy_views_forget_database(vacated);
 	else if (creates)
 		after_creation((CreateTableAsStmt *) statement);
-	else if (is_ddl && context != PROCESS_UTILITY_SUBCOMMAND)
+	else if (is_ddl && (context != PROCESS_UTILITY_SUBCOMMAND || !IsA(statement, AlterTableStmt)))
 		after_statement(statement);
 	else if (IsA(statement, TransactionStmt) && ((TransactionStmt *) statement)->kind == TRANS_STMT_COMMIT_PREPARED)
 		(void) tippy_views_wake(false);

@@ -9,17 +9,19 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "commands/defrem.h"
 #include "common/hashfn.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/acl.h"
-#include "utils/builtins.h"
+#include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/regproc.h"
 #include "utils/rls.h"
 #include "utils/syscache.h"
+#include "utils/typcache.h"
 
 #include "cluster/cluster.h"
 #include "repl/shared.h"
@@ -81,7 +83,8 @@ refuse_if_mutable(Oid function, void *context)
 static bool
 note_own_function(Oid function, void *context)
 {
-	static const AttrNumber code_columns[] = {Anum_pg_proc_prosrc, Anum_pg_proc_prosqlbody};
+	static const AttrNumber code_columns[] = {Anum_pg_proc_prosrc, Anum_pg_proc_probin, Anum_pg_proc_prosqlbody,
+											  Anum_pg_proc_proargdefaults, Anum_pg_proc_proconfig};
 	uint64 *fingerprint = context;
 	HeapTuple tuple;
 
@@ -93,15 +96,39 @@ note_own_function(Oid function, void *context)
 	if (!HeapTupleIsValid(tuple))
 		elog(ERROR, "cache lookup failed for function %u", function);
 	*fingerprint = hash_combine64(*fingerprint, ((Form_pg_proc) GETSTRUCT(tuple))->proisstrict);
+	*fingerprint = hash_combine64(*fingerprint, ((Form_pg_proc) GETSTRUCT(tuple))->prosecdef);
 	for (size_t i = 0; i < lengthof(code_columns); i++)
 	{
 		bool isnull;
 		Datum value = SysCacheGetAttr(PROCOID, tuple, code_columns[i], &isnull);
-		char *code = isnull ? "" : TextDatumGetCString(value);
 
-		*fingerprint = hash_bytes_extended((unsigned char *) code, (int) strlen(code), *fingerprint);
+		*fingerprint = hash_combine64(*fingerprint, isnull ? 0 : datum_image_hash(value, false, -1));
 	}
 	return false;
+}
+
+/* A composite type can gain and lose fields while it is in use. */
+static void
+note_type(Oid type, uint64 *fingerprint)
+{
+	Oid element;
+
+	type = getBaseType(type);
+	if (type < FirstNormalObjectId)
+		return;
+	if (OidIsValid(element = get_element_type(type)) || OidIsValid(element = get_range_subtype(type)))
+		note_type(element, fingerprint);
+	else if (get_typtype(type) == TYPTYPE_COMPOSITE)
+	{
+		TupleDesc fields = lookup_rowtype_tupdesc_copy(type, -1);
+
+		for (int i = 0; i < fields->natts; i++)
+		{
+			*fingerprint = hash_combine64(*fingerprint, TupleDescAttr(fields, i)->atttypid);
+			if (!TupleDescAttr(fields, i)->attisdropped)
+				note_type(TupleDescAttr(fields, i)->atttypid, fingerprint);
+		}
+	}
 }
 
 static bool
@@ -112,6 +139,8 @@ check_as_written(Node *node, void *fingerprint)
 	if (IsA(node, Var) && ((Var *) node)->varattno <= 0)
 		tippy_view_refuse(((Var *) node)->varattno == 0 ? "a whole-row reference" : "a system column",
 						  "Name ordinary columns.");
+	if (IsA(node, Var) || IsA(node, Const) || IsA(node, RowExpr) || IsA(node, FuncExpr))
+		note_type(exprType(node), fingerprint);
 	if (IsA(node, GroupingFunc))
 		tippy_view_refuse("GROUPING", "Leave it out.");
 	(void) check_functions_in_node(node, note_own_function, fingerprint);

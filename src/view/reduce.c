@@ -10,6 +10,7 @@
 
 #include "access/heapam.h"
 #include "access/htup_details.h"
+#include "access/nbtree.h"
 #include "catalog/pg_type.h"
 #include "common/hashfn.h"
 #include "executor/executor.h"
@@ -18,6 +19,7 @@
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/typcache.h"
 
 #include "common/compat.h"
 #include "store/store.h"
@@ -84,6 +86,17 @@ function_info(Oid function)
 	return info;
 }
 
+/* B-trees know which types' equal values are identical, since they merge those. */
+static bool
+has_spellings(Oid type, Oid collation)
+{
+	TypeCacheEntry *entry = lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY);
+	Oid test = get_opfamily_proc(entry->btree_opf, entry->btree_opintype, entry->btree_opintype, BTEQUALIMAGE_PROC);
+
+	return type == BPCHAROID || type == INTERVALOID || !OidIsValid(test) ||
+		   !DatumGetBool(OidFunctionCall1Coll(test, collation, ObjectIdGetDatum(entry->btree_opintype)));
+}
+
 /* Also describes the stored columns of its cells. */
 static void
 prepare_aggregate(TippyAggregate *aggregate, Oid type, TupleDesc stored)
@@ -103,6 +116,7 @@ prepare_aggregate(TippyAggregate *aggregate, Oid type, TupleDesc stored)
 			elog(ERROR, "could not find a hash function for operator %u", column->opno);
 		aggregate->hash = function_info(hash);
 		aggregate->equality = function_info(get_opcode(column->opno));
+		aggregate->has_spellings = has_spellings(aggregate->input_type, column->collation);
 	}
 
 	TupleDescInitBuiltinEntry(stored, (AttrNumber) (first + CELL_COUNT), "count", INT8OID, -1, 0);
@@ -258,7 +272,7 @@ store_group(TippyReducer *reducer, GroupRow *group, uint32 hash)
 	{
 		TippyCell *cell = &group->cells[i];
 
-		if (reducer->aggregates[i].column->reduction == TIPPY_GROUP_EXTREME)
+		if (reducer->aggregates[i].column->reduction == TIPPY_GROUP_EXTREME || reducer->aggregates[i].has_spellings)
 			tippy_extreme_finish(&reducer->aggregates[i], cell);
 		row->tts_values[cell_column(i, CELL_COUNT)] = Int64GetDatum(cell->count);
 		row->tts_values[cell_column(i, CELL_VALUE)] = cell->value.value;
@@ -296,7 +310,6 @@ belongs(TippyReducer *reducer, const GroupRow *group, TupleTableSlot *row)
 	return true;
 }
 
-/* Of keys that are equal and look different, a group shows its first row's. */
 static void
 fold(TippyReducer *reducer, GroupRow *group, TupleTableSlot *row, int sign)
 {
@@ -309,6 +322,8 @@ fold(TippyReducer *reducer, GroupRow *group, TupleTableSlot *row, int sign)
 
 		if (names_group(aggregate) && group->rows == 0)
 			tippy_cell_set(aggregate, cell, row->tts_values[i], row->tts_isnull[i]);
+		if (aggregate->has_spellings && !row->tts_isnull[i])
+			tippy_extreme_add(aggregate, cell, row->tts_values[i], sign);
 		if (names_group(aggregate) || row->tts_isnull[i])
 			continue;
 

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from harness import wait_until
-from view.helpers import assert_equal, create_view, status, wait_for_view, wait_queue_empty, workers
+from view.helpers import as_text, assert_equal, create_view, status, wait_for_view, wait_queue_empty, workers
 
 JOIN = {"joined": "SELECT a.n, b.label FROM a JOIN b USING (n)"}
 
@@ -158,10 +158,12 @@ def test_a_view_has_its_owners_rights(joined):
 def test_ddl_that_would_break_a_view_is_refused(joined):
     joined.sql(
         """CREATE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n + 1;
+           CREATE FUNCTION g(n int) RETURNS int IMMUTABLE RETURN -n;
+           CREATE OPERATOR !! (FUNCTION = g, RIGHTARG = int);
            CREATE TABLE parts (n int) PARTITION BY LIST (n);
            CREATE TABLE plain (n int)"""
     )
-    create_view(joined, "mapped", "SELECT f(n) FROM parts")
+    create_view(joined, "mapped", "SELECT f(n), !! n AS g FROM parts")
     for statement in (
         "DROP TABLE a",
         "ALTER TABLE b DROP label",
@@ -171,6 +173,9 @@ def test_ddl_that_would_break_a_view_is_refused(joined):
         "CREATE TABLE child () INHERITS (a) USING heap",
         "CREATE TABLE part PARTITION OF parts FOR VALUES IN (1) USING heap",
         "ALTER TABLE parts ATTACH PARTITION plain FOR VALUES IN (1)",
+        "CREATE SCHEMA s CREATE TABLE child () INHERITS (public.a) USING heap",
+        "EXPLAIN ANALYZE CREATE MATERIALIZED VIEW w USING tippy_view AS TABLE a LIMIT 1",
+        "ALTER FUNCTION g VOLATILE",
         "DROP FUNCTION f",
         "ALTER FUNCTION f VOLATILE",
         "CREATE OR REPLACE FUNCTION f(n int) RETURNS int RETURN n",
@@ -203,6 +208,43 @@ def test_other_ddl_is_followed(db):
         db.sql(statement)
         wait_for_view(db, "mapped")
         assert db.column("TABLE mapped ORDER BY 1") == expected, statement
+
+
+def test_a_view_is_built_again_when_its_query_comes_to_mean_something_else(db):
+    define = "CREATE OR REPLACE FUNCTION app.f(n int, more int DEFAULT {}) RETURNS text IMMUTABLE LANGUAGE plpgsql {}"
+    define += " AS $$ BEGIN RETURN g(n + more) || current_setting('lock_timeout'); END $$"
+    queries = {"app.mapped": "SELECT app.f(n) FROM t", "grouped": "SELECT p, count(*) FROM t GROUP BY p"}
+    with db.connect(options="-c search_path=app,public") as session:
+        session.sql(
+            f"""CREATE SCHEMA app; CREATE FUNCTION app.g(n int) RETURNS int IMMUTABLE RETURN n;
+                {define.format(1, "SET lock_timeout = '1s'")};
+                CREATE TYPE pair AS (x int, y text);
+                CREATE TABLE t (n int, p pair) USING tippy;
+                INSERT INTO t VALUES (1, (1, 'a')), (2, (1, 'b'))"""
+        )
+        for name, query in queries.items():
+            create_view(session, name, query)
+        for statement in (
+            "SELECT",
+            define.format(100, "SET lock_timeout = '1s'"),
+            "ALTER FUNCTION f SET lock_timeout = '2s'",
+            "ALTER TYPE pair DROP ATTRIBUTE y",
+            "DELETE FROM t WHERE n = 1",
+        ):
+            session.sql(statement)
+            for name, query in queries.items():
+                wait_for_view(session, name)
+                assert as_text(session, f"TABLE {name}") == as_text(session, query), statement
+
+
+def test_an_error_that_looks_passing_stops_a_view_too(db):
+    db.sql(
+        """CREATE TABLE t USING tippy AS SELECT 1 AS n;
+           CREATE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+               AS $$ BEGIN RAISE 'no' USING errcode = '40001'; END $$"""
+    )
+    create_view(db, "v", "SELECT f(n) FROM t")
+    wait_until(lambda: status(db, "v") == ("stopped", "no"))
 
 
 def test_views_survive_dump_and_restore(joined, server, cleanup):

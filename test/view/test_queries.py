@@ -61,6 +61,21 @@ def test_a_sum_forgets_what_was_taken_out(db):
     assert db.value("SELECT (f, r, n, i)::text FROM sums") == "(1,0.5,1.5,9000000000000000000)"
 
 
+def test_a_group_shows_a_key_that_one_of_its_rows_has(db):
+    db.sql("CREATE TABLE t (n int, k numeric, span interval) USING tippy; INSERT INTO t VALUES (1, 1.0, '1 day')")
+    queries = {"groups": "SELECT k, span, sum(10 / k) FROM t GROUP BY k, span HAVING k <> 0"}
+    create_view(db, "groups", queries["groups"])
+    for statement in (
+        "SELECT",
+        "INSERT INTO t VALUES (2, 1.000, '24 hours'), (3, 0, NULL)",
+        "DELETE FROM t WHERE n = 1",
+    ):
+        db.sql(statement)
+        wait_for_view(db, "groups")
+    assert db.value("SELECT (k, span)::text FROM groups") == "(1.000,24:00:00)"
+    assert_equal(db, queries)
+
+
 def test_a_join_meets_only_rows_that_were_there_together(db):
     db.sql("CREATE TABLE a USING tippy AS SELECT 1 AS k, 1 AS x; CREATE TABLE b USING tippy AS SELECT 1 AS k, 2 AS y")
     query = "SELECT 10 / (x - y) AS ratio FROM a JOIN b USING (k)"
