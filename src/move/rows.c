@@ -64,6 +64,7 @@ typedef struct OwnerScope
 
 /* Index expressions and types' checks are the owner's code. */
 void (*tippy_move_arrival_hook)(Relation rel, ItemPointer tid);
+void (*tippy_move_batch_hook)(const TippyMoveBatch *batch);
 
 static OwnerScope
 act_as_owner(Relation rel)
@@ -134,11 +135,15 @@ serve_rows(StringInfo request, StringInfo reply)
 	StringInfoData description;
 	TippyColumns columns;
 	TupleTableSlot *row;
+	TippyMoveBatch batch;
 	OwnerScope scope;
 	Relation rel;
 
 	tippy_cluster_wait_open();
 	limit_lock_waits();
+	pq_copymsgbytes(request, (char *) &batch, sizeof(batch));
+	if (tippy_move_batch_hook != NULL)
+		tippy_move_batch_hook(&batch);
 	rel = relation_open(tippy_wire_get_relation(request, RowExclusiveLock), NoLock);
 	initStringInfo(&description);
 	tippy_describe_table(&description, rel);
@@ -172,13 +177,17 @@ serve_rows(StringInfo request, StringInfo reply)
 }
 
 static void
-begin_request(StringInfo request, Relation rel)
+begin_request(StringInfo request, Relation rel, TippyNodeId taker, TippyMoveBatch *batch)
 {
+	const TippyMap *map = tippy_map();
 	StringInfoData description;
 
 	initStringInfo(&description);
 	tippy_describe_table(&description, rel);
 	initStringInfo(request);
+	*batch = (TippyMoveBatch){0, map->nodes[map->self].tenure, map->nodes[taker].tenure, map->self, taker};
+	batch->serial = tippy_clock_next();
+	pq_sendbytes(request, (const char *) batch, sizeof(*batch));
 	tippy_wire_put_relation(request, RelationGetRelid(rel));
 	pq_sendint32(request, description.len);
 	pq_sendbytes(request, description.data, description.len);
@@ -265,6 +274,7 @@ move_batch(Sweep *sweep)
 	TippyUniqueScope unique;
 	StringInfoData request;
 	volatile int count = 0;
+	TippyMoveBatch batch;
 	OwnerScope scope;
 	bool more = false;
 	Relation rel;
@@ -284,7 +294,8 @@ move_batch(Sweep *sweep)
 	/* A snapshot from before the lock would not see the rows of a table that was rewritten meanwhile. */
 	PushActiveSnapshot(GetTransactionSnapshot());
 	tippy_demand_all_followers();
-	begin_request(&request, rel);
+	tippy_cluster_wait_open();
+	begin_request(&request, rel, tippy_map()->nodes[sweep->holder].host, &batch);
 	scope = act_as_owner(rel);
 	tippy_unique_enter(&unique, TIPPY_UNIQUE_CHECK);
 	PG_TRY();
@@ -298,6 +309,8 @@ move_batch(Sweep *sweep)
 	PG_END_TRY();
 	act_as_before(&scope);
 
+	if (count > 0 && tippy_move_batch_hook != NULL)
+		tippy_move_batch_hook(&batch);
 	CommandCounterIncrement();
 	if (count > 0)
 		tippy_call(TIPPY_NODE_BIT(tippy_map()->nodes[sweep->holder].host), "move.rows", &request, NULL);

@@ -27,6 +27,9 @@
 
 #define NO_INPUT (-1)
 
+/* Each takes three columns of a stored tuple. */
+#define MAX_GROUP_COLUMNS 500
+
 typedef struct Analysis
 {
 	TippyDefinition *definition;
@@ -302,6 +305,8 @@ add_group_column(TippyDefinition *definition, TippyReduction reduction, Node *ex
 {
 	TippyGroupColumn *column = palloc0(sizeof(TippyGroupColumn));
 
+	if (list_length(definition->group_columns) == MAX_GROUP_COLUMNS)
+		tippy_view_refuse(psprintf("more than %d group keys and aggregates", MAX_GROUP_COLUMNS), "Make several views.");
 	column->reduction = reduction;
 	column->expression = (Expr *) expression;
 	column->collation = exprCollation(expression);

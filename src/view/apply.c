@@ -174,6 +174,7 @@ read_arrival(Apply *apply, const TippyArrival *arrival)
 			{
 				apply->batches++;
 				(void) pq_getmsgint64(&message);
+				(void) pq_getmsgbytes(&message, (int) pq_getmsgint(&message, 4));
 				if (i == arrival->count - 1)
 					tippy_mark_set(apply->join.state, apply->view, TIPPY_PART_CURSOR, arrival->node,
 								   message.data + message.cursor, message.len - message.cursor);

@@ -25,6 +25,7 @@
 #include "repl/repl.h"
 #include "view/capture.h"
 #include "view/catalog.h"
+#include "view/moves.h"
 #include "view/shared.h"
 #include "view/state.h"
 
@@ -312,5 +313,6 @@ tippy_capture_init(void)
 	routine->tuple_update = update_row;
 	routine->tuple_delete = delete_row;
 	tippy_move_arrival_hook = note_insertion;
+	tippy_move_batch_hook = tippy_moves_note;
 	RegisterResourceReleaseCallback(after_transaction, NULL);
 }

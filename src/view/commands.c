@@ -212,7 +212,7 @@ tippy_wait_for_view(PG_FUNCTION_ARGS)
 		if (status.error_code != 0 && status.failed_after >= barrier)
 			ereport(ERROR,
 					(errcode(status.error_code), errmsg("view \"%s\" has stopped: %s", name, error_for_caller(&status)),
-					 errhint("It goes on by itself once the row is changed, or the cause is otherwise gone.")));
+					 errhint("It is tried again, and goes on once the cause is gone.")));
 		if (tippy_now_ms() >= deadline)
 			give_up(name, &status);
 		if (ConditionVariableTimedSleep(&slot->reported, Min(RECHECK_MS, tippy_ms_until(deadline)),

@@ -33,6 +33,7 @@
 #include "view/capture.h"
 #include "view/definition.h"
 #include "view/feed.h"
+#include "view/moves.h"
 #include "view/shared.h"
 #include "view/state.h"
 
@@ -403,11 +404,29 @@ commit_batch(Batch *batch)
 
 	tippy_feed_begin_message(&batch->message, TIPPY_FEED_COMMIT, feed->number);
 	pq_sendint64(&batch->message, feed->barrier);
+	pq_sendint32(&batch->message, feed->moves.len);
+	pq_sendbytes(&batch->message, feed->moves.data, feed->moves.len);
 	pq_sendbytes(&batch->message, feed->position.data, feed->position.len);
 	flush_message(batch);
 	feed->owes_batch = false;
 	feed->told_xmin = tippy_widen_xid(batch->snapshot->xmin);
 	feed->settles_at = tippy_now_ms() + TIPPY_FEED_SETTLE_MS;
+}
+
+/* The reader waits for a batch of moved rows also if none of them is the view's. */
+static void
+update_moves(Batch *batch)
+{
+	TippyBook *state = tippy_state_open(AccessShareLock, batch->snapshot);
+	StringInfo told = &batch->feed->moves;
+	StringInfoData moves;
+
+	initStringInfo(&moves);
+	tippy_moves_report(state, &moves);
+	tippy_book_close(state);
+	batch->has_content |= moves.len != told->len || memcmp(moves.data, told->data, moves.len) != 0;
+	resetStringInfo(told);
+	appendBinaryStringInfo(told, moves.data, moves.len);
 }
 
 static void
@@ -432,6 +451,8 @@ make_batch(Batch *batch, const TippyDefinition *definition, List **tables, const
 		put_input(batch, tables[i], old, old->xmax == 0 || tokens[i] != old->tokens[i]);
 	}
 
+	if (batch->in_cluster)
+		update_moves(batch);
 	encode_position(&feed->position, batch->snapshot, tokens, definition->ninputs);
 	if (batch->has_content || feed->owes_batch || should_settle(feed, tippy_widen_xid(batch->snapshot->xmin)))
 		commit_batch(batch);
@@ -505,6 +526,7 @@ tippy_feed_create(Oid view, uint32 number, uint64 tenure, const char *position, 
 	TippyFeed *feed = palloc(sizeof(TippyFeed));
 
 	*feed = (TippyFeed){view, number, tenure, .send = send, .context = context, .owes_batch = true, .due_at = 1};
+	initStringInfo(&feed->moves);
 	initStringInfo(&feed->position);
 	appendBinaryStringInfo(&feed->position, position, length);
 	MemoryContextSwitchTo(caller);

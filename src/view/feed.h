@@ -11,7 +11,7 @@
  *			 | DURABLE number node:int8 xid:int64		the reader needs no change below this
  *	message	:= WHOLE number input:int8 holders:int64	it has no rows of these but what follows
  *			 | ROWS number input:int8 row...
- *			 | COMMIT number barrier:int64 position		ends a batch
+ *			 | COMMIT number barrier:int64 length:int32 moves position	ends a batch; see moves.h
  *			 | FAILURE number sqlstate:int32 text		ends the subscription
  *	row		:= key:16 serial:int64 holder:int8 (0:int8 | 1:int8 value...)
  *	position := xmin:int64 xmax:int64 ninputs:int8 token:int64... xid:int64...
@@ -55,12 +55,13 @@ typedef struct TippyFeed
 
 	MemoryContext context;
 	StringInfoData position;
-	uint64 barrier;	   /* to answer next */
-	bool owes_batch;   /* even an empty one */
-	uint64 newest_xid; /* that it has sent a change of */
-	uint64 told_xmin;  /* of the last position that it has sent */
-	int64 settles_at;  /* when that may be brought up to date with an empty batch */
-	int64 due_at;	   /* when to call it again in any case, or 0 */
+	StringInfoData moves; /* as last reported */
+	uint64 barrier;		  /* to answer next */
+	bool owes_batch;	  /* even an empty one */
+	uint64 newest_xid;	  /* that it has sent a change of */
+	uint64 told_xmin;	  /* of the last position that it has sent */
+	int64 settles_at;	  /* when that may be brought up to date with an empty batch */
+	int64 due_at;		  /* when to call it again in any case, or 0 */
 
 	/* Those who were writing to the tables when a new reader came, and may not know of the view. */
 	bool has_listed_writers;

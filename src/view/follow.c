@@ -22,11 +22,13 @@
 #include "view/capture.h"
 #include "view/feed.h"
 #include "view/follow.h"
+#include "view/moves.h"
 #include "view/spool.h"
 #include "view/streams.h"
 
 #define FIRST_RETRY_MS 1000
 #define LAST_RETRY_MS 60000
+#define HALF_MOVE_PATIENCE_MS 30000
 
 typedef struct Subscription
 {
@@ -61,6 +63,9 @@ struct TippyFollower
 	TippyNodeId self;
 	TippyFeed *own_feed;
 	Subscription nodes[TIPPY_MAX_NODES];
+
+	StringInfoData moves[TIPPY_MAX_NODES]; /* as in each node's last batch */
+	int64 halved_since;
 };
 
 typedef struct Step
@@ -95,6 +100,9 @@ tippy_follower_destroy(TippyFollower *follower)
 	tippy_follower_reset(follower, PG_UINT64_MAX);
 	if (follower->own_feed != NULL)
 		tippy_feed_destroy(follower->own_feed);
+	for (TippyNodeId node = 0; node < TIPPY_MAX_NODES; node++)
+		if (follower->moves[node].data != NULL)
+			pfree(follower->moves[node].data);
 	followers = list_delete_ptr(followers, follower);
 	pfree(follower);
 }
@@ -116,6 +124,7 @@ tippy_follower_reset(TippyFollower *follower, TippyNodeSet nodes)
 		}
 		if (subscription->messages != NULL)
 			tuplestore_end(subscription->messages);
+		follower->moves[node].len = 0;
 		*subscription = (Subscription){.behind_since = subscription->behind_since};
 	}
 }
@@ -123,8 +132,12 @@ tippy_follower_reset(TippyFollower *follower, TippyNodeSet nodes)
 void
 tippy_follower_review(TippyFollower *follower)
 {
+	int category = ERRCODE_TO_CATEGORY(follower->status.error_code);
+
 	follower->needs_review = true;
-	follower->retry_at = Min(follower->retry_at, tippy_now_ms() + FIRST_RETRY_MS);
+	if (category == ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION ||
+		category == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE)
+		follower->retry_at = Min(follower->retry_at, tippy_now_ms() + FIRST_RETRY_MS);
 }
 
 static void
@@ -157,6 +170,17 @@ stop(TippyFollower *follower, int code, const char *message)
 }
 
 static void
+keep_moves(StringInfo moves, StringInfo message)
+{
+	int length = (int) pq_getmsgint(message, 4);
+
+	if (moves->data != NULL)
+		pfree(moves->data);
+	*moves = (StringInfoData){.data = MemoryContextAlloc(TopMemoryContext, length), .len = length};
+	pq_copymsgbytes(message, moves->data, length);
+}
+
+static void
 take_message(TippyFollower *follower, TippyNodeId node, TippyFeedKind kind, StringInfo message)
 {
 	Subscription *subscription = &follower->nodes[node];
@@ -177,6 +201,7 @@ take_message(TippyFollower *follower, TippyNodeId node, TippyFeedKind kind, Stri
 	{
 		subscription->complete = tuplestore_tuple_count(subscription->messages);
 		subscription->barrier = pq_getmsgint64(message);
+		keep_moves(&follower->moves[node], message);
 		subscription->xmin = pq_getmsgint64(message);
 		subscription->has_answered = true;
 	}
@@ -347,6 +372,17 @@ publish(TippyFollower *follower, const TippyRound *round)
 	tippy_views_report(follower->shared, status);
 }
 
+/* A record can outlive its partner, as when a new node gets the number of one that has left. */
+static bool
+awaits_half_of_move(TippyFollower *follower, const TippyRound *round)
+{
+	if (!tippy_moves_are_halved(follower->moves, round))
+		follower->halved_since = 0;
+	else if (follower->halved_since == 0)
+		follower->halved_since = tippy_now_ms();
+	return follower->halved_since != 0 && tippy_now_ms() < follower->halved_since + HALF_MOVE_PATIENCE_MS;
+}
+
 /* A view that is being built, or has stopped, needs to hear from all before it is known to be sound. */
 static bool
 apply_if_ready(TippyFollower *follower, const TippyRound *round)
@@ -358,6 +394,9 @@ apply_if_ready(TippyFollower *follower, const TippyRound *round)
 			step.nodes |= TIPPY_NODE_BIT(node);
 	if (step.nodes == 0 ||
 		((follower->status.building || follower->status.error_code != 0) && step.nodes != round->primaries))
+		return false;
+
+	if (awaits_half_of_move(follower, round))
 		return false;
 
 	publish(follower, round);

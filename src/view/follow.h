@@ -36,7 +36,7 @@ extern void tippy_follower_deliver(TippyNodeId node, StringInfo message);
 /* Forget the subscriptions to some nodes, and what has come of them. */
 extern void tippy_follower_reset(TippyFollower *follower, TippyNodeSet nodes);
 
-/* Have the next step look at the view's definition and its nodes, and try it again if it has stopped. */
+/* Have the next step look at the view's definition and its nodes, and soon try it again if it lacked a right or an object. */
 extern void tippy_follower_review(TippyFollower *follower);
 
 /* Subscribe, take this node's changes, and apply what has arrived.  Returns true if it has applied something. */

@@ -308,6 +308,9 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree, Pro
 	(next_utility_hook != NULL ? next_utility_hook : standard_ProcessUtility)(planned, text, read_only_tree, context,
 																			  params, environment, dest, completion);
 
+	/* Again, for a statement that has committed on its way. */
+	if (is_ddl)
+		tippy_capture_wake_at_commit();
 	if (OidIsValid(vacated) && IsA(statement, DropdbStmt))
 		tippy_views_forget_database(vacated);
 	else if (creates)

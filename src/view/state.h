@@ -53,11 +53,13 @@ extern Oid tippy_queue_next_table(TippyBook *queue, Oid after);
  *	READER		a node											the oldest xid of ours that it may need
  *
  * The owner of TRIMMED is a table.  It holds the highest xid that has left the queue.
+ * MOVED has no owner, and holds the last TippyMoveBatch of each pair of nodes.
  * Columns are stored as minimal tuples.
  */
 typedef enum TippyPart
 {
-	TIPPY_PART_TRIMMED = -4,
+	TIPPY_PART_MOVED = -5,
+	TIPPY_PART_TRIMMED,
 	TIPPY_PART_READER,
 	TIPPY_PART_BUILT,
 	TIPPY_PART_CURSOR,

@@ -1,5 +1,7 @@
 """Views on nodes that hold only some of the rows."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
 
@@ -104,3 +106,28 @@ def test_views_come_along_into_a_cluster_and_through_a_rebuild(make_cluster):
     second.psql(dump)
     for node in cluster:
         assert assert_equal(node, TIMELINE) == {"timeline"}
+
+
+def test_a_move_of_shards_never_shows(make_cluster):
+    cluster = make_cluster({"singapore": ["sg1"], "virginia": ["va1"]}, {"tippy.shard_size": "64kB"}, round_trip_ms=10)
+    sg1, va1 = cluster
+    sg1.sql("CREATE TABLE t (n int, pad text) USING tippy")
+    for _ in range(6):
+        sg1.sql("INSERT INTO t SELECT n, sha512(n::text::bytea)::text FROM generate_series(1, 500) n")
+    create_view(sg1, "counted", "SELECT count(*) FROM t")
+    sg2 = cluster.add_node("singapore", "sg2")
+    for node in cluster:
+        wait_for_view(node, "counted")
+
+    with ThreadPoolExecutor() as pool, sg1.connect() as giver, sg2.connect() as taker, va1.connect() as far:
+        moving = pool.submit(sg1.sql, "SELECT tippy.rebalance()")
+        while not moving.done():
+            wait_for_view(far, "counted")
+            assert [session.value("TABLE counted") for session in (giver, taker, far)] == [3000] * 3
+        moving.result()
+    assert sg2.value("SELECT rows FROM tippy.held_counts('t') WHERE primary_node = 'sg2'") > 500
+
+    # Had the halves not cancelled out, the row would have been written again.
+    for node in cluster:
+        wait_for_view(node, "counted")
+        assert node.sql("SELECT ctid::text, count FROM counted") == [("(0,1)", 3000)]

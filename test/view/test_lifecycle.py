@@ -237,6 +237,17 @@ def test_a_view_is_built_again_when_its_query_comes_to_mean_something_else(db):
                 assert as_text(session, f"TABLE {name}") == as_text(session, query), statement
 
 
+def test_a_statement_that_commits_on_its_way_is_followed_unasked(db):
+    db.sql(
+        "CREATE TABLE t (n int) PARTITION BY LIST (n); CREATE TABLE one PARTITION OF t FOR VALUES IN (1) USING tippy"
+    )
+    db.sql("INSERT INTO t VALUES (1)")
+    create_view(db, "v", "TABLE t")
+    assert_equal(db, {"v": "TABLE t"})
+    db.sql("ALTER TABLE t DETACH PARTITION one CONCURRENTLY")
+    wait_until(lambda: db.sql("TABLE v") == [])
+
+
 def test_an_error_that_looks_passing_stops_a_view_too(db):
     db.sql(
         """CREATE TABLE t USING tippy AS SELECT 1 AS n;
