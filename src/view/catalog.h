@@ -9,6 +9,7 @@
 #ifndef TIPPY_VIEW_CATALOG_H
 #define TIPPY_VIEW_CATALOG_H
 
+#include "access/htup.h"
 #include "nodes/parsenodes.h"
 #include "utils/relcache.h"
 
