@@ -177,6 +177,17 @@ stand_in_attributes(Relation rel, IndexAttrBitmapKind kind, HeapTuple old_row, H
 	return bms_make_singleton(ATTRIBUTE_BIT(changed ? 0 : TableOidAttributeNumber));
 }
 
+bool
+tippy_column_is_indexed(Relation rel, AttrNumber attnum)
+{
+#if PG_VERSION_NUM >= 160000
+	return bms_is_member(ATTRIBUTE_BIT(attnum), RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_HOT_BLOCKING)) ||
+		   bms_is_member(ATTRIBUTE_BIT(attnum), RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_SUMMARIZED));
+#else
+	return bms_is_member(ATTRIBUTE_BIT(attnum), RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_ALL));
+#endif
+}
+
 /* Compare as heap does, byte by byte.  The set is offset as the relcache's are. */
 bool
 tippy_columns_differ(Relation rel, const Bitmapset *columns, HeapTuple old_row, HeapTuple new_row)

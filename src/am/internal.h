@@ -73,6 +73,7 @@ extern TM_Result tippy_stub_update(Relation rel, ItemPointer old_tid, HeapTuple 
 								   TM_FailureData *failure, LockTupleMode *lockmode, TU_UpdateIndexes *update_indexes);
 extern TM_Result tippy_stub_delete(Relation rel, ItemPointer tid, CommandId cid, Snapshot crosscheck, bool wait,
 								   TM_FailureData *failure, bool changing_partition);
+extern bool tippy_column_is_indexed(Relation rel, AttrNumber attnum);
 extern bool tippy_columns_differ(Relation rel, const Bitmapset *columns, HeapTuple old_row, HeapTuple new_row);
 extern int64 *tippy_pending_dead_rows(Relation rel);
 

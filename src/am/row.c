@@ -37,6 +37,8 @@
 /* Logical decoding and replication carry a packed column at its full size, so larger ones are compressed. */
 #define PACKED_MAX ((Size) 128 * 1024)
 
+#define TWICE_BTREE_ENTRY (2 * BLCKSZ / 3)
+
 typedef struct RowHeader
 {
 	uint8 format;
@@ -145,9 +147,20 @@ move_column_out(Shrink *row, int i)
 }
 
 /*
+ * An index compresses a packed column anew each time, by the method that is then
+ * in force, and might refuse what it once took.  So a column is not packed if a
+ * B-tree might ever hold it, or one of the table's indexes of any kind.
+ */
+static bool
+is_beyond_indexes(Shrink *row, int i, Size packed_size)
+{
+	return packed_size > TWICE_BTREE_ENTRY && (packed_size > 2 * BLCKSZ || !tippy_column_is_indexed(row->rel, i + 1));
+}
+
+/*
  * Compress a column that is too large for the row, and move it out unless little
  * is left.  Where that would take pglz, which is ten times slower, it is packed
- * instead.  Indexes then get it uncompressed, as they do when it is inserted.
+ * instead if it can be.
  */
 static void
 settle_wide_column(Shrink *row, int i)
@@ -157,11 +170,11 @@ settle_wide_column(Shrink *row, int i)
 
 	if (!VARATT_IS_COMPRESSED(value) && column->attstorage == TYPSTORAGE_EXTENDED &&
 		!CompressionMethodIsValid(column->attcompression) && default_toast_compression == TOAST_PGLZ_COMPRESSION &&
-		VARSIZE_ANY(value) <= PACKED_MAX)
+		VARSIZE_ANY(value) > TWICE_BTREE_ENTRY && VARSIZE_ANY(value) <= PACKED_MAX)
 	{
 		TippyLarge *large = tippy_large_cut(row->values[i], true);
 
-		if (large->stored_size > 2 * COMPRESSED_INLINE_MAX)
+		if (is_beyond_indexes(row, i, large->stored_size))
 		{
 			move_parts_out(row, i, large);
 			return;

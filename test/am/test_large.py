@@ -39,12 +39,12 @@ def test_true_sizes_include_leveldb(tippy_db):
 def test_large_columns_are_packed_or_else_compressed_with_lz4(tippy_db):
     if "--with-lz4" not in tippy_db.value("SELECT setting FROM pg_config WHERE name = 'CONFIGURE'"):
         pytest.skip("the server was built without LZ4")
-    tippy_db.sql("CREATE TABLE t AS SELECT repeat(noise(1, parts), 8) AS body FROM unnest('{9,100,1500}'::int[]) parts")
+    tippy_db.sql("CREATE TABLE t AS SELECT repeat(noise(1, parts), 8) AS body FROM unnest('{100,300,1500}'::int[]) parts")
     assert tippy_db.column("SELECT pg_column_compression(body) FROM t ORDER BY length(body)") == ["pglz", None, "lz4"]
     assert problems(tippy_db) == []
 
-    [plan] = tippy_db.value("EXPLAIN (ANALYZE, WAL, FORMAT JSON) INSERT INTO t VALUES (repeat(noise(2, 100), 8))")
-    assert 3200 < plan["Plan"]["WAL Bytes"] < 4500
+    [plan] = tippy_db.value("EXPLAIN (ANALYZE, WAL, FORMAT JSON) INSERT INTO t VALUES (repeat(noise(2, 300), 4))")
+    assert 9000 < plan["Plan"]["WAL Bytes"] < 11000
 
 
 @pytest.mark.parametrize(

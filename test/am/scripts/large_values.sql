@@ -82,11 +82,23 @@ END $$;
 UPDATE phrase SET id = -id;
 REINDEX TABLE phrase;
 VACUUM FULL phrase;
-SELECT count(*), count(*) BETWEEN 10 AND 59 AS limit_was_reached FROM phrase;
+SELECT count(*), max(pg_column_size(body)) BETWEEN 2500 AND 2704 AS near_limit FROM phrase;
+
+-- It still fits when the column is no longer compressed, in a B-tree and in an index with larger entries.
+CREATE TABLE roomy (id int PRIMARY KEY, place point, body text);
+CREATE INDEX ON roomy USING gist (place) INCLUDE (body);
+INSERT INTO roomy SELECT 1, '(0,0)', string_agg(repeat(noise(n, 1), 3), '' ORDER BY n) FROM generate_series(1, 160) n;
+ALTER TABLE roomy ALTER body SET STORAGE EXTERNAL;
+ALTER TABLE phrase ALTER body SET STORAGE EXTERNAL;
+UPDATE roomy SET id = -id;
+UPDATE phrase SET id = -id;
+REINDEX TABLE roomy;
+REINDEX TABLE phrase;
+SELECT id, pg_column_size(body) BETWEEN 5500 AND 8000 AS too_large_for_btrees FROM roomy;
 
 -- Columns that are packed: in one part and in two, of which one does not compress.
 CREATE TABLE packed AS
-    SELECT n AS id, repeat(noise(n, 40), n) || noise(n, tail) AS body FROM (VALUES (3, 1), (51, 1500), (100, 1)) v(n, tail);
+    SELECT n AS id, repeat(noise(n, 200), n) || noise(n, tail) AS body FROM (VALUES (3, 1), (11, 1500), (20, 1)) v(n, tail);
 UPDATE packed SET id = -id;
 SELECT id, md5(body), md5(substr(body, 2000, 100)), md5(substr(body, 65000, 2000)), md5(right(body, 9))
     FROM packed ORDER BY id;
