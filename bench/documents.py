@@ -42,7 +42,7 @@ class Cost(NamedTuple):
     cpu: float
 
 
-def measure(rival: Rival, operation: Callable[[int], bool], keys: Sequence[int]) -> Cost:
+def measure(rival: Rival, operation: Callable[[int], Any], keys: Sequence[int]) -> Cost:
     servers, client, began = CpuMeter(*rival.daemons), time.process_time(), time.perf_counter()
     done = sum(map(operation, keys))
     elapsed, cpu = time.perf_counter() - began, time.process_time() - client + servers.seconds()
@@ -58,10 +58,10 @@ def play(rival: Rival, number: int) -> dict[str, Cost]:
     bodies = [{field: chance.randrange(2**30) for field in FIELDS} for _ in range(50)]
     first, second = ({key: {"_id": key} | bodies[(key + shift) % len(bodies)] for key in keys} for shift in (0, 1))
 
-    def change(key: int, update: dict[str, Any]) -> bool:
-        return bool(collection.update_one({"_id": key}, update).modified_count)
+    def change(key: int, update: dict[str, Any]) -> Any:
+        return collection.update_one({"_id": key}, update).modified_count
 
-    operations: dict[str, Callable[[int], bool]] = {
+    operations: dict[str, Callable[[int], Any]] = {
         "sorted load": lambda key: collection.insert_one(first[key]).acknowledged,
         "random save": lambda key: collection.replace_one({"_id": key}, second[key], upsert=True).modified_count,
         "$inc": lambda key: change(key, {"$inc": {chance.choice(FIELDS): 1}}),
@@ -91,7 +91,7 @@ def compare(table: str, setting: str, rivals: dict[str, Rival]) -> Iterator[Figu
 def alone() -> Iterator[Figure]:
     with Server(SETTINGS) as server, Mongod(cache_gb=1, on_disk=True) as mongod:
         server.sql("CREATE EXTENSION tippy")
-        with tippy.mongo.MongoClient(server.conninfo) as ours, mongod.client(w=1, journal=True) as theirs:
+        with tippy.mongo.MongoClient[Any](server.conninfo) as ours, mongod.client(w=1, journal=True) as theirs:
             rivals = {"tippy": Rival(ours.bench, [server]), "MongoDB": Rival(theirs.bench, [mongod])}
             yield from compare("documents", "alone", rivals)
 
@@ -101,7 +101,7 @@ def with_a_copy() -> Iterator[Figure]:
         cluster = stack.enter_context(Cluster({"local": ["one", "two"]}, SETTINGS))
         members = [stack.enter_context(Mongod("--replSet=bench", cache_gb=1, on_disk=True)) for _ in range(2)]
         initiate("bench", members)
-        ours = stack.enter_context(tippy.mongo.MongoClient(cluster["one"].conninfo))
+        ours = stack.enter_context(tippy.mongo.MongoClient[Any](cluster["one"].conninfo))
         theirs = stack.enter_context(members[0].client(w="majority", journal=True))
         rivals = {"tippy": Rival(ours.bench, [*cluster, cluster.etcd]), "MongoDB": Rival(theirs.bench, members)}
         yield from compare("documents-replicated", "with a copy", rivals)

@@ -23,8 +23,8 @@ typedef DocValue (*Evaluator)(const DocExpr *expression, DocValue document);
 typedef struct Function
 {
 	const char *name;
-	int arguments;
 	Evaluator evaluate;
+	int arguments;
 	int variant;
 } Function;
 
@@ -390,38 +390,38 @@ evaluate_date_part(const DocExpr *expression, DocValue document)
 }
 
 static const Function functions[] = {
-	{"$add", ANY_NUMBER, evaluate_arithmetic, DOC_ADD},
-	{"$subtract", 2, evaluate_arithmetic, DOC_SUBTRACT},
-	{"$multiply", ANY_NUMBER, evaluate_arithmetic, DOC_MULTIPLY},
-	{"$divide", 2, evaluate_arithmetic, DOC_DIVIDE},
-	{"$mod", 2, evaluate_mod},
-	{"$abs", 1, evaluate_abs},
-	{"$concat", ANY_NUMBER, evaluate_concat},
-	{"$toLower", 1, evaluate_case, false},
-	{"$toUpper", 1, evaluate_case, true},
-	{"$size", 1, evaluate_size},
-	{"$arrayElemAt", 2, evaluate_element},
-	{"$in", 2, evaluate_in},
-	{"$cond", 3, evaluate_cond},
-	{"$ifNull", ANY_NUMBER, evaluate_if_null},
-	{"$eq", 2, evaluate_comparison, EQUAL},
-	{"$ne", 2, evaluate_comparison, LESS | GREATER},
-	{"$lt", 2, evaluate_comparison, LESS},
-	{"$lte", 2, evaluate_comparison, LESS | EQUAL},
-	{"$gt", 2, evaluate_comparison, GREATER},
-	{"$gte", 2, evaluate_comparison, GREATER | EQUAL},
-	{"$cmp", 2, evaluate_comparison},
-	{"$and", ANY_NUMBER, evaluate_logical, false},
-	{"$or", ANY_NUMBER, evaluate_logical, true},
-	{"$not", 1, evaluate_not},
-	{"$sum", ANY_NUMBER, evaluate_sum, false},
-	{"$avg", ANY_NUMBER, evaluate_sum, true},
-	{"$min", ANY_NUMBER, evaluate_extreme, -1},
-	{"$max", ANY_NUMBER, evaluate_extreme, 1},
-	{"$type", 1, evaluate_type},
-	{"$year", 1, evaluate_date_part, 0},
-	{"$month", 1, evaluate_date_part, 1},
-	{"$dayOfMonth", 1, evaluate_date_part, 2},
+	{"$add", evaluate_arithmetic, ANY_NUMBER, DOC_ADD},
+	{"$subtract", evaluate_arithmetic, 2, DOC_SUBTRACT},
+	{"$multiply", evaluate_arithmetic, ANY_NUMBER, DOC_MULTIPLY},
+	{"$divide", evaluate_arithmetic, 2, DOC_DIVIDE},
+	{"$mod", evaluate_mod, 2},
+	{"$abs", evaluate_abs, 1},
+	{"$concat", evaluate_concat, ANY_NUMBER},
+	{"$toLower", evaluate_case, 1, false},
+	{"$toUpper", evaluate_case, 1, true},
+	{"$size", evaluate_size, 1},
+	{"$arrayElemAt", evaluate_element, 2},
+	{"$in", evaluate_in, 2},
+	{"$cond", evaluate_cond, 3},
+	{"$ifNull", evaluate_if_null, ANY_NUMBER},
+	{"$eq", evaluate_comparison, 2, EQUAL},
+	{"$ne", evaluate_comparison, 2, LESS | GREATER},
+	{"$lt", evaluate_comparison, 2, LESS},
+	{"$lte", evaluate_comparison, 2, LESS | EQUAL},
+	{"$gt", evaluate_comparison, 2, GREATER},
+	{"$gte", evaluate_comparison, 2, GREATER | EQUAL},
+	{"$cmp", evaluate_comparison, 2},
+	{"$and", evaluate_logical, ANY_NUMBER, false},
+	{"$or", evaluate_logical, ANY_NUMBER, true},
+	{"$not", evaluate_not, 1},
+	{"$sum", evaluate_sum, ANY_NUMBER, false},
+	{"$avg", evaluate_sum, ANY_NUMBER, true},
+	{"$min", evaluate_extreme, ANY_NUMBER, -1},
+	{"$max", evaluate_extreme, ANY_NUMBER, 1},
+	{"$type", evaluate_type, 1},
+	{"$year", evaluate_date_part, 1, 0},
+	{"$month", evaluate_date_part, 1, 1},
+	{"$dayOfMonth", evaluate_date_part, 1, 2},
 };
 
 static DocExpr *

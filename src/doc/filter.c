@@ -40,7 +40,9 @@ new_filter(DocFilterKind kind, const DocPath *path, List *children)
 static DocFilter *
 combine(DocFilterKind kind, List *children)
 {
-	return kind != DOC_NOR && list_length(children) == 1 ? linitial(children) : new_filter(kind, NULL, children);
+	if (kind != DOC_NOR && children != NIL && children->length == 1)
+		return linitial(children);
+	return new_filter(kind, NULL, children);
 }
 
 static DocFilter *

@@ -196,11 +196,7 @@ walk_array(DocWalk *walk, DocValue array, int next)
 			return true;
 		}
 		if (!at_end && it.index == walk->path->parts[next].index && walk_numbered(walk, it.value, next + 1))
-		{
-			if (next + 1 == walk->path->count)
-				walk->position = it.index;
 			return true;
-		}
 	}
 	return at_end && walk->visit(walk, array, true);
 }

@@ -45,6 +45,7 @@ struct DocProjection
 	bool includes;
 	bool excludes;
 	bool searches;
+	bool slices;
 };
 
 static void add_fields(DocProjection *projection, Branch *parent, DocValue fields, int depth);
@@ -119,12 +120,14 @@ prepare_slice(Branch *branch, DocValue operand)
 }
 
 static void
-note_mode(DocProjection *projection, const Branch *branch)
+note_mode(DocProjection *projection, const Branch *branch, DocValue value)
 {
 	if (branch->action == EXCLUDE && projection->includes)
 		doc_error(31254, "cannot exclude field \"%s\" in a projection that includes others", doc_show(branch->name));
 	if (branch->action != EXCLUDE && projection->excludes)
-		doc_error(branch->action == INCLUDE ? 31253 : 31252,
+		doc_error(branch->action == INCLUDE ? 31253 :
+				  doc_is_object(value)		? 31252 :
+											  31310,
 				  "cannot include field \"%s\" in a projection that excludes others", doc_show(branch->name));
 	projection->excludes = branch->action == EXCLUDE;
 	projection->includes = !projection->excludes;
@@ -144,7 +147,10 @@ add_field(DocProjection *projection, Branch *branch, DocText name, DocValue valu
 	if (action == NEST)
 		add_fields(projection, branch, value, depth);
 	else if (action == SLICE)
+	{
 		prepare_slice(branch, doc_field(value, DOC_TEXT("$slice")));
+		projection->slices = true;
+	}
 	else if (action == ELEM_MATCH)
 	{
 		if (depth > 1)
@@ -153,7 +159,7 @@ add_field(DocProjection *projection, Branch *branch, DocText name, DocValue valu
 		projection->searches = true;
 	}
 	else if (action == COMPUTE || depth > 1 || !doc_text_equal(name, DOC_ID))
-		note_mode(projection, branch);
+		note_mode(projection, branch, value);
 
 	if (action == COMPUTE)
 		branch->expression = doc_compile_expression(value);
@@ -191,8 +197,10 @@ doc_compile_projection(DocValue specification, DocProjectionKind kind)
 	add_fields(projection, &projection->root, specification, 0);
 	(void) mark_computing(&projection->root);
 
+	/* If nothing else decides, $slice keeps the other fields, and $elemMatch does not. */
 	id = find_child(&projection->root, DOC_ID);
-	if (!projection->excludes && (projection->searches || (id != NULL && id->action == INCLUDE)))
+	if (!projection->excludes &&
+		((projection->searches && !projection->slices) || (id != NULL && id->action == INCLUDE)))
 		projection->includes = true;
 	if (projection->includes && id == NULL)
 		(void) add_child(&projection->root, DOC_ID, INCLUDE);

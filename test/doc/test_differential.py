@@ -225,7 +225,7 @@ def test_projections(generator, corpus, mongo, sql):
         projection = generator.projection() or {"_id": 0}
         query = f"SELECT tippy.doc_project(doc, {VALUE}) FROM c ORDER BY id LIMIT 30"
         expected = outcome(lambda p: list(mongo.c.find({}, p, limit=30)), projection)
-        comparison.add(projection, expected, outcome(fetch, sql, query, projection))
+        comparison.add(projection, expected, outcome(fetch, sql, query, projection), several_parts=True)
     comparison.check()
 
 
@@ -258,6 +258,10 @@ def test_accumulators_and_unwinding(generator, corpus, mongo, sql):
         expected = exact(list(mongo.c.aggregate([{"$unwind": stage}])))
         comparison.add(stage, expected, exact(fetch(sql, f"{query} ORDER BY id, n")))
 
+    # MongoDB's $group wraps MinKey and MaxKey in objects.
+    extremes = {"a": {"$type": ["minKey", "maxKey"]}}
+    mongo.c.delete_many(extremes)
+    sql.sql(f"DELETE FROM c WHERE tippy.doc_match(doc, {VALUE})", [parameter(extremes)])
     for name in ["sum", "avg", "min", "max", "first", "last", "push"]:
         group = {"_id": {"$mod": ["$_id", 20]}, "v": {f"${name}": "$a"}}
         expected = exact([row["v"] for row in mongo.c.aggregate([{"$group": group}, {"$sort": {"_id": 1}}])])
