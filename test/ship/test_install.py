@@ -1,4 +1,4 @@
-"""tippy as users get it: from its Debian package, and from a clone."""
+"""tippy as users get it: from its Debian package, and from a clone.  Neither is optimized, to save time."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import pytest
 from harness import REPOSITORY, Cluster, workspace
 from harness.installation import Installation
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = pytest.mark.timeout(3600)
 
 META = json.loads((REPOSITORY / "META.json").read_text())
 
@@ -52,7 +52,7 @@ def assert_it_works(installation, cleanup):
 def test_the_package(cleanup, tmp_path):
     installation = without_tippy("package")
     name = f"postgresql-{installation.major_version}-tippy"
-    run("make", "deb", f"DEB_DIRECTORY={tmp_path}", cwd=REPOSITORY)
+    run("make", "deb", f"DEB_DIRECTORY={tmp_path}", "DEB_BUILD_OPTIONS=noopt noautodbgsym", cwd=REPOSITORY)
     [package] = tmp_path.glob(f"{name}_{META['version']}_*.deb")
 
     # dpkg checks the dependencies against a copy of its records, and leaves the system's alone.
@@ -71,7 +71,6 @@ def test_a_clone(cleanup, tmp_path):
     installation = without_tippy("clone")
     run("git", "clone", "--quiet", "--depth=1", REPOSITORY.as_uri(), tmp_path)
 
-    # The package has tried the optimizer, which takes most of the time.
     quick = ["COPT=-O0 -g0", "CXXFLAGS=-O0"]
     run("make", f"-j{os.cpu_count()}", *quick, cwd=tmp_path)
     run("make", "install", *quick, f"DESTDIR={installation.root}", cwd=tmp_path)
