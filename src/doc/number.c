@@ -3,7 +3,7 @@
  *	  Conversions and arithmetic of numbers.
  *
  * A JSON number with no fraction digits is an int, or a long if it needs to be.
- * Any other is the nearest double.
+ * Any other is the nearest double, but see read_real().
  *
  * Converting integers through numeric's own functions is most of the cost
  * of converting a document of them, so they are read and written here.  The stored
@@ -64,6 +64,19 @@ read_whole(const WholeNumeric *numeric, int64 *integer)
 	return true;
 }
 
+/* A whole number that no double is written as keeps its digits, if a decimal has room for them. */
+static DocTyped
+read_real(DocValue numeric, const char *text)
+{
+	DocTyped real = doc_double(strtod(text, NULL));
+	DocTyped decimal = {.type = DOC_DECIMAL};
+
+	if (strchr(text, '.') == NULL && doc_decimal_parse(doc_text(text), &decimal.decimal) &&
+		!doc_identical(numeric, doc_numeric_of_double(real.real)))
+		return decimal;
+	return real;
+}
+
 DocTyped
 doc_read_numeric(DocValue numeric)
 {
@@ -79,7 +92,7 @@ doc_read_numeric(DocValue numeric)
 	errno = 0;
 	typed = doc_integer(strtoi64(text, &end, 10), false);
 	if (errno != 0 || *end != '\0')
-		typed = doc_double(strtod(text, NULL));
+		typed = read_real(numeric, text);
 	pfree(text);
 	return typed;
 }

@@ -322,7 +322,7 @@ make_junction(BoolExprType kind, List *clauses)
 static Expr *
 condition_on_key(const Target *target, List *ranges)
 {
-	Datum *points = palloc(list_length(ranges) * sizeof(Datum));
+	Datum *points = palloc((list_length(ranges) + 1) * sizeof(Datum));
 	List *alternatives = NIL;
 	int count = 0;
 	ListCell *cell;
@@ -338,9 +338,13 @@ condition_on_key(const Target *target, List *ranges)
 				lappend(alternatives, make_andclause(list_make2(make_comparison(">=", target, range->least),
 																make_comparison("<=", target, range->greatest))));
 	}
+
+	/* "= ANY" of nothing would be false even for a null. */
+	if (ranges == NIL)
+		points[count++] = PointerGetDatum(doc_bytea(DOC_SEVERAL_KEYS));
 	if (count == 1)
 		alternatives = lappend(alternatives, make_comparison("=", target, points[0]));
-	else if (count > 1 || ranges == NIL)
+	else if (count > 1)
 		alternatives = lappend(alternatives, make_any(target, points, count));
 	return make_junction(OR_EXPR, alternatives);
 }

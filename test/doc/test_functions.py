@@ -50,7 +50,7 @@ SPELLINGS = [
 
 @pytest.fixture(scope="module")
 def database(shared_server):
-    return shared_server.create_database("documents")
+    return shared_server.create_database("document_functions")
 
 
 @pytest.fixture
@@ -129,6 +129,13 @@ def test_div(sql):
     assert call(sql, "doc_update", {}, {"$div": {"n": 2}}) == {"n": 0}
     assert error_of(call, sql, "doc_update", {"n": 1}, {"$div": {"n": 0.0}}) == ("22012", 2)
     assert error_of(call, sql, "doc_update", {"n": "1"}, {"$div": {"n": 2}}) == ("22023", 14)
+
+
+def test_a_whole_number_beyond_64_bits_is_exact(sql):
+    document = json.dumps({"a": 12345678901234567890})
+    assert not sql.value("SELECT tippy.doc_match(%s, %s)", [document, json.dumps({"a": 12345678901234567891})])
+    increased = sql.value("""SELECT tippy.doc_update(%s, '{"$inc": {"a": 1}}')""", [document])
+    assert increased == {"a": {"$numberDecimal": "12345678901234567891"}}
 
 
 def test_overflow_is_an_error(sql):

@@ -66,6 +66,8 @@ def test_added_conditions_change_no_result_wherever_the_call_is(db):
         assert sql.column(f"SELECT NOT {match} FROM c ORDER BY id") == [True, False, True]
         assert sql.column(f"SELECT count(*) FROM c GROUP BY doc HAVING {match} OR count(*) > 1") == [1]
         assert sql.column(f"SELECT {match} FROM (SELECT) a LEFT JOIN c ON false") == [None]
+        nothing = """tippy.doc_match(c.doc, '{"_id": {"$in": []}}')"""
+        assert sql.column(f"SELECT {nothing} FROM (SELECT) a LEFT JOIN c ON false") == [None]
         assert sql.column(f"SELECT (SELECT {match}) FROM c ORDER BY id") == [False, True, False]
         assert sql.column(f"""UPDATE c SET doc = doc || '{{"age": 2}}' WHERE {match} RETURNING {match}""") == [False]
         upsert = f"""INSERT INTO c (doc) VALUES ('{{"_id": 1}}') ON CONFLICT (id) DO UPDATE SET doc = c.doc

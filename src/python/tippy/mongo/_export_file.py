@@ -34,6 +34,12 @@ def convert(pairs: list[tuple[str, Any]]) -> Any:
     if len(fields) < len(pairs):
         [(twice, _)] = Counter(name for name, _ in pairs).most_common(1)
         raise ValueError(f"the field {twice!r} appears twice")
+    if deprecated := fields.keys() & {"$undefined", "$symbol", "$dbPointer"}:
+        raise ValueError(f"the deprecated type {deprecated.pop()} is not supported")
+
+    # This is a saved filter.  PyMongo would take it for a regular expression, and drop its other fields.
+    if "$regex" in fields and fields.keys() - {"$regex", "$options"}:
+        return fields
     try:
         return json_util.object_hook(fields, OPTIONS)
     except (ArithmeticError, AttributeError, BSONError, LookupError, TypeError, ValueError) as error:

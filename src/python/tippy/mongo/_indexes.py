@@ -90,6 +90,15 @@ class Index:
         ]:
             catalog.script(statement)
 
+        # The trigger runs as the writer.
+        for [writer] in catalog.rows(f"""
+            SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+            FROM pg_catalog.pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+            WHERE oid = {literal(self.table.sql)}::regclass
+                AND privilege_type IN ('INSERT', 'UPDATE', 'DELETE', 'TRUNCATE')
+        """):
+            catalog.script(f"GRANT SELECT, INSERT, DELETE ON {self.table.beside(keys)} TO {writer}")
+
     def drop(self, catalog: Catalog) -> None:
         catalog.script(f"DROP INDEX {self.table.beside(self.relation)}")
         if self.has_key_table:
@@ -193,6 +202,15 @@ def create(catalog: Catalog, table: Table, wanted: list[dict[str, Any]]) -> None
 
 def admit_arrays(catalog: Catalog, table: Table, error: StatementError) -> bool:
     """Give tables of keys to the unique indexes on the path that "error" names.  Returns whether there are any."""
+    if catalog.rows(
+        f"SELECT FROM pg_catalog.pg_class WHERE oid = to_regclass({literal(table.sql)})"
+        " AND NOT pg_has_role(relowner, 'USAGE')"
+    ):
+        cure = "have the collection's owner write the first array, which rebuilds the index"
+        raise failure(error.code, f"{error}; {cure}")
+
+    # A rival may be doing the same.
+    catalog.script(f"LOCK TABLE {table.sql}")
     unique = [index for index in indexes(catalog, table) if index.description.get("unique")]
 
     # A message has only the start of a long path.

@@ -41,7 +41,10 @@ def compile_pipeline(query: Query, table: str, stages: Sequence[Document]) -> st
         if name not in STAGES:
             raise failure(40324, f"tippy has no stage {name!r}; it has {', '.join(STAGES)}")
         STAGES[name](pipeline, argument)
-    return f"SELECT tippy.doc_to_bson(doc) FROM {pipeline.source} {pipeline.order_by()}"
+
+    # The planner checks each call, and then drops this condition.  It would drop a stage's unused result unchecked.
+    checks = "".join(f"{call} IS NULL OR " for call in pipeline.calls)
+    return f"SELECT tippy.doc_to_bson(doc) FROM {pipeline.source} WHERE {checks} true {pipeline.order_by()}"
 
 
 class Pipeline:
@@ -51,6 +54,7 @@ class Pipeline:
         self.order = [("id", False)]  # columns, and whether each is descending
         self.stored = True  # the documents are still the table's, so its indexes apply
         self.group_fields: list[str] = []  # of an _id that $group built, in the order that jsonb forgets
+        self.calls: list[str] = []  # those with expressions, which may be faulty
         self._columns = 0
 
     def order_by(self) -> str:
@@ -95,7 +99,8 @@ class Pipeline:
         self.stored = False
         if fields.get("_id", 1) != 1:
             self.group_fields = []
-        self._select(f"tippy.{function}(doc, {self.query.document(fields)})")
+        self.calls.append(f"tippy.{function}(doc, {self.query.document(fields)})")
+        self._select(self.calls[-1])
 
     def sort(self, keys: Any) -> None:
         require_document("$sort", keys, 15973)
@@ -106,10 +111,11 @@ class Pipeline:
             if path == "_id" and self.stored:
                 order.append(("id", descending))
                 break
-            parts = [f"_id.{name}" for name in self.group_fields] if path == "_id" else []
-            for part in parts or [path]:
+            parts = [f"doc -> '_id' -> {literal(name)}" for name in self.group_fields if path == "_id"]
+            whole_values = [f"tippy.doc_value_key(coalesce({part}, 'null'))" for part in parts]
+            for key in whole_values or [key_of(path, descending)]:
                 order.append((self._new_column(), descending))
-                added.append(f"{key_of(part, descending)} AS {order[-1][0]}")
+                added.append(f"{key} AS {order[-1][0]}")
         self._select(added=added)
         self.order = order + [term for term in self.order if term[0] not in dict(order)]
 
@@ -159,7 +165,13 @@ class Pipeline:
         require_document("$group", fields, 15947)
         if "_id" not in fields:
             raise failure(15955, "$group needs an _id")
-        key = f"coalesce({self._evaluate(fields['_id'])}, 'null')"
+        by = fields["_id"]
+        names = [name for name in by if not name.startswith("$")] if isinstance(by, Mapping) else []
+
+        # MongoDB takes a lone missing key for null, even inside a document.
+        if len(names) == 1 and len(by) == 1:
+            by = {names[0]: {"$ifNull": [by[names[0]], None]}}
+        key = f"coalesce({self._evaluate(by)}, 'null')"
         members = [f"jsonb_build_object('_id', tippy.doc_first({key}))"]
         for name, accumulator in fields.items():
             if name != "_id":
@@ -169,8 +181,7 @@ class Pipeline:
         self.stored, self.order = False, []
         self._select(" || ".join(members), f"GROUP BY {column}", [f"tippy.doc_value_key({key}) AS {column}"])
         self.order = [(column, False)]
-        names = fields["_id"] if isinstance(fields["_id"], Mapping) else []
-        self.group_fields = [name for name in names if not name.startswith("$")]
+        self.group_fields = names
 
     def _accumulate(self, name: str, accumulator: Any) -> str:
         if not isinstance(accumulator, Mapping) or not str(next(iter(accumulator), "")).startswith("$"):
@@ -190,7 +201,8 @@ class Pipeline:
         return f"tippy.{ACCUMULATORS[operator]}({self._evaluate(expression)} {order})"
 
     def _evaluate(self, expression: Any) -> str:
-        return f"tippy.doc_eval(doc, {self.query.value(expression)})"
+        self.calls.append(f"tippy.doc_eval(doc, {self.query.value(expression)})")
+        return self.calls[-1]
 
 
 STAGES: dict[str, Callable[[Pipeline, Any], None]] = {
