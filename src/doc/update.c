@@ -457,7 +457,7 @@ apply_changes(Edit *edit)
 		else if (change->source != NULL)
 			apply_rename(edit, change);
 	}
-	check_same_id(old_id, edit->document, !edit->inserting);
+	check_same_id(old_id, edit->document, true);
 }
 
 DocValue
