@@ -34,6 +34,7 @@ BEGIN
         SELECT rolsuper, NOT ssl AND NOT client_addr <<= ANY ('{127.0.0.0/8, ::1}'::inet[]) AS in_clear
         FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) JOIN pg_roles ON pg_roles.oid = usesysid
         WHERE datname = current_database() AND application_name LIKE 'tippy prober from %'
+          AND has_function_privilege(usesysid, 'tippy.answer_probe(text)', 'EXECUTE')
     )
     SELECT finding.severity, finding.problem, finding.cure FROM (VALUES
         (NOT current_setting('fsync')::boolean,

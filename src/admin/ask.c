@@ -28,11 +28,11 @@ take_replies(TippyLink *link, StringInfo answer)
 }
 
 TippyNodeSet
-tippy_answering_peers(const TippyMap *map)
+tippy_answering_peers(const TippyMap *map, TippyNodeSet nodes)
 {
 	TippyNodeSet peers = 0;
 
-	foreach_node_id (id, map->primaries)
+	foreach_node_id (id, nodes)
 		if (id != map->self && !tippy_node_is_silent(MyDatabaseId, id))
 			peers |= TIPPY_NODE_BIT(id);
 	return peers;

@@ -71,6 +71,10 @@ check_peers(ReturnSetInfo *result, const TippyDatabase *database, const TippyMap
 {
 	int32 longest = 0;
 
+	if (map->nodes[map->self].phase >= TIPPY_LOG_SEALED)
+		add_finding(result, "error", "this node has been failed over, and has yet to return",
+					"If that lasts, see what \"tippy steward\" says in its log.");
+
 	foreach_node_id (id, map->members & ~TIPPY_NODE_BIT(map->self))
 	{
 		char *reason;
@@ -85,7 +89,7 @@ check_peers(ReturnSetInfo *result, const TippyDatabase *database, const TippyMap
 		add_finding(result, "error",
 					with_reason(psprintf("node \"%s\" does not answer", NameStr(map->nodes[id].name)), reason),
 					"Start it, or remove it with tippy.remove_node().  If it runs, check the network, its pg_hba.conf, "
-					"and this node's tippy.peer_conninfo.");
+					"that the peers' role may connect, and this node's tippy.peer_conninfo.");
 	}
 
 	if (tippy_failure_timeout < longest / 1000 * ROUND_TRIPS_PER_TIMEOUT)
@@ -169,7 +173,7 @@ tippy_ask_for_findings(PG_FUNCTION_ARGS)
 	if (!tippy_in_cluster())
 		return (Datum) 0;
 
-	peers = tippy_answering_peers(tippy_map());
+	peers = tippy_answering_peers(tippy_map(), tippy_map()->admitted);
 	answers = tippy_ask_nodes(peers, "SELECT coalesce(pg_catalog.json_agg(f), '[]') FROM tippy.node_findings() f",
 							  ANSWER_TIMEOUT_MS);
 	foreach_node_id (id, peers)

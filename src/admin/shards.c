@@ -143,8 +143,8 @@ tippy_list_shards(PG_FUNCTION_ARGS)
 
 	records = palloc(sizeof(*records));
 	*records = *tippy_records();
-	descriptions =
-		tippy_ask_nodes(tippy_answering_peers(&records->map), "SELECT tippy.describe_shards()", ANSWER_TIMEOUT_MS);
+	descriptions = tippy_ask_nodes(tippy_answering_peers(&records->map, records->map.primaries),
+								   "SELECT tippy.describe_shards()", ANSWER_TIMEOUT_MS);
 	descriptions[records->map.self] = local;
 
 	for (TippySpan span = {0}; tippy_span_next(records, &span);)

@@ -94,13 +94,16 @@ tippy_secrets_init(void)
 const char *
 tippy_peer_conninfo(void)
 {
+	/* libpq would quote the part that it cannot parse.  This way it names the setting instead. */
+	if (strcmp(shown_conninfo, MASK) == 0)
+		return "tippy.peer_conninfo=invalid";
 	return real_conninfo != NULL ? real_conninfo : shown_conninfo;
 }
 
 bool
 tippy_peer_conninfo_has_secret(void)
 {
-	return real_conninfo != NULL;
+	return real_conninfo != NULL && strcmp(shown_conninfo, MASK) != 0;
 }
 
 /* To refuse the value would leave the server without etcd, and so a single one.  etcd.c refuses it later. */

@@ -20,6 +20,10 @@
 
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:%"
 
+/* Whatever ALTER DATABASE has set for clients, a peer's session keeps its role, and does not time out. */
+#define PEER_OPTIONS \
+	"-c role=none -c statement_timeout=0 -c idle_session_timeout=0 -c idle_in_transaction_session_timeout=0"
+
 /* What we advise for each limit: enough for several databases of five nodes. */
 #define AMPLE 64
 
@@ -162,22 +166,24 @@ tippy_settings_check(void)
 PGconn *
 tippy_connect_start(const char *address, const char *dbname, const char *purpose)
 {
-	const char *keywords[] = {"dbname", "host", "port", "dbname", "client_encoding", "application_name", NULL};
+	const char *keywords[] = {"options",		 "dbname",			 "host", "port", "dbname",
+							  "client_encoding", "application_name", NULL};
 	const char *values[lengthof(keywords)];
 	char host[TIPPY_ADDRESS_LEN];
 	char application[NAMEDATALEN];
 
-	if (!split_address(address, host, &values[2]))
+	if (!split_address(address, host, &values[3]))
 		elog(ERROR, "invalid address of a node: \"%s\"", address);
 	snprintf(application, sizeof(application), "tippy %s from %s", purpose, tippy_node);
 
-	values[0] = tippy_peer_conninfo()[0] != '\0' ? tippy_peer_conninfo() : "postgresql://";
-	values[1] = host;
-	values[3] = dbname;
+	values[0] = PEER_OPTIONS;
+	values[1] = tippy_peer_conninfo()[0] != '\0' ? tippy_peer_conninfo() : "postgresql://";
+	values[2] = host;
+	values[4] = dbname;
 
 	/* Both sides have one encoding, and this asks for no conversion from it. */
-	values[4] = pg_encoding_to_char(OidIsValid(MyDatabaseId) ? GetDatabaseEncoding() : PG_SQL_ASCII);
-	values[5] = application;
-	values[6] = NULL;
+	values[5] = pg_encoding_to_char(OidIsValid(MyDatabaseId) ? GetDatabaseEncoding() : PG_SQL_ASCII);
+	values[6] = application;
+	values[7] = NULL;
 	return PQconnectStartParams(keywords, values, true);
 }

@@ -18,6 +18,7 @@ tippy_worker_connect(Oid database, uint32 flags)
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
 	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, flags);
+	tippy_worker_set("role", "none");
 	tippy_worker_set("default_transaction_isolation", "read committed");
 	tippy_worker_set("default_transaction_read_only", "off");
 }

@@ -7,7 +7,8 @@
 
 /*
  * Obey SIGHUP and SIGTERM, and connect as BackgroundWorkerInitializeConnectionByOid()
- * does, to no database if it is InvalidOid.  Transactions are then READ COMMITTED and READ WRITE.
+ * does, to no database if it is InvalidOid.  Transactions then run as a superuser,
+ * and are READ COMMITTED and READ WRITE.
  */
 extern void tippy_worker_connect(Oid database, uint32 flags);
 

@@ -291,6 +291,7 @@ static void
 connect_to_database(Oid database)
 {
 	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
+	tippy_worker_set("role", "none");
 	StartTransactionCommand();
 	tippy_peer_database = MemoryContextStrdup(TopMemoryContext, get_database_name(database));
 	CommitTransactionCommand();

@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from cluster.helpers import TWO, records, refusal, self_signed
+from failover.helpers import COLUMNS, FAILOVER, add_row, assert_sound, retry, settle, wait_failed_over
 from harness import Cluster, free_port, wait_until, workspace
 from repl.helpers import assert_copies_match
 
@@ -173,6 +174,45 @@ def test_a_client_cannot_pose_as_a_peer(secured):
         refusal(client, f"UPDATE bait SET n = 1 WHERE id = '{key}'", "42501")
 
 
+def test_far_code_gets_no_more_than_it_would_near(secured):
+    a, b = secured
+    a.sql(
+        """CREATE FUNCTION peek(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$
+           BEGIN
+               PERFORM pg_advisory_lock(7);
+               RETURN current_setting('plpgsql.variable_conflict') = 'error' AND current_setting('app.own') = 'set';
+           END $$;
+           CREATE TABLE peeked (id tippy.key DEFAULT tippy.next_key(), n int CHECK (n IS NULL OR peek(n)))
+           USING tippy""",
+        user="app",
+    )
+    key = b.value("INSERT INTO peeked DEFAULT VALUES RETURNING id")
+    with a.connect(user="app") as client:
+        client.sql("SET plpgsql.variable_conflict = use_column; SET app.own = 'set'")
+        assert client.value(f"UPDATE peeked SET n = 1 WHERE id = '{key}' RETURNING n") == 1
+    wait_until(lambda: not b.sql("SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = 7"), "the lock to go")
+
+
+def test_a_databases_own_settings_do_not_reach_the_workers(make_cluster, monkeypatch):
+    cluster = make_cluster(TWO, FAILOVER)
+    a, b = cluster
+    a.sql(f"CREATE TABLE t {COLUMNS}")
+    key = add_row(b, "t")
+    for node in cluster:
+        node.sql("CREATE ROLE own; GRANT own TO tippy_peer; ALTER DATABASE postgres SET role = own")
+        node.sql("SET ROLE NONE; ALTER ROLE tippy_peer SET idle_session_timeout = '100ms'")
+    monkeypatch.setenv("PGOPTIONS", "-c role=none")
+    a.restart()
+    settle(cluster)
+    since = a.log_position()
+
+    b.kill()
+    wait_failed_over(cluster, "b")
+    assert assert_sound(cluster, "t") == 1
+    assert retry(b, "UPDATE t SET n = 1 WHERE id = %s RETURNING n", [key]) == [(1,)]
+    assert "idle-session timeout" not in a.log(since)
+
+
 def test_wrong_credentials_are_named_and_no_secret_shows(secured):
     a, b = secured
     good = dict(b.settings)
@@ -182,6 +222,9 @@ def test_wrong_credentials_are_named_and_no_secret_shows(secured):
     assert "holds a password" in findings(b)
     settings = b.value("SET ROLE pg_monitor; SELECT json_agg(s)::text FROM pg_settings s")
     assert "password=********" in settings
+
+    b.reload({"tippy.peer_conninfo": "password=two halves-Secret"})
+    wait_until(lambda: 'invalid connection option "tippy.peer_conninfo"' in findings(b), "the other cause")
 
     b.reload({"tippy.peer_conninfo": f"{good['tippy.peer_conninfo']} password={PEER_PASSWORD}"})
     b.reload({"tippy.etcd_password_file": str(private_file("other-Secret"))})

@@ -39,7 +39,9 @@ def test_true_sizes_include_leveldb(tippy_db):
 def test_large_columns_are_packed_or_else_compressed_with_lz4(tippy_db):
     if "--with-lz4" not in tippy_db.value("SELECT setting FROM pg_config WHERE name = 'CONFIGURE'"):
         pytest.skip("the server was built without LZ4")
-    tippy_db.sql("CREATE TABLE t AS SELECT repeat(noise(1, parts), 8) AS body FROM unnest('{100,300,1500}'::int[]) parts")
+    tippy_db.sql(
+        "CREATE TABLE t AS SELECT repeat(noise(1, parts), 8) AS body FROM unnest('{100,300,1500}'::int[]) parts"
+    )
     assert tippy_db.column("SELECT pg_column_compression(body) FROM t ORDER BY length(body)") == ["pglz", None, "lz4"]
     assert problems(tippy_db) == []
 

@@ -28,6 +28,7 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "parser/parse_func.h"
+#include "storage/lock.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
@@ -304,6 +305,17 @@ take_session_user(const char *name)
 	PG_END_TRY();
 }
 
+/* Anyone can give a value to a module's setting while the module is not loaded.  Here it may be, or come to be. */
+static void
+apply_setting(const char *name, const char *value, Oid role)
+{
+	if (strchr(name, '.') == NULL || strncmp(name, "tippy.", strlen("tippy.")) == 0)
+		tippy_wire_apply_setting(name, value);
+	else
+		(void) set_config_option_ext(name, value, PGC_USERSET, PGC_S_SESSION, role, GUC_ACTION_SAVE, true, WARNING,
+									 false);
+}
+
 /*
  * Run a procedure as its caller.  The security context keeps users' code from
  * changing role, and from leaving anything in a session that others will use:
@@ -319,7 +331,7 @@ run_as_caller(const Procedure *procedure, StringInfo request, StringInfo reply)
 	const char *name;
 
 	while (*(name = tippy_wire_get_string(request)) != '\0')
-		tippy_wire_apply_setting(name, tippy_wire_get_string(request));
+		apply_setting(name, tippy_wire_get_string(request), role);
 	take_session_user(tippy_wire_get_string(request));
 
 	run_as(role, context | SECURITY_RESTRICTED_OPERATION, procedure, request, reply);
@@ -403,6 +415,9 @@ stop_serving(XactEvent event, void *arg)
 	{
 		serving = false;
 		tippy_session_work_for(0);
+
+		/* The next to borrow this session must not inherit advisory locks. */
+		LockReleaseSession(USER_LOCKMETHOD);
 	}
 }
 
