@@ -36,11 +36,11 @@ typedef enum Phase
 
 typedef struct Stream
 {
-	Phase phase;
 	PGconn *connection;
+	int64 deadline; /* to open; or if it is closed, to try again */
+	Phase phase;
 	int awaits; /* WL_SOCKET_ flags */
 	bool is_ready;
-	int64 deadline; /* to open; or if it is closed, to try again */
 	bool has_more;
 	bool has_complained;
 } Stream;
