@@ -115,6 +115,7 @@ class Rival:
         if self.rows == 0:
             self.create()
         self.server.sql(f"INSERT INTO t SELECT i, 1, {body('i')} FROM generate_series({self.rows + 1}, {rows}) i")
+        self.server.sql("SELECT setval(pg_get_serial_sequence('t', 'id'), %s)", [rows])
         self.server.sql("VACUUM ANALYZE t")
         self.server.sql("CHECKPOINT")
         self.rows = rows

@@ -23,6 +23,7 @@ UNCACHED_ROWS = 10 * 128 * 2**20 // 400
 READ = "SELECT * FROM t WHERE id = :id"
 READ_HEAP = "SELECT * FROM plain WHERE id = :id"
 INSERT = f"INSERT INTO added (n, body) VALUES (1, {small_body(':any')})"
+INSERT_BESIDE = INSERT.replace("added", "t")
 UPDATE = f"UPDATE t SET n = n + 1, body = {small_body(':any')} WHERE id = :id"
 SCAN = "SELECT sum(n) FROM t"
 
@@ -132,7 +133,10 @@ def writers(table: str) -> Iterator[Figure]:
         for rival in rivals.values():
             rival.fill(2 * CACHED_ROWS)
             rival.create("added")
+        compactions = tippy.stat("reclaims")
         latencies = medians({method: functools.partial(p99_ms, rival) for method, rival in rivals.items()})
+        if tippy.stat("reclaims") == compactions:
+            raise RuntimeError("LevelDB did not compact while the latency was measured")
         yield Figure(table, "p99 of updates during compaction", "ms", latencies.pop("tippy"), latencies, at_most(3))
 
         # Without the wait for the WAL, writers press on the store as hard as they can.
@@ -155,7 +159,6 @@ def growth(table: str) -> Iterator[Figure]:
         for rival, rows in zip(rivals.values(), (2_000_000, 200_000), strict=True):
             rival.fill(rows)
             rival.server.restart()
-            rival.create("added")
 
         def cost(name: str, work: Work) -> float:
             def watch() -> None:
@@ -171,7 +174,7 @@ def growth(table: str) -> Iterator[Figure]:
             "point read": transactions(READ, 1),
             "scan": scan,
             "update": transactions(UPDATE, 1),
-            "insert": transactions(INSERT, 1),
+            "insert": transactions(INSERT_BESIDE, 1),
         }.items():
             costs = medians({name: functools.partial(cost, name, work) for name in rivals})
             yield Figure(table, title, "µs of CPU a row", costs.pop("tippy"), costs, at_most(1.5))
