@@ -258,8 +258,8 @@ def test_accumulators_and_unwinding(generator, corpus, mongo, sql):
         expected = exact(list(mongo.c.aggregate([{"$unwind": stage}])))
         comparison.add(stage, expected, exact(fetch(sql, f"{query} ORDER BY id, n")))
 
-    # MongoDB's $group wraps MinKey and MaxKey in objects.
-    extremes = {"a": {"$type": ["minKey", "maxKey"]}}
+    # MongoDB's $group wraps MinKey and MaxKey in objects, and turns code into strings.
+    extremes = {"a": {"$type": ["minKey", "maxKey", "javascript"]}}
     mongo.c.delete_many(extremes)
     sql.sql(f"DELETE FROM c WHERE tippy.doc_match(doc, {VALUE})", [parameter(extremes)])
     for name in ["sum", "avg", "min", "max", "first", "last", "push"]:

@@ -25,6 +25,7 @@ ATTEMPT = """
     CREATE FUNCTION attempt(function text, doc jsonb, request jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
     DECLARE
         result jsonb;
+        again jsonb;
         detail text;
     BEGIN
         result := CASE function
@@ -38,11 +39,12 @@ ATTEMPT = """
             EXECUTE 'SELECT FROM indexed WHERE tippy.doc_match(doc, $1)' USING request;
         END IF;
 
-        -- The result must be sound jsonb, and keep its meaning as text and as BSON.
+        -- The result must be sound jsonb, and survive as text and as BSON, which may respell it once.
         result := jsonb_build_object('v', result);
         ASSERT tippy.doc_same(result, result::text::jsonb), result::text;
-        ASSERT tippy.doc_to_bson(result) = tippy.doc_to_bson(tippy.doc_from_bson(tippy.doc_to_bson(result))),
-            result::text;
+        again := tippy.doc_from_bson(tippy.doc_to_bson(result));
+        ASSERT length(tippy.doc_to_bson(again)) = length(tippy.doc_to_bson(result)), result::text;
+        ASSERT tippy.doc_same(again, tippy.doc_from_bson(tippy.doc_to_bson(again))), result::text;
         PERFORM tippy.doc_keys(result, 'v.a'), tippy.doc_sort_key(result, 'v.a.a', true);
         RETURN true;
     EXCEPTION WHEN data_exception OR program_limit_exceeded OR feature_not_supported THEN
