@@ -11,6 +11,7 @@
 #include "catalog/objectaccess.h"
 #include "funcapi.h"
 #include "libpq/auth.h"
+#include "libpq/pqsignal.h"
 #include "miscadmin.h"
 #include "replication/walsender.h"
 #include "storage/fd.h"
@@ -61,7 +62,7 @@ remote_options(bool (*is_interrupted)(void))
 	};
 }
 
-/* The postmaster starts with its signals blocked. */
+/* The postmaster's own note of these signals is private, so they are held back while it waits for a node. */
 static bool
 is_shutdown_pending(void)
 {
@@ -77,8 +78,16 @@ recover(const TippyEngineOptions *options, bool may_create, uint64_t backup_star
 {
 	TippyRemoteOptions remote = remote_options(is_shutdown_pending);
 	TippyRemoteMove move;
+	sigset_t before;
+	bool recovered;
 
-	if (!tippy_remote_recover(&remote, options, may_create, backup_start, state, &move, error))
+	sigprocmask(SIG_BLOCK, &BlockSig, &before);
+	if (address[0] != '\0')
+		ereport(LOG, (errmsg("connecting to memory node \"%s\"", address)));
+	recovered = tippy_remote_recover(&remote, options, may_create, backup_start, state, &move, error);
+	sigprocmask(SIG_SETMASK, &before, NULL);
+
+	if (!recovered)
 		return false;
 	if (move == TIPPY_REMOTE_MOVED_IN)
 		ereport(LOG, (errmsg("moved the tippy store to memory node \"%s\"", address)));

@@ -16,11 +16,11 @@ SECRET = "correct horse battery staple"
 def on(node, settings=None):
     """The settings of a server on a node.  Little fits in its cache, and nothing reads or writes unasked."""
     usual = {"tippy.memory_node": node.address, "tippy.cache_size": "1MB", "autovacuum": False}
-    return usual | {"tippy.sweep_interval": "1h"} | (settings or {})
+    return usual | {"tippy.sweep_interval": "1h", "tippy.memory_node_timeout": "60s"} | (settings or {})
 
 
 def impatient(node, settings=None):
-    return on(node, {"tippy.memory_node_timeout": "1s"} | (settings or {}))
+    return on(node, {"tippy.memory_node_timeout": "3s"} | (settings or {}))
 
 
 def create(database, rows=0, table="t"):

@@ -42,14 +42,14 @@ def test_moving_in_and_out(make_node, make_server):
 
 def test_a_move_that_fails_leaves_the_store_where_it_was(make_node, make_server):
     node = make_node("--memory=16MB")
-    server = make_server({"tippy.store_timeout": "2s"})
+    server = make_server()
     create(server, 36000)
     with pytest.raises(ServerError, match=r"no room for this store within --memory \(16 MB\)"):
         server.restart(on(node))
     for typo in "nowhere", "127.0.0.1:0", "::1:7432":
         with pytest.raises(ServerError, match=f'invalid value for parameter "tippy.memory_node": "{typo}"'):
             server.restart({"tippy.memory_node": typo})
-    server.restart({"tippy.memory_node": None, "tippy.store_timeout": None})
+    server.restart({"tippy.memory_node": None})
     assert right_rows(server) == 36000
     wait_until(lambda: not stores(node), "the half of a store to go")
 
@@ -136,6 +136,7 @@ def test_a_copy_of_the_data_directory_does_not_get_the_store(node, make_server):
     with server.frozen():
         copy = make_server(server.settings, data=server.directory, start=False)
     (copy.directory / "postmaster.pid").unlink()
+    server.sql("SELECT tippy.flush()")
     with pytest.raises(ServerError, match="is in use by another copy of this data directory"):
         copy.start()
 

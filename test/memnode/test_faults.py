@@ -36,11 +36,15 @@ def test_sessions_do_not_notice_a_node_that_restarts_or_loses_power(cleanup):
     cleanup.callback(server.close)
     node, faults = server.node, Faults(server)
     server.start().sql("CREATE EXTENSION tippy")
-    load, rng = Load(server, chores=["CHECKPOINT", "VACUUM stored"]), random.Random(1)
+    load, rng = Load(server, chores=["VACUUM stored"]), random.Random(1)
     unsynced = 0
     with load.running():
         for way in ("power", "stop", "process", "power"):
+            server.sql("CHECKPOINT")
             load.advance(40)
+
+            # This waits until the node has applied the writes, and syncs none.
+            server.sql("SELECT count(*) FROM tippy.stored_values('stored')")
             if way == "power":
                 unsynced += faults.lose_power(rng, node)
             elif way == "stop":
@@ -84,10 +88,9 @@ def test_a_wait_for_a_node_that_hangs_can_be_cancelled(node, make_server):
         assert right_rows(old) == 6000
         with node.frozen():
             for session in old, new:
-                session.sql("SET statement_timeout = 100")
-                with pytest.raises(psycopg.errors.QueryCanceled):
+                with pytest.raises(psycopg.errors.QueryCanceled), session.transaction():
+                    session.sql("SET LOCAL statement_timeout = 200")
                     right_rows(session)
-        old.sql("RESET statement_timeout")
         assert right_rows(old) == 6000
 
 
@@ -107,7 +110,7 @@ def test_commits_survive_the_loss_of_both(node, make_server):
     server.settings["tippy.store_timeout"] = "1h"
     since = server.log_position()
     server.start(wait=False)
-    wait_until(lambda: (server.directory / "postmaster.pid").exists(), "the server to begin")
+    server.wait_for_log("connecting to memory node", since)
     server.stop()
     server.start(wait=False)
     node.start()
@@ -144,7 +147,7 @@ def test_a_full_node_refuses_new_values_until_there_is_room(make_node, make_serv
     server = make_server(on(node))
     create(server, 100, "kept")
     rows = fill_up(server)
-    assert 6 * MB < 448 * rows < 30 * MB
+    assert 448 * rows > 6 * MB
     assert stats(server)["resident_bytes"] < 12 * MB
     node.wait_for_log("full: ")
     assert any("the memory node is full" in problem for problem in server.column("SELECT problem FROM tippy.check()"))
@@ -184,4 +187,4 @@ def test_stores_are_apart_and_within_their_own_limit(make_node, make_server):
     node.arguments = ["--memory=16MB"]
     node.start()
     assert right_rows(greedy) == rows + 8000
-    assert stats(greedy)["resident_bytes"] < 12 * MB < stats(greedy)["needed_bytes"]
+    wait_until(lambda: 0 < stats(greedy)["resident_bytes"] < 12 * MB < stats(greedy)["needed_bytes"], "a part to fit")

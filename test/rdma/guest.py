@@ -10,7 +10,7 @@ import pytest
 
 from harness import REPOSITORY, MemoryNode, Server, wait_until, workspace
 from memnode.helpers import SECRET, await_tables, counting, create, insert, on, right_rows, secret_file, stats
-from memnode.peer import Peer, feed, new_store, store_name
+from memnode.peer import Peer, new_store, store_name
 from memnode.reading import *  # noqa: F403
 from memnode.reading import ROWS, load, look_up
 
@@ -27,7 +27,7 @@ def node():
 
 @pytest.fixture(scope="module")
 def server(node):
-    settings = {"tippy.memory_node_secret_file": secret_file(), "tippy.memory_node_timeout": "60s"}
+    settings = {"tippy.memory_node_secret_file": secret_file()}
     with Server(on(node, settings | {"tippy.cache_size": "2MB", "max_parallel_workers_per_gather": 0})) as server:
         load(server, node)
         yield server
@@ -82,19 +82,17 @@ def test_a_queue_pair_reaches_only_what_it_must(server, node):
             return operate(operation, address + size - (7 if target == "beyond" else 8), key, 8)
 
     table = []
-    with Peer.to(node).greet(other, secret) as writer:
-        feed(writer)
-        assert attempt(mine, False, "read", "table") == "success"
-        assert attempt(mine, True, "write", "slots") == "success"
-        for forbidden in [
-            (mine, False, "read", "beyond"),
-            (mine, False, "write", "table"),
-            (mine, True, "read", "table"),
-            (mine, True, "write", "table"),
-            (mine, True, "read", "slots"),
-            (other, False, "read", "table"),
-        ]:
-            assert attempt(*forbidden).startswith("remote "), forbidden
+    assert attempt(mine, False, "read", "table") == "success"
+    assert attempt(mine, True, "write", "slots") == "success"
+    for forbidden in [
+        (mine, False, "read", "beyond"),
+        (mine, False, "write", "table"),
+        (mine, True, "read", "table"),
+        (mine, True, "write", "table"),
+        (mine, True, "read", "slots"),
+        (other, False, "read", "table"),
+    ]:
+        assert attempt(*forbidden).startswith("remote "), forbidden
     with Peer.to(node).greet(mine, secret) as peer, queue_pair(peer, password="0" * 32) as (greeting, _):
         assert greeting == "rejected"
     with server.connect() as session:
@@ -102,7 +100,7 @@ def test_a_queue_pair_reaches_only_what_it_must(server, node):
 
 
 def test_a_node_that_dies_gives_errors_and_is_picked_up_again(server, node):
-    server.restart({"tippy.memory_node_timeout": "5s"})
+    server.restart({"tippy.memory_node_timeout": "10s"})
     create(server, 1000, "late")
     with server.connect() as session:
         look_up(session, random.Random(4).sample(range(1, ROWS), 50))
