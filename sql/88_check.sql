@@ -42,7 +42,10 @@ BEGIN
         (current_setting('tippy.salvage')::boolean,
          'error', 'tippy.salvage is on, so damage would not stop the server',
          'Set tippy.salvage = off and restart.'),
-        ((SELECT worker_pid IS NULL FROM tippy.stats),
+        ((SELECT is_lost FROM tippy.memory_node_stats()),
+         'error', 'the memory node is lost', 'See the log, and that tippy-memnode is running.'),
+        ((SELECT CASE WHEN NOT is_lost THEN (SELECT worker_pid IS NULL FROM tippy.stats) END
+          FROM tippy.memory_node_stats()),
          'error', 'the storage worker is not running', 'See the log, and that max_worker_processes has room.'),
         ((SELECT needed_bytes > 0.9 * allowed_bytes FROM tippy.memory_node_stats()),
          'warning', 'the memory node is full, or more than nine tenths of it',

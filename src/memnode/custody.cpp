@@ -24,6 +24,7 @@ namespace tippy::memnode
 {
 
 static const char *const ticket_name = "memory_node";
+static const char *const old_ticket_name = "memory_node.old";
 
 std::optional<Ticket>
 Ticket::find(const Directory &root)
@@ -204,18 +205,12 @@ Start::move_in(const Point &point, uint64_t backup_start) const
 	remove_local_copy(local_);
 }
 
-/* Claim the store, at the address of the setting, or else where it was last. */
 std::string
 Start::resume(Ticket ticket) const
 {
 	Node node(remote_, ticket.store);
 	std::string state;
 
-	if (node.address.empty())
-		node.address = ticket.address;
-	if (ticket.cluster != remote_.cluster)
-		throw Failure(TIPPY_FAULT_REFUSED,
-					  "file \"" + local_.root.path(ticket_name) + "\" names the store of another database cluster");
 	persist(node,
 			[&]
 			{
@@ -230,29 +225,23 @@ Start::resume(Ticket ticket) const
 	return state;
 }
 
+/* The node keeps the store and its turn, since this may be only a copy of the data directory that owns them. */
 void
 Start::move_out(const Ticket &ticket) const
 {
 	Node node(remote_, ticket.store);
-	std::optional<Connection> connection;
 
 	node.address = ticket.address;
 	persist(node,
 			[&]
 			{
-				connection.emplace(node, node.interruptible(node.timeout));
-				download(&*connection, node, local_, false);
+				Connection connection(node, node.interruptible(node.timeout));
+
+				claim(&connection, node, ticket.turns, options_.salvage);
+				remove_local_copy(local_);
+				download(&connection, node, local_, false);
 			});
-	local_.root.remove(ticket_name);
-	local_.root.sync();
-	try
-	{
-		connection->call<Done>(Drop{ticket.turns}, node.interruptible(node.timeout));
-	}
-	catch (const Failure &)
-	{
-		/* The node keeps a store that nobody will ask for. */
-	}
+	local_.root.write(old_ticket_name, local_.root.read(ticket_name));
 }
 
 /* A base backup has the ticket of the server that it was taken from, and a copy of the store beside it. */
@@ -265,13 +254,13 @@ Start::recover(bool may_create, uint64_t backup_start, TippyRemoteMove *move)
 	*move = TIPPY_REMOTE_STAYED;
 	if (ticket && (backup_start == 0 || backup_start == ticket->restored))
 	{
-		std::string state = resume(*ticket);
-
+		if (ticket->cluster != remote_.cluster)
+			throw Failure(TIPPY_FAULT_REFUSED,
+						  "file \"" + local_.root.path(ticket_name) + "\" names the store of another database cluster");
 		if (wants_node)
-			return state;
-		move_out(Ticket::read(local_.root));
+			return resume(*ticket);
+		move_out(*ticket);
 		*move = TIPPY_REMOTE_MOVED_OUT;
-		ticket.reset();
 	}
 
 	Point point = local_.recover(may_create, backup_start, first_state_);

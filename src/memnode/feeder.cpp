@@ -150,6 +150,7 @@ Feeder::note_progress(const Progress &progress)
 	if (progress.applied > sent_ || progress.durable > progress.applied)
 		throw malformed("it acknowledges what was never sent");
 	applied_ = std::max(applied_, progress.applied);
+	point_ = std::max(point_, progress.point);
 	for (; durable_ < progress.durable; durable_++)
 	{
 		kept_bytes_ -= kept_.front().entries.size();
@@ -177,8 +178,12 @@ Feeder::feed()
 {
 	const Milliseconds pulse = std::min(longest_pulse, node_.timeout / 4);
 	Connection connection(node_, Wait(node_.timeout));
-	Feed request = {Ticket::read(Directory(options_.directory, false)).turns, options_.write_buffer_size,
-					options_.block_cache_size, static_cast<uint32_t>(options_.max_open_files), options_.sync};
+	Feed request = {Ticket::read(Directory(options_.directory, false)).turns,
+					options_.write_buffer_size,
+					options_.block_cache_size,
+					static_cast<uint32_t>(options_.max_open_files),
+					options_.sync,
+					point_};
 
 	connection.upgrade(true, Wait(node_.timeout));
 	note_progress(connection.call<Progress>(request, Wait(node_.timeout)));

@@ -59,7 +59,10 @@ private:
 	const TippyEngineOptions options_;
 	const size_t most_kept_;
 	const Bell bell_;
-	Clock::time_point heard_ = Clock::now(); /* the thread's own */
+
+	/* The thread's own. */
+	Clock::time_point heard_ = Clock::now();
+	uint64_t point_ = 0;
 
 	std::mutex mutex_; /* guards what follows */
 	std::condition_variable changed_;

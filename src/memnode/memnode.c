@@ -92,7 +92,10 @@ recover(const TippyEngineOptions *options, bool may_create, uint64_t backup_star
 	if (move == TIPPY_REMOTE_MOVED_IN)
 		ereport(LOG, (errmsg("moved the tippy store to memory node \"%s\"", address)));
 	else if (move == TIPPY_REMOTE_MOVED_OUT)
-		ereport(LOG, (errmsg("moved the tippy store from its memory node to local disk")));
+		ereport(LOG,
+				(errmsg("moved the tippy store from its memory node to local disk"),
+				 errhint("The node keeps its copy, which file \"" TIPPY_STORE_DIRECTORY "/memory_node.old\" names, "
+						 "until you remove it.")));
 	return true;
 }
 
@@ -115,8 +118,8 @@ check_room(void)
 		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("memory node \"%s\" is full", address),
 						errdetail("It takes new values while it needs less than %llu kB, and needs %llu kB.",
 								  (unsigned long long) allowed / 1024, (unsigned long long) needed / 1024),
-						errhint("Delete rows or drop tables, or restart tippy-memnode with more --memory or "
-								"--memory-per-store. Writing then resumes by itself.")));
+						errhint("Delete rows or drop tables and then call tippy.compact(), or restart tippy-memnode "
+								"with more --memory or --memory-per-store.")));
 }
 
 /* Other interrupts can wait for the read, which then need not begin again. */
@@ -237,7 +240,7 @@ tippy_memory_node_stats(PG_FUNCTION_ARGS)
 	const uint64_t *counters[] = {
 		&status->reads,			 &status->writes,		   &status->requests,	 &status->bytes_sent,
 		&status->bytes_received, &status->tcp_connections, &status->queue_pairs, &status->resident_bytes,
-		&status->needed_bytes,	 &status->allowed_bytes,
+		&status->needed_bytes,	 &status->allowed_bytes,   &status->is_lost,
 	};
 	Datum values[lengthof(counters)];
 	bool nulls[lengthof(counters)] = {0};

@@ -286,6 +286,8 @@ RemoteEngine::sync(uint64_t position)
 
 	std::lock_guard lock(checkpoint_mutex_);
 
+	/* In this order, so that any copy of the node's directory that has the turn has the point. */
+	feeder_.make_point(position);
 	watch(
 		[this](Connection *connection)
 		{
@@ -294,7 +296,6 @@ RemoteEngine::sync(uint64_t position)
 			ticket.restored = 0;
 			take_turn(connection, node_, local_.root, ticket);
 		});
-	feeder_.make_point(position);
 	if (position != TIPPY_POSITION_ALL && options_.backup_is_running())
 	{
 		may_have_copy_ = true;

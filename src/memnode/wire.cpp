@@ -205,11 +205,6 @@ struct Checker
 		check_state(claim.first_state);
 	}
 
-	void operator()(const Drop &drop) const
-	{
-		(*this)(drop.turns);
-	}
-
 	void operator()(const Feed &feed) const
 	{
 		(*this)(feed.turns);

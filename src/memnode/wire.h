@@ -147,12 +147,6 @@ struct Claim
 	TIPPY_FIELDS(turns, sync, salvage, first_state)
 };
 
-struct Drop
-{
-	Turns turns;
-	TIPPY_FIELDS(turns)
-};
-
 /* The answer is the newest Listing, whose files then stay for as long as the connection. */
 struct Export
 {
@@ -204,7 +198,8 @@ struct Feed
 	uint64_t block_cache_size = 0;
 	uint32_t max_open_files = 0;
 	bool sync = true;
-	TIPPY_FIELDS(turns, write_buffer_size, block_cache_size, max_open_files, sync)
+	uint64_t least_point = 0; /* the writer no longer has what this one held */
+	TIPPY_FIELDS(turns, write_buffer_size, block_cache_size, max_open_files, sync, least_point)
 };
 
 struct Batch
@@ -227,6 +222,7 @@ struct Progress
 {
 	uint64_t applied = 0; /* the last batch that reads see */
 	uint64_t durable = 0; /* the last that is in a point */
+	uint64_t point = 0;	  /* the number of that point */
 	Refusal trouble;
 	bool stuck = false; /* the trouble keeps those two from moving */
 
@@ -235,7 +231,7 @@ struct Progress
 	uint64_t resident_bytes = 0;
 	uint64_t needed_bytes = 0;
 	uint64_t allowed_bytes = 0;
-	TIPPY_FIELDS(applied, durable, trouble, stuck, generation, resident_bytes, needed_bytes, allowed_bytes)
+	TIPPY_FIELDS(applied, durable, point, trouble, stuck, generation, resident_bytes, needed_bytes, allowed_bytes)
 };
 
 /*
@@ -327,8 +323,8 @@ struct Stats
 #undef TIPPY_FIELDS
 
 using Message = std::variant<Refusal, Done, Answer, Challenge, Hello, Admitted, Welcome, Upgrade, Offer, Place, Turns,
-							 Claim, Drop, Export, Listing, Fetch, Put, Feed, Batch, Pulse, Progress, Look, Catalog,
-							 Read, Get, Scan, Measure, Tables, Check, Compact, Compacted, Stats>;
+							 Claim, Export, Listing, Fetch, Put, Feed, Batch, Pulse, Progress, Look, Catalog, Read, Get,
+							 Scan, Measure, Tables, Check, Compact, Compacted, Stats>;
 
 std::string encode(Message message);
 

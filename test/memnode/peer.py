@@ -121,4 +121,4 @@ def new_store(node, name, secret):
 
 
 def feed(peer):
-    assert peer.call("Feed", *TURNS, ("Q", 0), ("Q", 0), ("I", 100), ("B", 0))[0] == "Progress"
+    assert peer.call("Feed", *TURNS, ("Q", 0), ("Q", 0), ("I", 100), ("B", 0), ("Q", 0))[0] == "Progress"

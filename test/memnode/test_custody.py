@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from harness import ServerError, wait_until, workspace
-from memnode.helpers import create, insert, on, right_rows
+from memnode.helpers import create, impatient, insert, on, right_rows
 from store.helpers import base_backup, make_standby, wait_for_replay
 from store.load import BUSY, Load, check_copy
 
@@ -33,7 +33,7 @@ def test_moving_in_and_out(make_node, make_server):
         assert "moved the tippy store" in server.log(since)
         assert right_rows(server) == 3000 * number
         assert bool(local_files(server)) == (node is None)
-        assert [len(stores(first)), len(stores(second))] == [node is first, node is second]
+        assert [len(stores(first)), len(stores(second))] == [1, number > 2]
         insert(server, 3000 * number + 1, 3000 * (number + 1))
         keys.append(server.value("SELECT tippy.next_key()"))
     assert keys == sorted(set(keys))
@@ -152,6 +152,34 @@ def test_a_copy_of_the_data_directory_does_not_get_the_store(node, make_server):
     with pytest.raises(ServerError, match="names the store of another database cluster"):
         stranger.start()
     assert right_rows(server.start()) == 200
+
+
+def test_a_cold_copy_on_local_disk_leaves_the_store_to_the_original(node, make_server):
+    server = make_server(on(node))
+    create(server, 100)
+    server.stop()
+    copy = make_server(data=server.directory)
+    copy.sql("DELETE FROM t WHERE id > 10; SELECT tippy.compact()")
+    assert (right_rows(copy), right_rows(server.start())) == (10, 100)
+
+
+def test_a_node_that_has_lost_a_point_is_refused_until_the_wal_is_replayed(node, make_server):
+    server = make_server(impatient(node))
+    create(server, 100)
+    server.sql("CHECKPOINT")
+    home, older = node.store_of(server).parent, workspace().new_directory("older") / "store"
+    with node.frozen():
+        workspace().run("cp", "-a", home, older)
+    insert(server, 101, 3000)
+    server.sql("SELECT tippy.flush()")
+    node.kill()
+    shutil.rmtree(home)
+    older.rename(home)
+    node.start()
+    server.wait_for_log("WARNING: .* is older than what it has acknowledged")
+    assert "the memory node is lost" in server.column("SELECT problem FROM tippy.check()")
+    server.restart()
+    assert right_rows(server) == 3000
 
 
 def test_an_older_copy_of_the_node_is_refused(node, make_server):

@@ -145,6 +145,10 @@ def fill_up(server, table="t"):
 def test_a_full_node_refuses_new_values_until_there_is_room(make_node, make_server):
     node = make_node("--memory=16MB")
     server = make_server(on(node))
+    neighbour = make_server(on(node))
+    create(neighbour, 100)
+    neighbour.stop()
+    wait_until(lambda: len(node.processes()) == 2, "its store to leave memory")
     create(server, 100, "kept")
     rows = fill_up(server)
     assert 448 * rows > 6 * MB
@@ -152,7 +156,10 @@ def test_a_full_node_refuses_new_values_until_there_is_room(make_node, make_serv
     node.wait_for_log("full: ")
     assert any("the memory node is full" in problem for problem in server.column("SELECT problem FROM tippy.check()"))
 
-    # All else goes on, even recovery.
+    # All else goes on, even recovery, and a server whose buffers must displace tables.
+    assert right_rows(neighbour.start()) == 100
+    wait_until(lambda: stats(server)["resident_bytes"] <= 6 * MB, "tables to make room")
+    neighbour.close()
     server.sql("CHECKPOINT")
     server.kill()
     assert right_rows(server.start()) == rows

@@ -144,10 +144,9 @@ def test_a_peer_reaches_only_what_it_was_granted(node, server):
             (mine, False, ("Put", b"000005.ldb", b"x"), "exists already"),
             (mine, False, ("Listing", ("Q", 99), ("Q", 0), b"state", ("I", 0)), "exists already"),
             (mine, False, batch(1, entry(KEY)), "it is no request"),
-            (mine, False, ("Feed", *TURNS, ("Q", 0), ("Q", 0), ("I", 0), ("B", 0)), "not of the same moment"),
+            (mine, False, ("Feed", *TURNS, ("Q", 0), ("Q", 0), ("I", 0), ("B", 0), ("Q", 0)), "not of the same moment"),
             (mine, False, ("Claim", *TURNS, ("B", 0), ("B", 1), b"state"), "not of the same moment"),
             (mine, False, ("Turns", *TURNS), "not of the same moment"),
-            (mine, False, ("Drop", *TURNS), "not of the same moment"),
             (mine, False, ("Get", ("I", 2**31), entry(KEY)), "too much"),
         ]:
             with enter(node, store) as peer, pytest.raises(Refused, match=message):

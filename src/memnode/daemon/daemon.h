@@ -41,8 +41,9 @@ struct Ledger
 {
 	struct Line
 	{
-		std::atomic<uint64_t> used;	  /* never more than the limits allow */
-		std::atomic<uint64_t> needed; /* for all the tables in use to be in memory */
+		std::atomic<uint64_t> used;	   /* see Account */
+		std::atomic<uint64_t> buffers; /* the part of that which is no table */
+		std::atomic<uint64_t> needed;  /* for all the tables in use to be in memory */
 	};
 
 	Line lines[max_stores];

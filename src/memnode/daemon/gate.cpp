@@ -302,7 +302,7 @@ Gate::take_signals()
 				std::to_string(WTERMSIG(status)));
 		close(child.channel);
 		child = Child();
-		ledger_->lines[line].used = ledger_->lines[line].needed = 0;
+		ledger_->lines[line].used = ledger_->lines[line].buffers = ledger_->lines[line].needed = 0;
 	}
 	return true;
 }

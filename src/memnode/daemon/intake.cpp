@@ -31,7 +31,7 @@ save_state(char *to)
 	return latest_state.copy(to, TIPPY_ENGINE_STATE_MAX);
 }
 
-Intake::Intake(TippyEngine *engine) : engine_(engine)
+Intake::Intake(TippyEngine *engine, Points points) : engine_(engine), points_(std::move(points))
 {
 	std::thread(&Intake::run_applier, this).detach();
 	std::thread(&Intake::run_keeper, this).detach();
@@ -91,6 +91,7 @@ Intake::progress()
 
 	progress.applied = stream_.applied;
 	progress.durable = stream_.durable;
+	progress.point = point_;
 	if (!tippy_engine_is_healthy(engine_, &error))
 		progress.trouble = {error.fault, error.message};
 
@@ -162,16 +163,20 @@ Intake::run_keeper()
 		uint64_t stream = streams_;
 		uint64_t applied = stream_.applied;
 		uint64_t position = stream_.position;
+		uint64_t point = point_;
 		TippyEngineError error;
 
 		lock.unlock();
 
 		bool made = wanted ? tippy_engine_sync(engine_, position, &error) : tippy_engine_release(engine_, &error);
 
+		if (wanted && made)
+			made = guard(&error, [&] { point = points_.newest().number; });
 		if (!made)
 			std::this_thread::sleep_for(retry_pause);
 		lock.lock();
 
+		point_ = point;
 		point_failed_ = wanted && !made;
 		if (wanted && made && stream == streams_)
 			stream_.durable = applied;

@@ -12,6 +12,7 @@
 #include <deque>
 
 #include "memnode/daemon/daemon.h"
+#include "store/point.h"
 
 namespace tippy::memnode
 {
@@ -35,7 +36,7 @@ class Intake
 {
 public:
 	/* Starts threads that run until the process ends. */
-	explicit Intake(TippyEngine *engine);
+	Intake(TippyEngine *engine, Points points);
 
 	/* A new writer displaces the last, and sends again whatever is not in a point. */
 	void attach(Writer *writer);
@@ -68,12 +69,14 @@ private:
 	void run_keeper();
 
 	TippyEngine *const engine_;
+	const Points points_;
 
 	std::mutex mutex_; /* guards what follows */
 	std::condition_variable arrived_;
 	std::condition_variable point_wanted_;
 	Stream stream_;
 	uint64_t streams_ = 0;
+	uint64_t point_ = 0;
 	bool write_failed_ = false;
 	bool point_failed_ = false;
 };

@@ -4,8 +4,6 @@
  *
  * A request that fails gets a Refusal, and ends the connection.
  */
-#include <unistd.h>
-
 #include <unordered_map>
 #include <utility>
 
@@ -46,7 +44,6 @@ private:
 	Message answer(const Listing &listing);
 	Message answer(const Claim &claim);
 	Message answer(const Turns &turns);
-	Message answer(const Drop &drop);
 	Message answer(const Export &request);
 	Message answer(const Fetch &piece);
 	Message answer(const Look &request);
@@ -124,16 +121,6 @@ Session::answer(const Turns &turns)
 {
 	tenant_->turn(turns);
 	return Done();
-}
-
-Message
-Session::answer(const Drop &drop)
-{
-	TippyEngineError ignored;
-
-	tenant_->drop(drop.turns);
-	guard(&ignored, [this] { send(Done()); });
-	_exit(EXIT_SUCCESS);
 }
 
 Message

@@ -42,6 +42,9 @@ Account::total(std::atomic<uint64_t> Ledger::Line::*column) const
 bool
 Account::take(uint64_t bytes) const
 {
+	/* A hopeless attempt must not look like an excess to the others. */
+	if (total(&Ledger::Line::used) + bytes > settings_.memory)
+		return false;
 	if ((line_->used += bytes) <= settings_.memory_per_store && total(&Ledger::Line::used) <= settings_.memory)
 		return true;
 	give_back(bytes);
@@ -52,6 +55,29 @@ void
 Account::give_back(uint64_t bytes) const
 {
 	line_->used -= bytes;
+}
+
+bool
+Account::take_for_buffers(uint64_t bytes) const
+{
+	line_->buffers = bytes;
+	line_->used += bytes;
+	if (total(&Ledger::Line::buffers) <= settings_.memory)
+		return true;
+	give_back_buffers();
+	return false;
+}
+
+void
+Account::give_back_buffers() const
+{
+	give_back(line_->buffers.exchange(0));
+}
+
+uint64_t
+Account::excess() const
+{
+	return std::max(total(&Ledger::Line::used), settings_.memory) - settings_.memory;
 }
 
 void
@@ -149,11 +175,12 @@ Shelf::tend()
 {
 	std::shared_ptr<const Edition> last = current();
 	bool listed = listed_generation_ != tippy_engine_generation(engine_);
+	uint64_t excess = account_.excess();
 
 	recall_loans();
 	if (listed)
 		list_tables();
-	else if (last->tables.size() == in_use_.size())
+	else if (last->tables.size() == in_use_.size() && excess == 0)
 		return false;
 
 	auto next = std::make_shared<Edition>(Edition{last->generation + 1, {}, {}});
@@ -164,7 +191,9 @@ Shelf::tend()
 		auto known = last->regions.find(table.number);
 		std::shared_ptr<Region> region;
 
-		if (known != last->regions.end())
+		if (known != last->regions.end() && excess > 0)
+			excess -= std::min(excess, table.size);
+		else if (known != last->regions.end())
 			region = known->second;
 		else if (loaded < most_loaded_at_once && (region = load(table)))
 			loaded += table.size;

@@ -28,6 +28,11 @@ public:
 	bool take(uint64_t bytes) const;
 	void give_back(uint64_t bytes) const;
 
+	/* A store cannot open without its buffers, so they may displace other stores' tables, which are then in excess. */
+	bool take_for_buffers(uint64_t bytes) const;
+	void give_back_buffers() const;
+	uint64_t excess() const;
+
 	/* Writers are told to stop somewhat below the limits, to leave room for what is under way. */
 	void set_needed(uint64_t bytes) const;
 	void report(Progress *progress) const;

@@ -46,9 +46,9 @@ Pin::~Pin()
 	pins--;
 }
 
-OpenStore::OpenStore(TippyEngine *engine, Directory files, const Account &account, uint64_t overhead,
+OpenStore::OpenStore(TippyEngine *engine, const Points &points, const Account &account, uint64_t overhead,
 					 uint64_t incarnation)
-	: engine(engine), shelf(engine, std::move(files), account, overhead, incarnation), intake(engine)
+	: engine(engine), shelf(engine, points.leveldb, account, overhead, incarnation), intake(engine, points)
 {
 }
 
@@ -194,29 +194,13 @@ Tenant::claim(const Claim &claim)
 }
 
 void
-Tenant::remove_all() const
+Tenant::quit()
 {
 	std::error_code ignored;
 
-	std::filesystem::remove_all(std::filesystem::current_path(ignored), ignored);
-}
-
-void
-Tenant::drop(const Turns &turns)
-{
-	std::lock_guard lock(mutex_);
-
-	check_turn(turns);
-	remove_all();
-	log("removed, since its server has moved it to local disk");
-}
-
-void
-Tenant::quit()
-{
 	mutex_.lock();
 	if (unclaimed_)
-		remove_all();
+		std::filesystem::remove_all(std::filesystem::current_path(ignored), ignored);
 	_exit(EXIT_SUCCESS);
 }
 
@@ -277,7 +261,11 @@ Tenant::open(const Feed &request)
 	TippyEngine *engine = nullptr;
 
 	recover();
-	if (!account.take(overhead))
+	if (Points(options_).newest().number < request.least_point)
+		throw Failure(TIPPY_FAULT_REFUSED,
+					  "its directory is older than what it has acknowledged; put the right one back, "
+					  "or restart the server to recover from the WAL");
+	if (!account.take_for_buffers(overhead))
 		throw account.no_room("another store");
 	try
 	{
@@ -285,10 +273,10 @@ Tenant::open(const Feed &request)
 	}
 	catch (const Failure &)
 	{
-		account.give_back(overhead);
+		account.give_back_buffers();
 		throw;
 	}
-	open_ = new OpenStore(engine, Points(options_).leveldb, account, overhead, incarnation);
+	open_ = new OpenStore(engine, Points(options_), account, overhead, incarnation);
 	std::thread(run_librarian, this, open_.load()).detach();
 }
 

@@ -17,7 +17,8 @@ namespace tippy::memnode
 /* A store from its first Feed on.  It is never closed. */
 struct OpenStore
 {
-	OpenStore(TippyEngine *engine, Directory files, const Account &account, uint64_t overhead, uint64_t incarnation);
+	OpenStore(TippyEngine *engine, const Points &points, const Account &account, uint64_t overhead,
+			  uint64_t incarnation);
 
 	TippyEngine *const engine;
 	Shelf shelf;
@@ -46,9 +47,6 @@ public:
 	std::string claim(const Claim &claim);
 	void turn(const Turns &turns);
 
-	/* Removes the store's files.  The caller ends the process. */
-	void drop(const Turns &turns);
-
 	Listing newest();
 	std::string fetch(const Fetch &piece) const;
 
@@ -72,7 +70,6 @@ private:
 	void await_end_of_writer() const;
 	void open(const Feed &request);
 	std::string recover();
-	void remove_all() const;
 
 	std::atomic<OpenStore *> open_{nullptr};
 
