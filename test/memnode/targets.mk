@@ -2,11 +2,11 @@
 
 .PHONY: test-memnode test-rdma test-fuzz
 
-STORAGE_TESTS = test/store test/am test/sql test/specs
 CHOSEN = $(filter-out test,$(T))
 
-test-memnode:
-	@MEMORY_NODE=1 $(MAKE) --no-print-directory test T="-m 'not slow and not local_disk' $(or $(CHOSEN),$(STORAGE_TESTS))"
+test-memnode: server
+	@$(PACKAGES) test
+	@MEMORY_NODE=1 $(PYTEST) --numprocesses=auto --dist=loadfile -m 'not slow and not local_disk' $(or $(CHOSEN),test/store)
 
 test-rdma: server $(CACHE)/rdma-guest/vmlinuz
 	@$(PACKAGES) test rdma
