@@ -9,6 +9,8 @@ FROM (SELECT id, row_number() OVER () AS n FROM new) AS numbered,
      LATERAL (SELECT (ARRAY[1, 100, 1000, 10000])[n % 4 + 1] AS size) AS sizes;
 
 INSERT INTO events SELECT n, jsonb_build_object('n', n) FROM generate_series(1, 20) n;
+INSERT INTO documents (doc)
+SELECT jsonb_build_object('_id', tippy.next_key(), 'tags', jsonb_build_array('tea', n)) FROM generate_series(1, 20) n;
 UPDATE posts SET likes = likes + 1 WHERE id % 3 = 0;
 DELETE FROM posts WHERE id % 7 = 0;
 

@@ -11,3 +11,10 @@ ALTER TABLE posts ALTER raw SET STORAGE EXTERNAL;
 
 INSERT INTO users (name) VALUES ('first');
 ALTER TABLE users DROP gone, ADD added int DEFAULT 7;
+
+CREATE TABLE documents (id bytea GENERATED ALWAYS AS (tippy.doc_id(doc)) STORED PRIMARY KEY, doc jsonb NOT NULL);
+CREATE INDEX ON documents USING gin (tippy.doc_keys(doc, 'tags') tippy.doc_keys_ops);
+
+SELECT tippy.create_view('liked', $$
+    SELECT name, sum(likes) AS likes, max(posts.id) AS last FROM users JOIN posts ON author = users.id GROUP BY name
+$$);

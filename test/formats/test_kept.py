@@ -5,7 +5,7 @@ import subprocess
 import psycopg
 import pytest
 
-from formats.keep import HERE, NODES, SETTINGS
+from formats.keep import HERE, NODES, SETTINGS, archive_of
 from harness import Cluster, wait_until, workspace
 from repl.helpers import assert_copies_match
 
@@ -22,7 +22,7 @@ DEFINITIONS = """
 """
 
 
-@pytest.fixture(scope="module", params=sorted(HERE.glob("*.tar.xz")), ids=lambda path: path.name)
+@pytest.fixture(scope="module", params=sorted({archive_of("0.1"), *HERE.glob("*.tar.xz")}), ids=lambda path: path.name)
 def kept(request):
     directory = workspace().new_directory("kept")
     subprocess.run(["tar", "--extract", "--no-same-owner", "--file", request.param, "-C", directory], check=True)
@@ -31,6 +31,16 @@ def kept(request):
         pytest.skip(f"these are PostgreSQL {major}'s data directories")
     workspace().give(directory)
     return directory
+
+
+def assert_derived(server):
+    """Views, and the keys of documents in indexes, are as this version would make them."""
+    server.sql("SELECT tippy.wait_for_view('liked')")
+    query = server.value("SELECT query FROM tippy.views")
+    assert sorted(server.sql("TABLE liked")) == sorted(server.sql(query))
+    assert server.value("SELECT bool_and(id = tippy.doc_id(doc)) FROM documents")
+    indexed = """SET enable_seqscan = off; SELECT count(*) FROM documents WHERE tippy.doc_match(doc, '{"tags": 7}')"""
+    assert server.value(indexed) * 20 == server.value("SELECT count(*) FROM documents")
 
 
 def assert_whole(server):
@@ -43,6 +53,7 @@ def assert_whole(server):
         expected = server.column(f'SELECT t::text FROM expected."{name}" t ORDER BY 1')
         assert server.column(f"SELECT t::text FROM {table} t ORDER BY 1") == expected != []
         assert server.sql("SELECT * FROM tippy.verify(%s)", [table]) == []
+    assert_derived(server)
     return [table for table, _ in tables]
 
 
@@ -50,6 +61,7 @@ def assert_goes_on(server, db):
     server.sql("ALTER EXTENSION tippy UPDATE")
     assert server.sql(DEFINITIONS) == db.sql(DEFINITIONS)
     server.psql((HERE / "rows.sql").read_text())
+    assert_derived(server)
 
 
 def test_a_single_server(kept, make_server, db):
