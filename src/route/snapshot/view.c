@@ -20,6 +20,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "cluster/membership.h"
 #include "cluster/spans.h"
 #include "common/compat.h"
 #include "common/shared.h"
@@ -396,6 +397,10 @@ start_executor(QueryDesc *query, int eflags)
 
 	next_snapshot = NULL;
 	stop_lingering(false);
+
+	/* Just after a start, this may be the first to ask for the database's entry, which a view needs. */
+	if (unlikely(tippy_top_of(query->plannedstmt) != NULL && !tippy_history_is_kept()))
+		tippy_cluster_wait_registered();
 	if (query->snapshot == NULL || !IsMVCCSnapshot(query->snapshot) || !keeps_views() ||
 		(view = view_for(query, copies)) == NULL)
 	{
