@@ -10,6 +10,7 @@ import psycopg
 
 from cluster.helpers import records
 from harness import processes, wait_until
+from harness.processes import send
 from repl.helpers import assert_copies_match
 
 FAILOVER = {"tippy.failover": "on", "tippy.failure_timeout": "1250ms"}  # the defaults, which the harness changes
@@ -86,6 +87,14 @@ def assert_sound(cluster, table):
     with contextlib.suppress(TimeoutError):
         return wait_until(compare, "the copies to match", 20)[0]
     return assert_copies_match(cluster, table)
+
+
+def kill_together(cluster, *names):
+    """Finding a server's processes can take long enough for its neighbour to act, so find all first."""
+    processes = [process for name in names for process in cluster[name].processes()]
+    send(processes, signal.SIGSTOP)
+    for name in names:
+        cluster[name].kill()
 
 
 def link_pid(node, coordinator):

@@ -17,6 +17,7 @@ from failover.helpers import (
     add_row,
     assert_sound,
     host,
+    kill_together,
     link_pid,
     logs,
     read,
@@ -95,8 +96,7 @@ def test_take_over(quad, table):
 
     with cut(quad):
         assert bump(va1, table, key) == 1
-        va1.kill()
-        quad["va2"].kill()
+        kill_together(quad, "va1", "va2")
         sg1.sql("SELECT tippy.take_over('virginia')")
         assert host(quad, "va1") in ("sg1", "sg2")
         retry(sg1, f"UPDATE {table} SET n = n + 10")
@@ -164,9 +164,7 @@ def test_of_two_neighbours_that_die_together_one_can_succeed_the_other(quad, tab
     ]
 
     # The leader sees one go down while the other still holds its lease.
-    quad["va2"].freeze()
-    quad["va1"].kill()
-    quad["va2"].kill()
+    kill_together(quad, "va2", "va1")
     with contextlib.suppress(RuntimeError):
         quad.etcd.ctl("lease", "revoke", lease)
     wait_until(lambda: states(quad["sg1"])["va2"] == "down")
@@ -200,7 +198,7 @@ def test_the_other_sides_locks_do_not_block_a_region(quad, table):
 
 
 def test_take_over_lists_the_half_of_a_commit_that_it_loses(quad, table):
-    va1, va2 = quad["va1"], quad["va2"]
+    va1 = quad["va1"]
     [copy] = [quad[name] for name in logs(quad)["va1"]["followers"] if name.startswith("sg")]
     coordinator = quad["sg2" if copy.name == "sg1" else "sg1"]
     for node in (va1, coordinator):
@@ -213,9 +211,7 @@ def test_take_over_lists_the_half_of_a_commit_that_it_loses(quad, table):
         with stopped_process(worker_pid(coordinator, "decoder")):
             session.pgconn.send_query(b"COMMIT")
             wait_until(lambda: coordinator.sql(f"SELECT FROM tippy.held_rows('{table}') WHERE contents ~ ',7,'"))
-            va2.freeze()
-            va1.kill()
-            va2.kill()
+            kill_together(quad, "va2", "va1")
             os.kill(receiver, signal.SIGTERM)
     wait_until(
         lambda: copy.sql("SELECT tippy.take_over('virginia')"), ignore=psycopg.errors.ObjectNotInPrerequisiteState

@@ -44,7 +44,7 @@ def nodes():
 
 @pytest.mark.parametrize("path", WITH_SQL, ids=lambda path: path.stem)
 def test_the_sql_runs_on_a_cluster(nodes, path):
-    node, schema = nodes["sg2"], f"page_{path.stem.lower()}"
+    node, schema = nodes["sg2"], f"page_{path.stem.lower()}".replace("-", "_")
     script = "".join(text for _, text in blocks(path, "sql")).replace("FROM STDIN;", "FROM STDIN;\ntea\n\\.")
     start = f"CREATE SCHEMA {schema}; SET search_path = {schema}; {GIVEN.get(path.stem, '')};\n"
     output = node.run("psql", "--no-psqlrc", stdin=start + script)
