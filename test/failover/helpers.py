@@ -10,7 +10,6 @@ import psycopg
 
 from cluster.helpers import records
 from harness import processes, wait_until
-from harness.processes import send
 from repl.helpers import assert_copies_match
 
 FAILOVER = {"tippy.failover": "on", "tippy.failure_timeout": "1250ms"}  # the defaults, which the harness changes
@@ -91,8 +90,7 @@ def assert_sound(cluster, table):
 
 def kill_together(cluster, *names):
     """Finding a server's processes can take long enough for its neighbour to act, so find all first."""
-    processes = [process for name in names for process in cluster[name].processes()]
-    send(processes, signal.SIGSTOP)
+    processes.send([process for name in names for process in cluster[name].processes()], signal.SIGSTOP)
     for name in names:
         cluster[name].kill()
 

@@ -308,13 +308,16 @@ def test_a_wait_ends_at_its_deadline_and_changes_nothing(things, connect, docume
     assert list(things.find()) == [{"_id": 1}]
 
 
-def test_an_interrupt_cancels_the_statement(things, documents_db, monkeypatch):
+def test_an_interrupt_cancels_the_statement(things, documents_db, monkeypatch, cleanup):
     def interrupt(_):
         wait_until(lambda: documents_db.value(waiting), "the update to wait")
         signal.raise_signal(signal.SIGINT)
 
     waiting = f"SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = '{things.table_name}'::regclass"
     things.insert_one({"_id": 1})
+
+    # A shell starts its background jobs with this signal ignored.
+    cleanup.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
     with documents_db.connect(autocommit=False) as holder:
         holder.sql(f"LOCK {things.table_name}")
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
