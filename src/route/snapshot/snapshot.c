@@ -272,13 +272,15 @@ tippy_snapshot_confirm(TippySnapshot *snapshot)
 		memset(snapshot->sights, 0, sizeof(snapshot->sights));
 		return false;
 	}
-	if (failed == TIPPY_NO_NODE && view->amendable &&
-		(tippy_moment_of_start() - snapshot->clock_start > CLOCK_STEP_US ||
-		 (is_unsettled(snapshot, self) && !amend_here(snapshot))))
-		failed = self;
 	if (failed != TIPPY_NO_NODE)
 	{
 		restart(snapshot, failed);
+		return false;
+	}
+	if (view->amendable && (tippy_moment_of_start() - snapshot->clock_start > CLOCK_STEP_US ||
+							(is_unsettled(snapshot, self) && !amend_here(snapshot))))
+	{
+		restart(snapshot, self);
 		return false;
 	}
 
