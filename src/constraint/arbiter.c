@@ -25,7 +25,7 @@
 
 #include "constraint/arbiter.h"
 #include "repl/repl.h"
-#include "route/placement.h"
+#include "route/access/destination.h"
 #include "route/rows/far.h"
 #include "route/rows/image.h"
 #include "route/rows/owner.h"

@@ -19,7 +19,7 @@
 #include "constraint/parents.h"
 #include "constraint/upsert.h"
 #include "constraint/validate.h"
-#include "route/plan/access.h"
+#include "repl/shared.h"
 #include "route/snapshot/view.h"
 #include "route/unique/deferred.h"
 

@@ -26,10 +26,10 @@
 
 #include "am/am.h"
 #include "common/compat.h"
+#include "common/spool.h"
 #include "constraint/parents.h"
 #include "constraint/reference.h"
 #include "repl/repl.h"
-#include "route/exec/spool.h"
 #include "route/xact/call.h"
 
 #define BATCH_PARENTS 5000

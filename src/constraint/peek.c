@@ -20,9 +20,9 @@
 #include "common/compat.h"
 #include "constraint/upsert.h"
 #include "repl/repl.h"
-#include "route/exec/top.h"
-#include "route/plan/access.h"
-#include "route/plan/ship.h"
+#include "repl/shared.h"
+#include "route/access/ship.h"
+#include "route/access/wrap.h"
 #include "route/rows/far.h"
 #include "route/xact/call.h"
 

@@ -22,7 +22,7 @@
 
 #include "common/compat.h"
 #include "constraint/trial.h"
-#include "route/exec/claims.h"
+#include "route/access/claims.h"
 #include "route/rows/far.h"
 #include "route/rows/known.h"
 #include "route/rows/writes.h"

@@ -28,7 +28,7 @@
 #include "constraint/trial.h"
 #include "constraint/upsert.h"
 #include "repl/repl.h"
-#include "route/placement.h"
+#include "route/access/destination.h"
 #include "route/unique/unique.h"
 #include "route/xact/call.h"
 

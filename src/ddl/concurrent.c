@@ -40,6 +40,7 @@
 #include "common/wire.h"
 #include "ddl/internal.h"
 #include "peer/link.h"
+#include "peer/role.h"
 #include "repl/repl.h"
 #include "route/xact/call.h"
 

@@ -9,8 +9,8 @@
 #include "utils/rel.h"
 
 #include "doc/doc.h"
+#include "route/access/ship.h"
 #include "route/exec/results.h"
-#include "route/plan/ship.h"
 
 /* The column that is this function's first argument, if the expression is such a call. */
 static AttrNumber

@@ -30,7 +30,7 @@
 #include "doc/call.h"
 #include "doc/filter.h"
 #include "doc/keys.h"
-#include "route/plan/ship.h"
+#include "route/access/ship.h"
 
 /* GIN's work grows with the square of a query's entries. */
 #define MOST_GIN_RANGES 1000

@@ -20,6 +20,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "cluster/cluster.h"
 #include "repl/shared.h"
 
 typedef struct RegistryRow
@@ -49,6 +50,14 @@ tippy_relation_is_shared(Oid relid)
 				 !OidIsValid(class->relrewrite);
 	ReleaseSysCache(tuple);
 	return shared;
+}
+
+bool
+tippy_is_shared_relid(Oid table)
+{
+	char kind = tippy_in_cluster() ? get_rel_relkind(table) : '\0';
+
+	return (kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) && tippy_relation_is_shared(table);
 }
 
 Oid

@@ -3,7 +3,7 @@
  *	  Which relations and other objects every node of a cluster has.
  *
  * A table that holds rows says so by its access method.  All else is listed in
- * tippy.shared_objects, the registry.  Nothing here asks if there is a cluster.
+ * tippy.shared_objects, the registry.
  */
 #ifndef TIPPY_REPL_SHARED_H
 #define TIPPY_REPL_SHARED_H
@@ -18,8 +18,11 @@ tippy_class_can_replicate(const FormData_pg_class *class)
 	return class->relkind == RELKIND_RELATION && class->relpersistence == RELPERSISTENCE_PERMANENT;
 }
 
-/* For a table or view of any kind, or a sequence that is no identity column's.  Needs no lock. */
+/* For a table or view of any kind, or a sequence that is no identity column's.  Needs no lock, nor a cluster. */
 extern bool tippy_relation_is_shared(Oid relid);
+
+/* Is this a table, partitioned or not, that is shared with other nodes?  Never outside a cluster. */
+extern bool tippy_is_shared_relid(Oid table);
 
 /* InvalidOid while the extension is being created or dropped. */
 extern Oid tippy_registry_relid(void);

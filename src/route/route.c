@@ -16,6 +16,7 @@
 #include "route/exec/scan.h"
 #include "route/exec/statement.h"
 #include "route/exec/top.h"
+#include "route/history/ledger.h"
 #include "route/placement.h"
 #include "route/plan/copy.h"
 #include "route/plan/paths.h"

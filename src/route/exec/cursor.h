@@ -9,7 +9,7 @@
 
 #include "cluster/cluster.h"
 #include "common/wire.h"
-#include "route/plan/access.h"
+#include "route/access/access.h"
 #include "route/snapshot/snapshot.h"
 
 /* A query made ready to send. */

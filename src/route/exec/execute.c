@@ -26,7 +26,7 @@
 #include "cluster/spans.h"
 #include "common/allocator.h"
 #include "common/compat.h"
-#include "route/exec/claims.h"
+#include "route/access/claims.h"
 #include "route/exec/cursor.h"
 #include "route/exec/execute.h"
 #include "route/snapshot/snapshot.h"

@@ -15,9 +15,9 @@
 
 #include "common/compat.h"
 #include "keys/home.h"
+#include "route/access/ship.h"
 #include "route/exec/fetch.h"
 #include "route/exec/lookup.h"
-#include "route/plan/ship.h"
 
 void
 tippy_fetch_set_nodes(TippyFetch *fetch, TippyNodeSet nodes)

@@ -14,9 +14,9 @@
 
 #include "common/compat.h"
 #include "keys/home.h"
+#include "route/access/wrap.h"
 #include "route/exec/insert.h"
 #include "route/exec/results.h"
-#include "route/exec/top.h"
 
 #define INSERT_NAME "Tippy Insert"
 #define BATCH_SIZE (4 * 1024 * 1024)

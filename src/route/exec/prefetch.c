@@ -11,10 +11,10 @@
 #include "miscadmin.h"
 
 #include "common/compat.h"
+#include "route/access/wrap.h"
 #include "route/exec/prefetch.h"
 #include "route/exec/scan.h"
 #include "route/exec/statement.h"
-#include "route/exec/top.h"
 
 #define PREFETCH_NAME "Tippy Prefetch"
 

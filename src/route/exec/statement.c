@@ -12,8 +12,8 @@
 
 #include "access/xact.h"
 #include "executor/executor.h"
-#include "optimizer/optimizer.h"
 #include "miscadmin.h"
+#include "optimizer/optimizer.h"
 #include "port/pg_bitutils.h"
 #include "tcop/pquery.h"
 #include "utils/acl.h"
@@ -21,11 +21,11 @@
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
+#include "route/access/triggers.h"
+#include "route/access/wrap.h"
 #include "route/exec/narrow.h"
 #include "route/exec/results.h"
 #include "route/exec/statement.h"
-#include "route/exec/top.h"
-#include "route/plan/triggers.h"
 #include "route/rows/far.h"
 #include "route/xact/participant.h"
 

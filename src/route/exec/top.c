@@ -8,16 +8,14 @@
 #include "postgres.h"
 
 #include "executor/executor.h"
-#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "port/pg_bitutils.h"
 
 #include "common/compat.h"
+#include "route/access/wrap.h"
 #include "route/exec/results.h"
 #include "route/exec/top.h"
 #include "route/xact/participant.h"
-
-#define TOP_NAME "Tippy Statement"
 
 typedef struct TopState
 {
@@ -27,41 +25,6 @@ typedef struct TopState
 	Datum *values;
 	bool *nulls;
 } TopState;
-
-CustomScan *
-tippy_wrap_plan(Plan *outer, const CustomScanMethods *methods)
-{
-	CustomScan *node = makeNode(CustomScan);
-	Plan *plan = &node->scan.plan;
-	ListCell *cell;
-
-	foreach (cell, outer->targetlist)
-	{
-		TargetEntry *entry = flatCopyTargetEntry(lfirst(cell));
-
-		/* ModifyTable insists on seeing the NULL that stands for a dropped column. */
-		if (!IsA(entry->expr, Const))
-			entry->expr = (Expr *) makeVarFromTargetEntry(OUTER_VAR, entry);
-		plan->targetlist = lappend(plan->targetlist, entry);
-	}
-	plan->lefttree = outer;
-	plan->startup_cost = outer->startup_cost;
-	plan->total_cost = outer->total_cost;
-	plan->plan_rows = outer->plan_rows;
-	plan->plan_width = outer->plan_width;
-	plan->extParam = bms_copy(outer->extParam);
-	plan->allParam = bms_copy(outer->allParam);
-	node->methods = methods;
-	return node;
-}
-
-void
-tippy_begin_wrapper(CustomScanState *node, EState *estate, int eflags)
-{
-	outerPlanState(node) = ExecInitNode(outerPlan(node->ss.ps.plan), estate, eflags);
-	node->ss.ps.resultopsset = true;
-	node->ss.ps.resultopsfixed = false;
-}
 
 /* WHERE CURRENT OF looks for a cursor's scan, but not below this node; so this one poses as it. */
 static void
@@ -229,7 +192,7 @@ explain_top(CustomScanState *node, List *ancestors, ExplainState *es)
 }
 
 static const CustomExecMethods exec_methods = {
-	.CustomName = TOP_NAME,
+	.CustomName = TIPPY_TOP_NAME,
 	.BeginCustomScan = begin_top,
 	.ExecCustomScan = exec_top,
 	.EndCustomScan = end_top,
@@ -246,40 +209,9 @@ create_state(CustomScan *plan)
 	return (Node *) node;
 }
 
-static const CustomScanMethods plan_methods = {TOP_NAME, create_state};
-
-Plan *
-tippy_top_plan(Plan *local, List *accesses, List *whole, List *attempt)
-{
-	CustomScan *top = tippy_wrap_plan(local, &plan_methods);
-
-	top->custom_private = list_make3(accesses, whole, attempt);
-	return &top->scan.plan;
-}
-
-CustomScan *
-tippy_top_of(const PlannedStmt *plan)
-{
-	Plan *top = IsA(plan->planTree, Material) ? outerPlan(plan->planTree) : plan->planTree;
-
-	return IsA(top, CustomScan) && ((CustomScan *) top)->methods == &plan_methods ? (CustomScan *) top : NULL;
-}
-
-List *
-tippy_modify_plans(const PlannedStmt *plan)
-{
-	CustomScan *top = tippy_top_of(plan);
-	List *modifiers = NIL;
-	ListCell *cell;
-
-	foreach (cell, lappend(list_copy(plan->subplans), top ? outerPlan(top) : plan->planTree))
-		if (lfirst(cell) != NULL && IsA(lfirst(cell), ModifyTable))
-			modifiers = lappend(modifiers, lfirst(cell));
-	return modifiers;
-}
-
 void
 tippy_top_init(void)
 {
-	RegisterCustomScanMethods(&plan_methods);
+	tippy_top_methods.CreateCustomScanState = create_state;
+	RegisterCustomScanMethods(&tippy_top_methods);
 }

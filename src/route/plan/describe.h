@@ -7,8 +7,8 @@
 
 #include "nodes/pathnodes.h"
 
-#include "route/plan/access.h"
-#include "route/plan/ship.h"
+#include "route/access/access.h"
+#include "route/access/ship.h"
 
 typedef struct TippyTableScan
 {

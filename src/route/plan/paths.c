@@ -16,6 +16,7 @@
 #include "optimizer/restrictinfo.h"
 
 #include "common/compat.h"
+#include "repl/shared.h"
 #include "route/exec/execute.h"
 #include "route/exec/scan.h"
 #include "route/plan/paths.h"

@@ -13,13 +13,13 @@
 #include "optimizer/planner.h"
 
 #include "cluster/cluster.h"
+#include "route/access/ship.h"
+#include "route/access/triggers.h"
+#include "route/access/wrap.h"
 #include "route/exec/insert.h"
 #include "route/exec/prefetch.h"
-#include "route/exec/top.h"
 #include "route/plan/planner.h"
 #include "route/plan/sending.h"
-#include "route/plan/ship.h"
-#include "route/plan/triggers.h"
 #include "route/rows/ahead.h"
 
 static planner_hook_type next_planner;

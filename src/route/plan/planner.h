@@ -7,7 +7,7 @@
 
 #include "nodes/pathnodes.h"
 
-#include "route/plan/access.h"
+#include "route/access/access.h"
 
 extern void tippy_planner_init(void);
 

@@ -15,10 +15,11 @@
 
 #include "common/compat.h"
 #include "keys/home.h"
+#include "repl/shared.h"
+#include "route/access/ship.h"
+#include "route/access/triggers.h"
 #include "route/exec/execute.h"
 #include "route/plan/sending.h"
-#include "route/plan/ship.h"
-#include "route/plan/triggers.h"
 #include "route/unique/unique.h"
 
 static bool

@@ -7,7 +7,7 @@
 
 #include "nodes/plannodes.h"
 
-#include "route/plan/access.h"
+#include "route/access/access.h"
 
 /* For a query that has not been planned yet; NULL if it must run here. */
 extern TippyAccess *tippy_sending_form(Query *query);

@@ -13,7 +13,7 @@
 #include "parser/parsetree.h"
 
 #include "common/compat.h"
-#include "route/exec/top.h"
+#include "route/access/wrap.h"
 #include "route/rows/ahead.h"
 #include "route/rows/far.h"
 #include "route/rows/known.h"

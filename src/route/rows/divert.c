@@ -16,10 +16,10 @@
 #include "common/compat.h"
 #include "keys/home.h"
 #include "repl/repl.h"
-#include "route/placement.h"
+#include "route/access/destination.h"
 #include "route/rows/divert.h"
 #include "route/rows/far.h"
-#include "route/unique/index.h"
+#include "route/rows/index.h"
 #include "route/unique/unique.h"
 #include "route/xact/call.h"
 

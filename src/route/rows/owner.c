@@ -31,7 +31,7 @@
 #include "am/am.h"
 #include "common/compat.h"
 #include "repl/repl.h"
-#include "route/exec/claims.h"
+#include "route/access/claims.h"
 #include "route/rows/image.h"
 #include "route/rows/owner.h"
 #include "route/snapshot/snapshot.h"

@@ -16,8 +16,8 @@
 #include "utils/rel.h"
 
 #include "common/compat.h"
-#include "route/exec/claims.h"
-#include "route/exec/top.h"
+#include "route/access/claims.h"
+#include "route/access/wrap.h"
 #include "route/rows/far.h"
 #include "route/rows/known.h"
 #include "route/rows/owner.h"
@@ -367,6 +367,7 @@ on_savepoint_event(SubXactEvent event, SubTransactionId id, SubTransactionId par
 void
 tippy_writes_init(void)
 {
+	tippy_before_call_hook = tippy_far_flush;
 	RegisterXactCallback(on_transaction_event, NULL);
 	RegisterSubXactCallback(on_savepoint_event, NULL);
 }

@@ -6,7 +6,7 @@
 #define TIPPY_NEAR_H
 
 #include "cluster/cluster.h"
-#include "route/snapshot/moment.h"
+#include "route/history/moment.h"
 
 struct ExplainState;
 

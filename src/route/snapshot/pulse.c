@@ -30,7 +30,7 @@
 #include "cluster/standing.h"
 #include "common/worker.h"
 #include "repl/progress.h"
-#include "route/snapshot/ledger.h"
+#include "route/history/ledger.h"
 #include "route/snapshot/pulse.h"
 #include "route/snapshot/view.h"
 

@@ -26,7 +26,7 @@
 #include "utils/syscache.h"
 
 #include "common/compat.h"
-#include "route/snapshot/ledger.h"
+#include "route/history/ledger.h"
 #include "route/snapshot/snapshot.h"
 #include "route/xact/call.h"
 #include "route/xact/serial.h"

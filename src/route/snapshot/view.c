@@ -24,8 +24,8 @@
 #include "cluster/spans.h"
 #include "common/compat.h"
 #include "common/shared.h"
-#include "route/exec/top.h"
-#include "route/snapshot/ledger.h"
+#include "route/access/wrap.h"
+#include "route/history/ledger.h"
 #include "route/snapshot/view.h"
 #include "route/xact/call.h"
 

@@ -7,7 +7,7 @@
 
 #include "lib/ilist.h"
 
-#include "route/snapshot/cut.h"
+#include "route/history/cut.h"
 #include "route/snapshot/near.h"
 
 /*

@@ -22,12 +22,9 @@
 #include "access/parallel.h"
 #include "access/xact.h"
 #include "catalog/pg_authid.h"
-#include "catalog/pg_proc.h"
-#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
-#include "parser/parse_func.h"
 #include "storage/lock.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
@@ -38,8 +35,7 @@
 #include "common/compat.h"
 #include "common/wire.h"
 #include "repl/repl.h"
-#include "route/rows/far.h"
-#include "route/snapshot/ledger.h"
+#include "route/history/ledger.h"
 #include "route/xact/call.h"
 #include "route/xact/deadlock.h"
 #include "route/xact/serial.h"
@@ -81,6 +77,8 @@ static const char *const forwarded_settings[] = {
 	"tippy.commit_timeout",
 	"client_min_messages",
 };
+
+void (*tippy_before_call_hook)(void);
 
 static List *procedures;
 static bool serving;
@@ -177,7 +175,7 @@ tippy_call_start(TippyNodeId node, const char *name, const StringInfoData *reque
 	TippyExchange *exchange;
 
 	check_may_call(node);
-	tippy_far_flush();
+	tippy_before_call_hook();
 
 	initStringInfo(&message);
 	pq_sendint16(&message, TIPPY_PROTOCOL_VERSION);
@@ -388,18 +386,6 @@ tippy_serve(PG_FUNCTION_ARGS)
 																							  TIPPY_MESSAGE_READ,
 				 &reply);
 	return (Datum) 0;
-}
-
-bool
-tippy_role_is_peer(void)
-{
-	static const Oid argument = BYTEAOID;
-	Oid serve;
-
-	if (superuser())
-		return true;
-	serve = LookupFuncName(list_make2(makeString("tippy"), makeString("serve")), 1, &argument, true);
-	return OidIsValid(serve) && tippy_function_permits(serve, GetUserId());
 }
 
 bool

@@ -18,6 +18,9 @@ typedef void (*TippyProcedure)(StringInfo request, StringInfo reply);
 
 extern void tippy_call_init(void);
 
+/* Sends the work that was put off, so that no call overtakes it.  Set while the library is preloaded. */
+extern void (*tippy_before_call_hook)(void);
+
 /*
  * Call while the library is preloaded.  The name is part of the protocol.  An
  * internal procedure runs no users' code, and so as a superuser.
@@ -41,9 +44,6 @@ extern void tippy_call_finish(TippyExchange *exchange, StringInfo reply);
 
 /* In a procedure: send a message ahead of the reply. */
 extern void tippy_call_send_part(const StringInfoData *part);
-
-/* May the current role do what other nodes do? */
-extern bool tippy_role_is_peer(void);
 
 /* Is this backend working for a session on another node?  Then it may call no others. */
 extern bool tippy_serving_peer(void);

@@ -10,16 +10,12 @@
  */
 #include "postgres.h"
 
-#include <inttypes.h>
-
-#include "access/htup_details.h"
 #include "access/twophase.h"
-#include "executor/spi.h"
+#include "fmgr.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 #include "storage/ipc.h"
-#include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 #include "utils/timestamp.h"
@@ -28,13 +24,11 @@
 #include "common/compat.h"
 #include "repl/decisions.h"
 #include "repl/repl.h"
+#include "route/history/ledger.h"
+#include "route/history/parts.h"
 #include "route/xact/call.h"
 #include "route/xact/commit.h"
-
 #include "store/store.h"
-
-/* A prepared part's name: the commit, and the nodes that have a part in it. */
-#define GID_FORMAT TIPPY_GID_PREFIX "%" PRIx64 ":%" PRIx64
 
 #define SECOND_PHASE_WAIT_MS 30000
 
@@ -43,52 +37,6 @@ PG_FUNCTION_INFO_V1(tippy_confirm_part);
 /* The distributed commit under way, if "prepared" is not empty. */
 static TippyNodeSet prepared;
 static char gid[GIDSIZE];
-
-bool
-tippy_commit_parse_gid(const char *name, TippyCommitId *id)
-{
-	TippyNodeSet nodes;
-
-	return sscanf(name, GID_FORMAT, id, &nodes) == 2; /* NOLINT(cert-err34-c) */
-}
-
-List *
-tippy_prepared_parts(void)
-{
-	static SPIPlanPtr plan;
-	MemoryContext caller = CurrentMemoryContext;
-	List *parts = NIL;
-
-	SPI_connect();
-	if (plan == NULL)
-	{
-		SPIPlanPtr made = SPI_prepare("SELECT gid, transaction, prepared FROM pg_catalog.pg_prepared_xacts"
-									  " WHERE database OPERATOR(pg_catalog.=) pg_catalog.current_database()",
-									  0, NULL);
-
-		SPI_keepplan(made);
-		plan = made;
-	}
-	if (SPI_execute_plan(plan, NULL, NULL, true, 0) != SPI_OK_SELECT)
-		elog(ERROR, "could not list prepared transactions");
-
-	MemoryContextSwitchTo(caller);
-	for (uint64 i = 0; i < SPI_processed; i++)
-	{
-		TippyPreparedPart *part = palloc(sizeof(TippyPreparedPart));
-		Datum values[3];
-		bool nulls[3];
-
-		heap_deform_tuple(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, values, nulls);
-		text_to_cstring_buffer(DatumGetTextPP(values[0]), part->gid, sizeof(part->gid));
-		part->xid = DatumGetTransactionId(values[1]);
-		part->since = DatumGetTimestampTz(values[2]);
-		if (sscanf(part->gid, GID_FORMAT, &part->id, &part->nodes) == 2) /* NOLINT(cert-err34-c) */
-			parts = lappend(parts, part);
-	}
-	SPI_finish();
-	return parts;
-}
 
 /* Runs just before COMMIT, and fails if the far transaction has. */
 static void
@@ -122,7 +70,7 @@ prepare(TippyNodeSet writers)
 	char *command;
 
 	id = tippy_clock_next() * TIPPY_MAX_NODES + self;
-	snprintf(gid, sizeof(gid), GID_FORMAT, id, nodes);
+	tippy_commit_make_gid(gid, id, nodes);
 	tippy_decision_make(id, writers);
 
 	/* From here on, a participant that asks is told to wait for us. */

@@ -24,7 +24,7 @@
 
 #include "cluster/monotonic.h"
 #include "peer/link.h"
-#include "route/snapshot/ledger.h"
+#include "route/history/ledger.h"
 #include "route/xact/participant.h"
 
 #define SERVE_COMMAND "SELECT tippy.serve($1)"

@@ -25,8 +25,9 @@
 #include "repl/decisions.h"
 #include "repl/handover.h"
 #include "repl/repl.h"
+#include "route/history/ledger.h"
+#include "route/history/parts.h"
 #include "route/xact/call.h"
-#include "route/xact/commit.h"
 #include "route/xact/resolve.h"
 #include "route/xact/warden.h"
 

@@ -16,7 +16,7 @@
 #include "utils/lsyscache.h"
 
 #include "am/am.h"
-#include "route/plan/access.h"
+#include "repl/shared.h"
 #include "route/xact/serial.h"
 
 static const TippyPlacement *next_placement;

@@ -17,7 +17,7 @@
 #include "cluster/settings.h"
 #include "common/shared.h"
 #include "repl/repl.h"
-#include "route/xact/commit.h"
+#include "route/history/parts.h"
 #include "route/xact/deadlock.h"
 #include "route/xact/resolve.h"
 #include "route/xact/stranded.h"

@@ -20,7 +20,7 @@
 #include "cluster/database.h"
 #include "common/shared.h"
 #include "common/waits.h"
-#include "route/snapshot/history.h"
+#include "route/history/history.h"
 
 /* The ring starts within the server's own shared memory, and grows outside it up to 192 MB. */
 #define AREA_SIZE (512 * 1024)

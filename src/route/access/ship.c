@@ -34,8 +34,8 @@
 
 #include "common/compat.h"
 #include "common/wire.h"
-#include "route/plan/access.h"
-#include "route/plan/ship.h"
+#include "repl/shared.h"
+#include "route/access/ship.h"
 
 /* Built-in functions that are not immutable, yet do not care where they run. */
 static const char *const portable_functions[] = {

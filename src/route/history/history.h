@@ -11,7 +11,7 @@
 #include "utils/dsa.h"
 
 #include "cluster/cluster.h"
-#include "route/snapshot/moment.h"
+#include "route/history/moment.h"
 
 /* A reading of the coordinator's clock, and the coordinator. */
 typedef uint64 TippyCommitId;

@@ -28,10 +28,11 @@
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
+#include "peer/role.h"
+#include "repl/decisions.h"
 #include "repl/hold.h"
-#include "route/snapshot/ledger.h"
-#include "route/xact/call.h"
-#include "route/xact/commit.h"
+#include "route/history/ledger.h"
+#include "route/history/parts.h"
 
 #define DECISION_FORMAT "/* decided %" PRIx64 " %" PRIx64 " */"
 
@@ -440,8 +441,9 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtil
 	TransactionStmt *finish = IsA(plan->utilityStmt, TransactionStmt) ? (TransactionStmt *) plan->utilityStmt : NULL;
 	TransactionId xid = InvalidTransactionId;
 
-	if (finish != NULL && finish->kind == TRANS_STMT_PREPARE && strncmp(finish->gid, "tippy:", strlen("tippy:")) == 0 &&
-		!IsAbortedTransactionBlockState() && !tippy_role_is_peer())
+	if (finish != NULL && finish->kind == TRANS_STMT_PREPARE &&
+		strncmp(finish->gid, TIPPY_GID_PREFIX, strlen(TIPPY_GID_PREFIX)) == 0 && !IsAbortedTransactionBlockState() &&
+		!tippy_role_is_peer())
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 						errmsg("transaction identifiers that begin with \"tippy:\" are reserved for other nodes")));
 	if (finish != NULL &&

@@ -4,21 +4,9 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_class.h"
 #include "nodes/nodeFuncs.h"
-#include "utils/lsyscache.h"
 
-#include "cluster/cluster.h"
-#include "repl/shared.h"
-#include "route/plan/access.h"
-
-bool
-tippy_is_shared_relid(Oid table)
-{
-	char kind = tippy_in_cluster() ? get_rel_relkind(table) : '\0';
-
-	return (kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) && tippy_relation_is_shared(table);
-}
+#include "route/access/access.h"
 
 List *
 tippy_access_pack(const TippyAccess *access)

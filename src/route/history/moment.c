@@ -14,7 +14,7 @@
 
 #include "cluster/monotonic.h"
 #include "common/shared.h"
-#include "route/snapshot/moment.h"
+#include "route/history/moment.h"
 
 typedef struct Clock
 {

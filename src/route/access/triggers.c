@@ -23,7 +23,7 @@
 #include "utils/syscache.h"
 
 #include "keys/home.h"
-#include "route/plan/triggers.h"
+#include "route/access/triggers.h"
 #include "route/xact/participant.h"
 
 /* A foreign key, as seen from the table that one of its triggers is on. */

@@ -5,7 +5,7 @@
 #ifndef TIPPY_LEDGER_H
 #define TIPPY_LEDGER_H
 
-#include "route/snapshot/history.h"
+#include "route/history/history.h"
 
 extern void tippy_ledger_init(void);
 

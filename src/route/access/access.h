@@ -35,9 +35,6 @@ typedef struct TippyAccess
 /* Will its nodes be chosen by values that the running plan supplies? */
 #define tippy_access_is_keyed_late(access) ((access)->late && ((access)->home != NULL || (access)->key != NIL))
 
-/* Is this a table, partitioned or not, that is shared with other nodes? */
-extern bool tippy_is_shared_relid(Oid table);
-
 /* To and from a form that can be part of a plan. */
 extern List *tippy_access_pack(const TippyAccess *access);
 extern TippyAccess *tippy_access_unpack(List *packed);

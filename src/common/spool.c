@@ -11,7 +11,7 @@
 #include "utils/tuplestore.h"
 
 #include "common/compat.h"
-#include "route/exec/spool.h"
+#include "common/spool.h"
 
 struct TippySpool
 {

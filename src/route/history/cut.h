@@ -8,7 +8,7 @@
 #include "nodes/pg_list.h"
 #include "utils/snapshot.h"
 
-#include "route/snapshot/history.h"
+#include "route/history/history.h"
 
 /* A commit that the reader does not see, though it may have been decided in time. */
 typedef struct TippyDoubt

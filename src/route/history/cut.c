@@ -19,7 +19,7 @@
 #include "utils/timestamp.h"
 
 #include "cluster/monotonic.h"
-#include "route/snapshot/cut.h"
+#include "route/history/cut.h"
 
 /* Commits that ended this long before a cut are not looked at; their marks are estimated. */
 #define LOOK_BACK_US (5 * USECS_PER_SEC)

@@ -12,7 +12,7 @@
 #include "utils/rel.h"
 
 #include "route/rows/far.h"
-#include "route/unique/index.h"
+#include "route/rows/index.h"
 
 typedef struct WrappedRoutine
 {

@@ -15,8 +15,8 @@
 
 #include "common/compat.h"
 #include "common/wire.h"
-#include "route/exec/claims.h"
-#include "route/plan/access.h"
+#include "repl/shared.h"
+#include "route/access/claims.h"
 
 static void
 put_claim(StringInfo out, Oid table, AclMode privileges, Oid role)
