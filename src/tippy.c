@@ -10,9 +10,11 @@
 #include "utils/guc.h"
 
 #include "am/am.h"
+#include "cluster/bypass.h"
 #include "cluster/cluster.h"
 #include "common/identity.h"
 #include "common/shared.h"
+#include "common/watch.h"
 #include "constraint/constraint.h"
 #include "ddl/ddl.h"
 #include "doc/doc.h"
@@ -42,10 +44,14 @@ _PG_init(void)
 	/* common */
 	tippy_shared_init();
 	tippy_identity_init();
+	tippy_watch_init();
 
 	/* store, after the memory node that may hold it */
 	tippy_memnode_init();
 	tippy_store_init();
+
+	/* The executor's hooks from here on matter only in a cluster. */
+	tippy_bypass_begin();
 
 	/* am */
 	tippy_am_init();
@@ -86,5 +92,6 @@ _PG_init(void)
 	/* doc */
 	tippy_doc_init();
 
+	tippy_bypass_end();
 	MarkGUCPrefixReserved("tippy");
 }

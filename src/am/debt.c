@@ -16,6 +16,7 @@
 #include "utils/memutils.h"
 
 #include "am/internal.h"
+#include "common/watch.h"
 
 /* The chunks that a subtransaction has written to a table.  The counter lasts as long as they can abort. */
 typedef struct Stake
@@ -27,6 +28,7 @@ typedef struct Stake
 
 /* Oldest first, so a subtransaction's own and its children's are at the end. */
 static List *stakes;
+static TippyWatch watch;
 
 /* Count the large columns of "old_row" that "new_row", which is NULL for a delete, does not share. */
 void
@@ -67,6 +69,7 @@ tippy_debt_written(Relation rel, const TippyWrite *write, bool placed)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
+		tippy_watch_arm(watch);
 		stakes = lappend(stakes, memcpy(palloc(sizeof(stake)), &stake, sizeof(stake)));
 		MemoryContextSwitchTo(caller);
 	}
@@ -86,7 +89,7 @@ lose_stakes(SubTransactionId from)
 }
 
 static void
-end_transaction(XactEvent event, void *arg)
+end_transaction(XactEvent event)
 {
 	if (event == XACT_EVENT_ABORT)
 		lose_stakes(TopSubTransactionId);
@@ -104,6 +107,6 @@ end_subtransaction(SubXactEvent event, SubTransactionId subid, SubTransactionId 
 void
 tippy_debt_init(void)
 {
-	RegisterXactCallback(end_transaction, NULL);
+	tippy_watch_events(&watch, end_transaction);
 	RegisterSubXactCallback(end_subtransaction, NULL);
 }

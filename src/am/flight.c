@@ -15,6 +15,7 @@
 
 #include "am/internal.h"
 #include "common/shared.h"
+#include "common/watch.h"
 
 /* One for each backend: a clock below all of its flight's, or zero. */
 typedef union Flight
@@ -28,6 +29,7 @@ static Flight *flights;
 /* Flights nest when a rewrite runs a user's function.  The outermost counts. */
 static int depth;
 static SubTransactionId owner;
+static TippyWatch watch;
 
 static void
 announce(uint64 since)
@@ -40,6 +42,7 @@ tippy_flight_begin(void)
 {
 	if (depth == 0)
 	{
+		tippy_watch_arm(watch);
 		announce(tippy_clock_next());
 		owner = GetCurrentSubTransactionId();
 	}
@@ -85,7 +88,7 @@ abandon_flight(void)
 }
 
 static void
-end_with_transaction(XactEvent event, void *arg)
+end_with_transaction(XactEvent event)
 {
 	abandon_flight();
 }
@@ -117,6 +120,6 @@ tippy_flight_init(void)
 	static const TippySharedArea area = {"tippy flights", 0, flights_size, start_flights};
 
 	tippy_shared_request(&area);
-	RegisterXactCallback(end_with_transaction, NULL);
+	tippy_watch_events(&watch, end_with_transaction);
 	RegisterSubXactCallback(end_with_subtransaction, NULL);
 }

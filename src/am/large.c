@@ -43,6 +43,7 @@
 #include "am/internal.h"
 #include "common/allocator.h"
 #include "common/shared.h"
+#include "common/watch.h"
 
 #define KNOWN_HANDLES 4096
 #define PARTS_PER_FETCH 16
@@ -78,6 +79,7 @@ static pg_atomic_uint64 *next_block;
 static HandleBlock open_blocks[OPEN_BLOCKS];
 static KnownHandle *known_handles;
 static uint64 generation = 1;
+static TippyWatch watch;
 
 TippyVersion
 tippy_large_handle_version(uint32 handle, uint64 clock)
@@ -238,6 +240,7 @@ known_handle(uint32 handle)
 void
 tippy_large_remember(Oid toast, uint32 handle, TippySpace space, const TippyVersion *large)
 {
+	tippy_watch_arm(watch);
 	*known_handle(handle) = (KnownHandle){generation, toast, handle, space, *large};
 }
 
@@ -347,7 +350,7 @@ tippy_fetch_toast_slice(Relation toast, Oid handle, int32 size, int32 offset, in
 
 /* Once no snapshot of ours protects a value, its handle may be swept and given to another. */
 static void
-forget_at_end(XactEvent event, void *arg)
+forget_at_end(XactEvent event)
 {
 	generation++;
 }
@@ -378,6 +381,6 @@ tippy_large_init(void)
 	static const TippySharedArea area = {"tippy handles", 0, counter_size, start_counter};
 
 	tippy_shared_request(&area);
-	RegisterXactCallback(forget_at_end, NULL);
+	tippy_watch_events(&watch, forget_at_end);
 	RegisterSubXactCallback(forget_at_subabort, NULL);
 }

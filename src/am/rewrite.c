@@ -26,6 +26,7 @@
 #include "utils/tuplesort.h"
 
 #include "am/internal.h"
+#include "common/watch.h"
 
 typedef struct Cluster
 {
@@ -47,6 +48,7 @@ typedef struct MovedLarge
 
 /* This transaction's TippyRewrites. */
 static List *rewrites;
+static TippyWatch watch;
 
 /* Called for each new relation. */
 void
@@ -68,6 +70,7 @@ tippy_rewrite_note_table(Oid relid)
 			TippyRewrite *rewrite = palloc(sizeof(TippyRewrite));
 
 			*rewrite = (TippyRewrite){.target = relid, .source = tippy_space_of(source), .keeps_copies = keeps_copies};
+			tippy_watch_arm(watch);
 			rewrites = lcons(rewrite, rewrites);
 			MemoryContextSwitchTo(caller);
 		}
@@ -121,7 +124,7 @@ tippy_rewrite_filling(Relation target)
 }
 
 static void
-forget_rewrites(XactEvent event, void *arg)
+forget_rewrites(XactEvent event)
 {
 	rewrites = NIL;
 }
@@ -338,5 +341,5 @@ void
 tippy_rewrite_init(TableAmRoutine *routine)
 {
 	routine->relation_copy_for_cluster = copy_for_cluster;
-	RegisterXactCallback(forget_rewrites, NULL);
+	tippy_watch_events(&watch, forget_rewrites);
 }

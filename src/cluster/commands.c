@@ -20,7 +20,6 @@
 #include "storage/procarray.h"
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
-#include "utils/resowner.h"
 #include "utils/syscache.h"
 
 #include "cluster/commands.h"
@@ -31,6 +30,7 @@
 #include "cluster/settings.h"
 #include "common/identity.h"
 #include "common/waits.h"
+#include "common/watch.h"
 
 #define WORKER_TIMEOUT_MS 30000
 #define JOIN_PATIENCE_MS 15000
@@ -47,6 +47,7 @@ static TippyDatabase *pending;
 static TippyPhase phase_on_commit;
 static TippyPhase phase_on_abort;
 static bool extension_changes;
+static TippyWatch watch;
 static Oid stranded_database; /* a dropped member on a server without tippy.etcd */
 
 /* The entry that the transaction now ending has made active. */
@@ -64,6 +65,7 @@ nap(void)
 static void
 set_pending(TippyDatabase *database, TippyPhase on_commit, TippyPhase on_abort)
 {
+	tippy_watch_arm(watch);
 	pending = database;
 	phase_on_commit = on_commit;
 	phase_on_abort = on_abort;
@@ -72,6 +74,7 @@ set_pending(TippyDatabase *database, TippyPhase on_commit, TippyPhase on_abort)
 static void
 note_extension_change(void)
 {
+	tippy_watch_arm(watch);
 	extension_changes = true;
 	tippy_membership_set_changing(true);
 }
@@ -163,6 +166,7 @@ check_drop(Oid oid, TippyDatabase *database)
 						errdetail("Other members may need the rows that node \"%s\" holds.", tippy_node),
 						errhint("Call tippy.remove_node() on another node first.  To give up the whole cluster's "
 								"tables, SET tippy.force_drop = on and repeat the command on every node.")));
+	tippy_watch_arm(watch);
 	if (!tippy_has_etcd())
 		stranded_database = oid;
 }
@@ -346,7 +350,7 @@ end_transaction(bool committed)
 }
 
 static void
-transaction_event(XactEvent event, void *argument)
+transaction_event(XactEvent event)
 {
 	if (event == XACT_EVENT_PRE_PREPARE && pending != NULL)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -371,13 +375,12 @@ may_wait(const TippyDatabase *database, int64 deadline)
  * which its locks are gone.  Interrupts are held, and nothing may raise.
  */
 static void
-await_joining(ResourceReleasePhase phase, bool is_commit, bool is_top_level, void *argument)
+await_joining(bool committed)
 {
 	TippyDatabase *database = joining;
 	int64 deadline;
 
-	if (database == NULL || phase != RESOURCE_RELEASE_AFTER_LOCKS ||
-		CurrentResourceOwner != TopTransactionResourceOwner)
+	if (database == NULL)
 		return;
 	joining = NULL;
 
@@ -403,6 +406,6 @@ tippy_cluster_commands_init(void)
 	object_access_hook = object_accessed;
 	next_utility_hook = ProcessUtility_hook;
 	ProcessUtility_hook = process_utility;
-	RegisterXactCallback(transaction_event, NULL);
-	RegisterResourceReleaseCallback(await_joining, NULL);
+	tippy_watch_events(&watch, transaction_event);
+	tippy_watch_release(&watch, await_joining);
 }

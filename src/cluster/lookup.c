@@ -22,6 +22,7 @@
 #include "common/identity.h"
 #include "common/shared.h"
 #include "common/waits.h"
+#include "common/watch.h"
 
 #define POLL_MS 5
 
@@ -41,6 +42,7 @@ static User *users;
 static bool registered;
 static bool distrust_age;
 static bool trust_caller;
+static TippyWatch watch;
 
 static Size
 area_size(void)
@@ -74,6 +76,7 @@ tippy_spans_use(void)
 	me()->database = MyDatabaseId;
 	pg_atomic_write_u64(&me()->roster, tippy_records()->roster);
 	pg_atomic_fetch_add_u32(&me()->ticket, 1);
+	tippy_watch_arm(watch);
 	registered = true;
 }
 
@@ -86,6 +89,7 @@ tippy_spans_in_use(void)
 void
 tippy_spans_distrust_age(void)
 {
+	tippy_watch_arm(watch);
 	distrust_age = true;
 }
 
@@ -95,11 +99,12 @@ tippy_spans_trust_caller(void)
 {
 	tippy_spans_use();
 	pg_atomic_exchange_u64(&me()->roster, 0);
+	tippy_watch_arm(watch);
 	trust_caller = true;
 }
 
 static void
-transaction_event(XactEvent event, void *argument)
+transaction_event(XactEvent event)
 {
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PARALLEL_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
 		return;
@@ -300,5 +305,5 @@ tippy_spans_init(void)
 	static const TippySharedArea area = {"tippy span users", 0, area_size, area_start};
 
 	tippy_shared_request(&area);
-	RegisterXactCallback(transaction_event, NULL);
+	tippy_watch_events(&watch, transaction_event);
 }

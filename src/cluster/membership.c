@@ -35,6 +35,7 @@ static bool answer;
 static Oid answer_table;
 static uint64 invalidations = 1;
 static uint64 answered_at;
+static bool was_member;
 
 static void
 invalidate_answer(Datum argument, Oid relid)
@@ -187,8 +188,16 @@ tippy_in_cluster(void)
 
 		answer = ask_catalog();
 		answered_at = seen;
+		was_member |= answer;
 	}
 	return answer;
+}
+
+/* Without etcd no database has an entry, so only the catalog can say otherwise. */
+bool
+tippy_is_standalone(void)
+{
+	return !tippy_has_etcd() && (answered_at == invalidations || !tippy_in_cluster()) && !was_member;
 }
 
 TippyDatabase *

@@ -36,6 +36,9 @@ extern void tippy_membership_verify(const TippyMembership *membership, const cha
  */
 extern TippyDatabase *tippy_membership_entry(void);
 
+/* Has the server no etcd, and has this process never found its database to be in a cluster? */
+extern bool tippy_is_standalone(void);
+
 /* Like tippy_cluster_wait_open(), but a node that is joining will do. */
 extern void tippy_cluster_wait_registered(void);
 

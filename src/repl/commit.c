@@ -20,7 +20,6 @@
 #include "tcop/tcopprot.h"
 #include "tcop/utility.h"
 #include "utils/rel.h"
-#include "utils/resowner.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -28,6 +27,7 @@
 #include "cluster/settings.h"
 #include "common/shared.h"
 #include "common/waits.h"
+#include "common/watch.h"
 #include "repl/demand.h"
 #include "repl/repl.h"
 #include "repl/state.h"
@@ -373,7 +373,7 @@ settle_demand(void)
 }
 
 static void
-transaction_event(XactEvent event, void *argument)
+transaction_event(XactEvent event)
 {
 	switch (event)
 	{
@@ -421,10 +421,9 @@ transaction_event(XactEvent event, void *argument)
 
 /* Not before its locks are gone, which the decoder or a type's output function might wait for. */
 static void
-after_transaction(ResourceReleasePhase phase, bool commit, bool top_level, void *argument)
+after_transaction(bool committed)
 {
-	if (phase == RESOURCE_RELEASE_AFTER_LOCKS && commit && top_level &&
-		CurrentResourceOwner == TopTransactionResourceOwner)
+	if (committed)
 		(void) tippy_repl_wait_commit();
 }
 
@@ -574,8 +573,8 @@ tippy_commit_init(void)
 	static const TippySharedArea area = {"tippy writers", 0, area_size, area_start};
 
 	tippy_shared_request(&area);
-	RegisterXactCallback(transaction_event, NULL);
-	RegisterResourceReleaseCallback(after_transaction, NULL);
+	tippy_watch_events(NULL, transaction_event);
+	tippy_watch_release(NULL, after_transaction);
 	RegisterSubXactCallback(subtransaction_event, NULL);
 	next_utility_hook = ProcessUtility_hook;
 	ProcessUtility_hook = process_utility;

@@ -19,6 +19,7 @@
 #include "utils/snapmgr.h"
 
 #include "am/am.h"
+#include "common/watch.h"
 #include "common/wire.h"
 #include "route/xact/call.h"
 #include "sequence/internal.h"
@@ -30,6 +31,7 @@ static int64 rows_before;
 static int64 rows_in_all;
 static SubTransactionId ordered_in;
 static List *created;
+static TippyWatch watch;
 
 static bool
 is_serial(const ColumnDef *column)
@@ -101,6 +103,7 @@ serve_count(StringInfo request, StringInfo reply)
 static void
 serve_order(StringInfo request, StringInfo reply)
 {
+	tippy_watch_arm(watch);
 	ordered_in = GetCurrentSubTransactionId();
 	for (rows_in_all = 0; request->cursor < request->len; rows_in_all += pq_getmsgint64(request))
 		if (pq_getmsgbyte(request) == tippy_map()->self)
@@ -188,6 +191,7 @@ tippy_numbering_add(const CreateSeqStmt *command)
 	skip(sequence, rows_before);
 
 	caller = MemoryContextSwitchTo(TopTransactionContext);
+	tippy_watch_arm(watch);
 	created = lappend_oid(created, sequence);
 	MemoryContextSwitchTo(caller);
 }
@@ -211,7 +215,7 @@ tippy_numbering_end(void)
 }
 
 static void
-at_transaction_end(XactEvent event, void *arg)
+at_transaction_end(XactEvent event)
 {
 	forget();
 }
@@ -228,6 +232,6 @@ tippy_numbering_init(void)
 {
 	tippy_call_register("sequence.count", serve_count);
 	tippy_call_register_internal("sequence.order", serve_order);
-	RegisterXactCallback(at_transaction_end, NULL);
+	tippy_watch_events(&watch, at_transaction_end);
 	RegisterSubXactCallback(at_savepoint, NULL);
 }

@@ -48,6 +48,14 @@ uncount_session(int code, Datum argument)
 	counted = false;
 }
 
+static void
+at_transaction_end(XactEvent event, void *argument)
+{
+	if (counted && (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT) &&
+		get_backup_status() == SESSION_BACKUP_NONE)
+		uncount_session(0, 0);
+}
+
 /* Called when an expression is prepared, which is in the transaction that evaluates it. */
 static void
 watch_functions(ObjectAccessType access, Oid class, Oid object, int sub, void *argument)
@@ -60,17 +68,12 @@ watch_functions(ObjectAccessType access, Oid class, Oid object, int sub, void *a
 		return;
 
 	if (!registered)
+	{
 		on_shmem_exit(uncount_session, 0);
+		RegisterXactCallback(at_transaction_end, NULL);
+	}
 	registered = counted = true;
 	pg_atomic_fetch_add_u32(sessions, 1);
-}
-
-static void
-at_transaction_end(XactEvent event, void *argument)
-{
-	if (counted && (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT) &&
-		get_backup_status() == SESSION_BACKUP_NONE)
-		uncount_session(0, 0);
 }
 
 void
@@ -79,7 +82,6 @@ tippy_backup_init(void)
 	static const TippySharedArea area = {"tippy backups", 0, sessions_size, start_sessions};
 
 	tippy_shared_request(&area);
-	RegisterXactCallback(at_transaction_end, NULL);
 	next_object_access_hook = object_access_hook;
 	object_access_hook = watch_functions;
 }

@@ -24,6 +24,7 @@
 #include "port/atomics.h"
 
 #include "common/shared.h"
+#include "common/watch.h"
 #include "store/internal.h"
 
 #define RESERVATION_US 250000
@@ -39,6 +40,7 @@ typedef struct Clock
 static Clock *shared;
 static LWLock *reservation_lock;
 static bool flush_at_commit;
+static TippyWatch watch;
 
 static Size
 clock_size(void)
@@ -59,7 +61,7 @@ start_clock(void *memory, LWLockPadded *locks)
 
 /* A transaction that wrote has flushed past the ceiling already. */
 static void
-at_transaction_end(XactEvent event, void *argument)
+at_transaction_end(XactEvent event)
 {
 	if (event == XACT_EVENT_COMMIT && flush_at_commit && synchronous_commit != SYNCHRONOUS_COMMIT_OFF)
 		XLogFlush(pg_atomic_read_u64(&shared->record_end));
@@ -73,13 +75,14 @@ tippy_clock_init(void)
 	static const TippySharedArea area = {"tippy clock", 1, clock_size, start_clock};
 
 	tippy_shared_request(&area);
-	RegisterXactCallback(at_transaction_end, NULL);
+	tippy_watch_events(&watch, at_transaction_end);
 }
 
 /* For readings that a client may keep although the transaction writes nothing. */
 void
 tippy_clock_flush_at_commit(void)
 {
+	tippy_watch_arm(watch);
 	flush_at_commit = true;
 }
 

@@ -15,12 +15,12 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
-#include "utils/resowner.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "am/am.h"
 #include "common/compat.h"
+#include "common/watch.h"
 #include "move/move.h"
 #include "repl/repl.h"
 #include "view/capture.h"
@@ -46,6 +46,7 @@ static HTAB *known_tables;
 
 static bool wakes;
 static bool has_queued;
+static TippyWatch watch;
 
 static bool
 look_up_watched(Oid relid)
@@ -120,6 +121,7 @@ enqueue(Relation rel, ItemPointer tid, ItemPointer old)
 			tippy_queue_insert(queue, &change);
 	}
 	tippy_book_close(queue);
+	tippy_watch_arm(watch);
 	wakes = has_queued = true;
 
 	MemoryContextSwitchTo(caller);
@@ -182,15 +184,15 @@ delete_row(Relation rel, ItemPointer tid, CommandId cid, Snapshot snapshot, Snap
 void
 tippy_capture_wake_at_commit(void)
 {
+	tippy_watch_arm(watch);
 	wakes = true;
 }
 
 /* By this phase the transaction is visible, has sent its invalidations and holds no locks. */
 static void
-after_transaction(ResourceReleasePhase phase, bool committed, bool top_level, void *argument)
+after_transaction(bool committed)
 {
-	if (!wakes || phase != RESOURCE_RELEASE_AFTER_LOCKS || !top_level ||
-		CurrentResourceOwner != TopTransactionResourceOwner)
+	if (!wakes)
 		return;
 
 	/* The feeds could only wait for the followers too, and would take processor time from them. */
@@ -314,5 +316,5 @@ tippy_capture_init(void)
 	routine->tuple_delete = delete_row;
 	tippy_move_arrival_hook = note_insertion;
 	tippy_move_batch_hook = tippy_moves_note;
-	RegisterResourceReleaseCallback(after_transaction, NULL);
+	tippy_watch_release(&watch, after_transaction);
 }
