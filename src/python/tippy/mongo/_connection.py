@@ -187,7 +187,6 @@ class Connection:
 
     def _finish(self) -> PGresult:
         self._flush()
-        self._wait()
         return self._conclude(self._next_result())
 
     def _conclude(self, result: PGresult | None) -> PGresult:
