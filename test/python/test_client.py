@@ -169,6 +169,30 @@ def test_other_tables_are_left_alone(client, documents_db, name):
     assert documents_db.column("SELECT tablename FROM pg_tables WHERE schemaname = %s", [name]) == ["mine"]
 
 
+@pytest.mark.parametrize("taken", ["notes", "mood"])
+def test_writes_reach_only_collections(client, documents_db, name, taken):
+    documents_db.sql(f"""
+        CREATE SCHEMA {name};
+        CREATE TABLE {name}.notes AS SELECT '\\x00'::bytea AS id, '{{"a": 1}}'::jsonb AS doc;
+        CREATE TYPE {name}.mood AS ENUM ('calm')
+    """)
+    other = client[name][taken]
+    for write in (
+        lambda: other.insert_one({}),
+        lambda: other.insert_many([{}, {}]),
+        lambda: other.update_many({}, {"$set": {"a": 2}}),
+        lambda: other.delete_many({}),
+        lambda: client.start_session().with_transaction(lambda session: other.insert_one({}, session=session)),
+    ):
+        with pytest.raises(errors.OperationFailure, match="is not a collection"):
+            write()
+    assert documents_db.column(f"SELECT doc FROM {name}.notes") == [{"a": 1}]
+
+    # That is also the name of an array type.
+    client[name][f"_{taken}"].insert_one({})
+    assert client[name][f"_{taken}"].count_documents({}) == 1
+
+
 def test_a_role_needs_only_its_own_schema(connect, documents_db, name):
     documents_db.sql(f"CREATE ROLE {name} LOGIN; CREATE SCHEMA {name} AUTHORIZATION {name}")
     client = connect(user=name)
@@ -306,6 +330,20 @@ def test_a_wait_ends_at_its_deadline_and_changes_nothing(things, connect, docume
             connect(timeoutMS=200)[name].things.insert_one({})
         assert caught.value.timeout
     assert list(things.find()) == [{"_id": 1}]
+
+
+def test_an_answer_may_arrive_while_the_statement_is_still_being_sent(things, monkeypatch):
+    flush = Connection._flush
+
+    def flush_and_take_in_the_answer(connection):
+        flush(connection)
+        while connection._libpq.is_busy():
+            connection._wait()
+
+    monkeypatch.setattr(Connection, "_flush", flush_and_take_in_the_answer)
+    with tippy.mongo.timeout(20):
+        things.insert_one({"_id": 1})
+        assert things.count_documents({}) == 1
 
 
 def test_an_interrupt_cancels_the_statement(things, documents_db, monkeypatch, cleanup):

@@ -76,6 +76,7 @@ BAD_LINES = {
     b'{"a": {"$binary": {}}}': "not valid Extended JSON",
     b'{"a": 1, "a": 2}': "appears twice",
     b'{"a": 99999999999999999999}': "64 bits",
+    b'{"a": -1e400}': "too large for a double",
     b'{"a": "caf\xe9"}': "UTF-8",
     b'{"caf\xe9": 1}': "UTF-8",
     b'{"a\\u0000": 1}': "NULL",

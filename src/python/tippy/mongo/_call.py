@@ -168,6 +168,8 @@ class Call:
         uses_table: bool = True,
         document: bytes | None = None,
     ) -> T | None:
+        if writes and self.table.sql not in self.pool.collections:
+            action = self._on_a_collection(action)
         if self.transaction:
             return self._attempt_in(self.transaction, action, creates, uses_table, document)
         patience = None
@@ -189,6 +191,16 @@ class Call:
                     may_repeat_read = False
                 elif not (error.sqlstate in CONFLICTS and patience.pause()):
                     raise self._translated(error, document) from error
+
+    def _on_a_collection(self, action: Callable[[Connection], T]) -> Callable[[Connection], T]:
+        """A statement would as readily write to any other table of that name which has a column "doc"."""
+
+        def checked(connection: Connection) -> T:
+            if Catalog(connection, self.deadline).exists(self.table):
+                self.pool.collections.add(self.table.sql)
+            return action(connection)
+
+        return checked
 
     def _lacks_table(self, error: StatementError) -> bool:
         """Whether the relation that a statement missed is the collection, and not one that its triggers use."""

@@ -67,8 +67,12 @@ class Catalog:
         found = self.rows(
             f"SELECT r.oid IN (SELECT c.oid FROM {COLLECTIONS}) FROM pg_catalog.pg_class r"
             f" WHERE r.oid = to_regclass({literal(table.sql)})"
+            # A table needs its name for a type as well.  PostgreSQL would move an array type out of its way.
+            " UNION ALL SELECT false FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n ON n.oid = typnamespace"
+            f" WHERE (nspname, typname) = ({literal(table.schema)}, {literal(table.name)}) AND typrelid = 0"
+            " AND NOT EXISTS (SELECT FROM pg_catalog.pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid)"
         )
-        if found == [["f"]]:
+        if ["f"] in found:
             raise failure(Code.NamespaceExists, f"{table.sql} is not a collection; choose another name")
         return bool(found)
 

@@ -1,6 +1,7 @@
 """Reading what mongoexport writes: documents in Extended JSON, one after another or as one array."""
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -46,12 +47,18 @@ def convert(pairs: list[tuple[str, Any]]) -> Any:
         raise ValueError(f"{str(fields)[:100]} is not valid Extended JSON") from error
 
 
+def finite(digits: str) -> float:
+    if math.isinf(number := float(digits)):
+        raise ValueError(f"{digits[:100]} is too large for a double")
+    return number
+
+
 class ExportFile:
     """Holds one chunk of the file at a time, or one document if that is larger."""
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
-        self._decoder = json.JSONDecoder(object_pairs_hook=convert)
+        self._decoder = json.JSONDecoder(object_pairs_hook=convert, parse_float=finite)
         self._text = ""
         self._position = 0
         self._line = 1

@@ -55,6 +55,9 @@ class Pool:
     def __init__(self, configuration: Configuration) -> None:
         self.configuration = configuration
         self._closed = False
+
+        # The tables that have been seen to be collections.
+        self.collections: set[str] = set()
         self._start_afresh()
 
     def _start_afresh(self) -> None:
