@@ -63,6 +63,8 @@ endif
 $(DATA_built): $(SQL_PARTS)
 	cat $^ > $@
 
+src/memnode/daemon/main.o: tippy.control
+
 tippy-memnode: $(DAEMON_OBJS) $(REMOTE_OBJS) $(ENGINE_OBJS)
 	$(LINK_PROGRAM)
 

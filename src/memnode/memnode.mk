@@ -13,4 +13,6 @@ DAEMON_OBJS = $(patsubst %.cpp,%.o,$(sort $(wildcard src/memnode/daemon/*.cpp)))
 LINK_PROGRAM = $(CXX) $(CXXFLAGS) -o $@ $(filter %.o,$^) $(LDFLAGS) $(LDFLAGS_EX) -L$(pkglibdir) -lpgport \
 	-lleveldb -lsnappy $(MEMNODE_LIBS) -pthread
 
+%/memnode/daemon/main.o: override CPPFLAGS += -DTIPPY_VERSION='"$(EXTVERSION)"'
+
 SCRIPTS_built = tippy-memnode

@@ -11,13 +11,14 @@ from .workspace import free_port, workspace
 
 
 class MemoryNode(Daemon):
-    """self.arguments and self.env may be changed between starts."""
+    """self.bindir, self.arguments and self.env may be changed between starts."""
 
     def __init__(self, *arguments: str, host: str = "127.0.0.1", name: str = "memnode", on_disk: bool = False) -> None:
         super().__init__(name, on_disk)
         self.host = host
         self.port = free_port()
         self.address = f"{host}:{self.port}"
+        self.bindir = workspace().bindir
         self.arguments = list(arguments)
         self.env = dict(workspace().sanitizer_environment)
 
@@ -29,7 +30,7 @@ class MemoryNode(Daemon):
                 raise RuntimeError(f"{self.name} exited:\n{self.log(since)}")
             return "listening on" in self.log(since)
 
-        program = workspace().bindir / "tippy-memnode"
+        program = self.bindir / "tippy-memnode"
         self._launch([program, f"--listen={self.address}", f"--dir={self.directory}", *self.arguments], self.env)
         wait_until(listening, f"{self.name} to listen")
         return self

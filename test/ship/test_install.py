@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import REPOSITORY, Cluster, workspace
+from harness import REPOSITORY, Cluster, MemoryNode, Server, workspace
 from harness.installation import Installation
 
 pytestmark = pytest.mark.timeout(3600)
@@ -46,7 +46,29 @@ def assert_it_works(installation, cleanup):
         posts = node.sql("SELECT (tippy.origin(id)).region, body FROM posts ORDER BY 1")
         assert posts == [("singapore", "from sg1"), ("virginia", "from va1")]
         assert node.sql("SELECT * FROM tippy.held_counts('posts') ORDER BY 1") == [("sg1", 1), ("va1", 1)]
-    assert "--listen" in run(installation.bindir / "tippy-memnode", "--help")
+    assert_a_memory_node_works(installation, cleanup)
+
+
+def assert_a_memory_node_works(installation, cleanup):
+    node = MemoryNode("--tcp")
+    server = Server({"tippy.memory_node": node.address})
+    for daemon in (node, server):
+        cleanup.callback(daemon.close)
+        daemon.bindir = installation.bindir
+        daemon.start()
+    server.sql("CREATE TABLE t USING tippy AS SELECT n FROM generate_series(1, 1000) n")
+    server.restart()
+    assert server.value("SELECT sum(n) FROM t") == 500500
+    assert server.value("SELECT reads + requests FROM tippy.memory_node_stats()") > 0
+
+    version = server.value("SELECT extversion FROM pg_extension WHERE extname = 'tippy'")
+    assert run(installation.bindir / "tippy-memnode", "--version") == f"tippy-memnode {version}\n"
+
+
+def rdma_libraries(installation):
+    """Those that the library or the daemon needs."""
+    headers = run("objdump", "-p", installation.pkglibdir / "tippy.so", installation.bindir / "tippy-memnode")
+    return set(re.findall(r"NEEDED +lib(ibverbs|rdmacm)\.", headers))
 
 
 def test_the_package(cleanup, tmp_path):
@@ -61,14 +83,20 @@ def test_the_package(cleanup, tmp_path):
     places = [f"--admindir={records}", f"--instdir={installation.root}", f"--log={tmp_path / 'log'}"]
     dpkg = ["dpkg", *places, "--no-triggers", "--force-not-root,bad-path"]
     run(*dpkg, "--install", package)
+    assert rdma_libraries(installation) == {"ibverbs", "rdmacm"}
     assert_it_works(installation, cleanup)
 
     run(*dpkg, "--purge", name)
     assert list(installation.root.rglob("*tippy*")) == []
 
 
-def test_a_clone(cleanup, tmp_path):
+def test_a_clone_on_a_machine_without_rdma_libraries(cleanup, tmp_path, tmp_path_factory, monkeypatch):
     installation = without_tippy("clone")
+    hiding = tmp_path_factory.mktemp("include")
+    for header in (hiding / "infiniband/verbs.h", hiding / "rdma/rdma_cma.h"):
+        header.parent.mkdir()
+        header.write_text("#error not installed\n")
+    monkeypatch.setenv("CPATH", str(hiding))
     run("git", "clone", "--quiet", "--depth=1", REPOSITORY.as_uri(), tmp_path)
 
     quick = ["COPT=-O0 -g0", "CXXFLAGS=-O0"]
@@ -76,6 +104,7 @@ def test_a_clone(cleanup, tmp_path):
     run("make", "install", *quick, f"DESTDIR={installation.root}", cwd=tmp_path)
     assert run("git", "status", "--short", cwd=tmp_path) == ""
     shutil.rmtree(tmp_path)
+    assert rdma_libraries(installation) == set()
     assert_it_works(installation, cleanup)
 
 

@@ -35,6 +35,7 @@ static const char *const usage =
 	"  --memory SIZE            limit for all stores, such as 512MB or 64GB; default half of the machine's\n"
 	"  --memory-per-store SIZE  limit for each store; default that for all\n"
 	"  --tcp                    use TCP even where there is an RDMA device\n"
+	"  --version\n"
 	"  --help\n";
 
 void
@@ -71,7 +72,7 @@ parse_size(const char *option, const std::string &text)
 	return size;
 }
 
-/* Returns nothing after --help. */
+/* Returns nothing after --help or --version. */
 static std::optional<Settings>
 parse_options(int count, char **arguments)
 {
@@ -81,6 +82,7 @@ parse_options(int count, char **arguments)
 									 {"memory", required_argument, nullptr, 'm'},
 									 {"memory-per-store", required_argument, nullptr, 'p'},
 									 {"tcp", no_argument, nullptr, 't'},
+									 {"version", no_argument, nullptr, 'v'},
 									 {"help", no_argument, nullptr, 'h'},
 									 {}};
 	std::string listen = "127.0.0.1:7432";
@@ -110,6 +112,9 @@ parse_options(int count, char **arguments)
 			case 't':
 				settings.tcp_only = true;
 				break;
+			case 'v':
+				(void) puts("tippy-memnode " TIPPY_VERSION);
+				return std::nullopt;
 			case 'h':
 				(void) fputs(usage, stdout);
 				return std::nullopt;
