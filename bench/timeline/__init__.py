@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,17 +17,22 @@ from ..frame import Figure, at_most, interleave, medians, percentile, wanted
 from ..regions.postgres import open_session
 from ..regions.system import ROUND_TRIP_MS, SINGAPORE
 from ..regions.workload import timed
-from .graph import Graph
+from .graph import FOLLOWER_COUNTS, Graph
 from .systems import Heap, Microblog, MongoDB, Tippy, read_page
 
 MB = 1e6
 TWEETS, READS, READ_ROUNDS = 15, 200, 7
-FOLLOWER_ROUNDS = 25
+FOLLOWER_ROUNDS, PEER_FOLLOWER_ROUNDS = 60, 7
+SHORT_ROUND_TRIP_MS = 20
+DEALS = 101
 DELAY_TRIES = 15
 PAUSE = 0.02
 PHASE_SECONDS = 3
 
 Systems = Mapping[str, Microblog]
+
+# For each round, the milliseconds of a tweet for each of FOLLOWER_COUNTS.
+Rounds = list[list[float]]
 
 
 def against_peers(table: str, work: str, unit: str, values: Mapping[str, float], bound: float | None = None) -> Figure:
@@ -62,21 +68,49 @@ def operations(systems: Systems, graph: Graph, authors: Sequence[UUID]) -> Itera
         yield against_peers("timeline", work, "ms", medians(rivals, READ_ROUNDS), bound)
 
 
-def followers(systems: Systems, graph: Graph) -> Iterator[Figure]:
-    """The sizes take turns too, since it is they that are compared."""
-    found = {}
-    for name, system in systems.items():
-        sizes = {
-            str(n): functools.partial(tweet_ms, system, author, graph.body()) for n, author in graph.probes.items()
-        }
-        found[name] = medians(sizes, FOLLOWER_ROUNDS if name == "tippy" else len(sizes))
-    for count in graph.probes:
-        yield against_peers("timeline-followers", f"{count:,}", "ms", {name: found[name][str(count)] for name in found})
+def tweet_rounds(system: Microblog, graph: Graph, count: int) -> Rounds:
+    """A fan-out leaves work for the disk, so no size may always follow the same other, as it would in a rotation."""
+    rounds = []
+    for _ in range(count):
+        times = {}
+        for size in graph.random.sample(FOLLOWER_COUNTS, len(FOLLOWER_COUNTS)):
+            system.touch(graph.probes[size])
+            times[size] = tweet_ms(system, graph.probes[size], graph.body())
+        rounds.append([times[size] for size in FOLLOWER_COUNTS])
+    return rounds
 
-    spreads = {name: max(ms.values()) / min(ms.values()) for name, ms in found.items()}
-    for name, spread in spreads.items():
+
+def median_by_size(rounds: Rounds) -> list[float]:
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def spread(rounds: Rounds) -> float:
+    found = median_by_size(rounds)
+    return max(found) / min(found)
+
+
+def spread_by_chance(rounds: Rounds, generator: random.Random) -> float:
+    """What noise alone would give: the spread when each round's times are dealt to the sizes at random."""
+    return statistics.median(spread([generator.sample(times, len(times)) for times in rounds]) for _ in range(DEALS))
+
+
+def followers(systems: Systems, tippy: Tippy, graph: Graph) -> Iterator[Figure]:
+    """No tweet crosses the link, but waiting for its fan-out does.  A shorter one leaves time for more rounds."""
+    tippy.set_round_trip(SHORT_ROUND_TRIP_MS)
+    found = {
+        name: tweet_rounds(system, graph, FOLLOWER_ROUNDS if system is tippy else PEER_FOLLOWER_ROUNDS)
+        for name, system in systems.items()
+    }
+    tippy.set_round_trip(ROUND_TRIP_MS)
+    for index, size in enumerate(FOLLOWER_COUNTS):
+        times = {name: median_by_size(rounds)[index] for name, rounds in found.items()}
+        yield against_peers("timeline-followers", f"{size:,}", "ms", times)
+
+    spreads = {name: spread(rounds) for name, rounds in found.items()}
+    spreads["tippy, by chance alone"] = spread_by_chance(found["tippy"], graph.random)
+    for name, times_slower in spreads.items():
         target = at_most(1.2) if name == "tippy" else None
-        yield Figure("timeline-spread", name, "times", spread, target=target, subject="slowest / fastest")
+        yield Figure("timeline-spread", name, "times", times_slower, target=target, subject="slowest / fastest")
 
 
 def delays(tippy: Tippy, graph: Graph) -> Iterator[Figure]:
@@ -196,7 +230,7 @@ def figures() -> Iterator[Figure]:
                 if wanted("timeline"):
                     yield from operations(systems, graph, authors)
                 if wanted("timeline-followers"):
-                    yield from followers(systems, graph)
+                    yield from followers(systems, tippy, graph)
 
         if wanted("timeline-delay"):
             yield from delays(tippy, graph)

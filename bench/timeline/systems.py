@@ -52,6 +52,10 @@ class Microblog(abc.ABC):
     def tweet(self, author: UUID, body: str) -> None: ...
 
     @abc.abstractmethod
+    def touch(self, user: UUID) -> None:
+        """A durable write that no timeline shows.  It takes the log that earlier work has left unflushed."""
+
+    @abc.abstractmethod
     def userline(self, author: UUID) -> list[str]: ...
 
     @abc.abstractmethod
@@ -89,6 +93,9 @@ class SqlMicroblog(Microblog):
     def tweet(self, author: UUID, body: str) -> None:
         self.connection.execute("INSERT INTO tweets (author, body) VALUES (%s, %s)", [author, body])
 
+    def touch(self, user: UUID) -> None:
+        self.connection.execute("UPDATE users SET name = name WHERE id = %s", [user])
+
     def userline(self, author: UUID) -> list[str]:
         return read_page(self.connection, "userline", "author", author)
 
@@ -106,6 +113,7 @@ class Tippy(SqlMicroblog):
 
     def __init__(self) -> None:
         self.cluster = Cluster(settings={**DURABLE, **DEFAULTS, "tippy.shard_size": "128kB"}, round_trip_ms=0)
+        self._waiters: dict[str, Connection] = {}
 
     def start(self) -> list[UUID]:
         """Returns the keys of the users, who sign up on all nodes alike, the first few on the client's."""
@@ -138,8 +146,12 @@ class Tippy(SqlMicroblog):
         self.cluster.wan.round_trip_ms = ms
 
     def settle(self) -> None:
+        """Its sessions are kept, since those that end would take the processor from whatever is timed next."""
+
         def wait(node: Server) -> None:
-            node.sql("SELECT tippy.wait_for_view('timeline')")
+            if node.name not in self._waiters:
+                self._waiters[node.name] = node.connect()
+            self._waiters[node.name].sql("SELECT tippy.wait_for_view('timeline')")
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(wait, [node for node in self.cluster if node.running]))
@@ -210,6 +222,9 @@ class MongoDB(Microblog):
     def tweet(self, author: UUID, body: str) -> None:
         readers = [row["follower"] for row in self._blog.follows.find({"followee": author}, {"follower": 1, "_id": 0})]
         self._store([((author, uuid.uuid4(), datetime.datetime.now(datetime.UTC), body), readers)])
+
+    def touch(self, user: UUID) -> None:
+        self._blog.users.update_one({"_id": user}, {"$inc": {"visits": 1}})
 
     def _page(self, collection: str, where: dict[str, Any]) -> list[str]:
         found = self._blog[collection].find(where, {"body": 1, "_id": 0}).sort("at", -1).limit(PAGE)
