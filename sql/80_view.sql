@@ -48,8 +48,12 @@ CREATE FUNCTION tippy.view_states(OUT view regclass, OUT state text, OUT lag int
     LANGUAGE c ROWS 5 AS 'MODULE_PATHNAME', 'tippy_view_states';
 COMMENT ON FUNCTION tippy.view_states IS 'the rows of the view tippy.views';
 
+CREATE FUNCTION tippy.view_query(view regclass) RETURNS text
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'tippy_view_query_text';
+COMMENT ON FUNCTION tippy.view_query IS 'the rows of tippy.views get their query from this; null while a lock hides it';
+
 CREATE VIEW tippy.views AS
-    SELECT view::text AS name, btrim(pg_get_viewdef(view, true), ' ;') AS query, lag, state, error
+    SELECT view::text AS name, btrim(tippy.view_query(view), ' ;') AS query, lag, state, error
     FROM tippy.view_states();
 GRANT SELECT ON tippy.views TO PUBLIC;
 COMMENT ON VIEW tippy.views IS 'the views that tippy maintains, and how far each lags on this node';

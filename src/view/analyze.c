@@ -56,7 +56,6 @@ add_input(Analysis *analysis, Index rtindex, const RangeTblEntry *entry)
 	input->relid = entry->relid;
 	input->inherits = entry->inh;
 	input->rtindex = rtindex;
-	(void) tippy_input_tables(input);
 	analysis->input_of[rtindex] = definition->ninputs++;
 }
 
@@ -468,11 +467,15 @@ tippy_view_analyze(const Query *original)
 		analysis.input_of[lfirst_int(cell)] = sole_input(&analysis, (Node *) entry->functions);
 		everything = list_concat(everything, entry->functions);
 	}
-	definition->fingerprint = tippy_view_check_expressions(everything);
+	tippy_view_check_expressions(everything);
+	tippy_view_note_uses(definition, everything);
 
 	vars = variables((Node *) everything);
 	for (int i = 0; i < definition->ninputs; i++)
+	{
 		choose_columns(&definition->inputs[i], vars);
+		(void) tippy_input_tables(&definition->inputs[i]);
+	}
 	foreach (cell, analysis.conditions)
 		consider_join(&analysis, lfirst(cell));
 	check_connected(definition);

@@ -25,9 +25,9 @@
 #include "common/compat.h"
 #include "common/wire.h"
 #include "view/apply.h"
+#include "view/attempt.h"
 #include "view/catalog.h"
 #include "view/feed.h"
-#include "view/shared.h"
 #include "view/spool.h"
 
 /* Rows are joined this many at a time. */

@@ -26,6 +26,7 @@
 #include "view/capture.h"
 #include "view/catalog.h"
 #include "view/moves.h"
+#include "view/position.h"
 #include "view/shared.h"
 #include "view/state.h"
 
@@ -202,14 +203,6 @@ after_transaction(bool committed)
 		(void) tippy_views_wake(has_queued);
 	}
 	wakes = has_queued = false;
-}
-
-uint64
-tippy_widen_xid(TransactionId xid)
-{
-	FullTransactionId now = ReadNextFullTransactionId();
-
-	return U64FromFullTransactionId(now) + (int64) (int32) (xid - XidFromFullTransactionId(now));
 }
 
 void

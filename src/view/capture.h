@@ -28,7 +28,4 @@ extern TippyTrimmed tippy_capture_trim(TippyNodeSet readers);
 /* How soon to trim again what was still needed, in case no reader reports. */
 extern int tippy_capture_recheck_ms(void);
 
-/* A 32-bit xid that is near the present, with its epoch. */
-extern uint64 tippy_widen_xid(TransactionId xid);
-
 #endif /* TIPPY_VIEW_CAPTURE_H */

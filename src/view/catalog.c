@@ -7,6 +7,7 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/tableam.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
@@ -48,6 +49,9 @@ tippy_view_catalog_init(void)
 {
 	CacheRegisterRelcacheCallback(relation_changed, 0);
 	CacheRegisterSyscacheCallback(PROCOID, object_changed, 0);
+	CacheRegisterSyscacheCallback(TYPEOID, object_changed, 0);
+	CacheRegisterSyscacheCallback(CONSTROID, object_changed, 0);
+	CacheRegisterSyscacheCallback(AUTHOID, object_changed, 0);
 	CacheRegisterSyscacheCallback(AUTHMEMROLEMEM, object_changed, 0);
 }
 
@@ -67,6 +71,12 @@ tippy_is_view_relation(Oid relid)
 
 	return relation != NULL && relation->relkind == RELKIND_MATVIEW &&
 		   relation->relam == get_am_oid(TIPPY_VIEW_METHOD, true);
+}
+
+bool
+tippy_is_view_method(const char *method)
+{
+	return strcmp(method != NULL ? method : default_table_access_method, TIPPY_VIEW_METHOD) == 0;
 }
 
 Oid
@@ -178,6 +188,29 @@ List *
 tippy_views_calling(Oid function)
 {
 	return dependent_views(ProcedureRelationId, function);
+}
+
+List *
+tippy_relations_read_by(Oid relid)
+{
+	static const AttrNumber columns[] = {Anum_pg_depend_classid, Anum_pg_depend_objid};
+	Oid rule = get_rewrite_oid(relid, ViewSelectRuleName, true);
+	List *relations = NIL;
+	ListCell *cell;
+
+	check_stack_depth();
+	foreach (cell, catalog_rows(DependRelationId, DependDependerIndexId, 2, columns, (Oid[]){RewriteRelationId, rule}))
+	{
+		Form_pg_depend dependency = (Form_pg_depend) GETSTRUCT((HeapTuple) lfirst(cell));
+		Oid named = dependency->refobjid;
+
+		if (dependency->refclassid == RelationRelationId && named != relid && !list_member_oid(relations, named))
+			relations =
+				list_concat_unique_oid(lappend_oid(relations, named), get_rel_relkind(named) == RELKIND_VIEW ?
+																		  tippy_relations_read_by(named) :
+																		  find_all_inheritors(named, NoLock, NULL));
+	}
+	return relations;
 }
 
 bool

@@ -21,6 +21,9 @@ extern uint64 tippy_view_generation;
 
 extern void tippy_view_catalog_init(void);
 
+/* NULL stands for the default access method. */
+extern bool tippy_is_view_method(const char *method);
+
 extern bool tippy_is_view_relation(Oid relid);
 extern Oid tippy_view_owner(Oid view);
 extern Query *tippy_view_query(Oid view);
@@ -29,6 +32,9 @@ extern Query *tippy_view_query(Oid view);
 extern List *tippy_all_views(void);
 extern List *tippy_views_over(Oid relid);
 extern List *tippy_views_calling(Oid function);
+
+/* What the query of any kind of view names, with the children of tables, and what ordinary views among them read. */
+extern List *tippy_relations_read_by(Oid relid);
 
 /* The rows of pg_inherits that name a table's parents, copied. */
 extern List *tippy_links_to_parents(Oid relid);

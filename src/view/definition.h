@@ -74,7 +74,8 @@ typedef struct TippyDefinition
 	Oid view;
 	MemoryContext context;
 	uint64 generation;
-	uint64 fingerprint; /* changes with the functions that it calls, and with its composite types */
+	List *functions;	/* that it calls */
+	uint64 fingerprint; /* changes with those, and with its composite types and domains */
 
 	int ninputs;
 	TippyInput inputs[TIPPY_MAX_INPUTS];
@@ -101,18 +102,24 @@ extern TippyDefinition *tippy_view_definition(Oid view);
 
 extern void tippy_view_refuse(const char *construct, const char *hint) __attribute__((noreturn));
 extern void tippy_view_check_clauses(const Query *query);
-
-/* Returns a fingerprint of the functions and the composite types in the expressions. */
-extern uint64 tippy_view_check_expressions(List *expressions);
+extern void tippy_view_check_expressions(List *expressions);
 
 /* The tables that hold an input's rows, unlocked.  Raises unless all are logged tippy tables. */
 extern List *tippy_input_tables(const TippyInput *input);
 
-/* Raise unless the role may read all rows of the inputs. */
-extern void tippy_view_check_rights(const TippyDefinition *definition, Oid role);
-
 /* In a cluster, raise unless every node has the view, since each must feed it. */
 extern void tippy_view_check_shared(Oid view);
+
+/* uses.c */
+
+/* Fill in the functions and the fingerprint. */
+extern void tippy_view_note_uses(TippyDefinition *definition, List *expressions);
+
+/* rights.c */
+
+/* Why a role cannot run the query over all rows of its tables, or NULL; and the same as an error. */
+extern const char *tippy_view_missing_right(const TippyDefinition *definition, Oid role);
+extern void tippy_view_check_rights(const TippyDefinition *definition, Oid role);
 
 /* stage.c */
 

@@ -30,26 +30,14 @@
 #include "common/compat.h"
 #include "common/wire.h"
 #include "repl/repl.h"
-#include "view/capture.h"
+#include "view/attempt.h"
 #include "view/definition.h"
 #include "view/feed.h"
 #include "view/moves.h"
-#include "view/shared.h"
+#include "view/position.h"
 #include "view/state.h"
 
 #define MESSAGE_SIZE (256 * 1024)
-
-typedef struct Position
-{
-	uint64 xmin;
-	uint64 xmax; /* 0 in an empty position */
-	uint64 tokens[TIPPY_MAX_INPUTS];
-	int nrunning;
-	uint64 *running;
-} Position;
-
-/* Returns false to end the search. */
-typedef bool (*ChangeVisitor)(const TippyQueued *change, void *argument);
 
 /* A batch in the making. */
 typedef struct Batch
@@ -70,63 +58,6 @@ typedef struct Batch
 	AttrNumber *attnums;
 	TippyWireType *types;
 } Batch;
-
-static Position
-decode_position(StringInfoData bytes)
-{
-	Position position = {0};
-	int ninputs;
-
-	bytes.cursor = 0;
-	if (bytes.len == 0)
-		return position;
-	position.xmin = pq_getmsgint64(&bytes);
-	position.xmax = pq_getmsgint64(&bytes);
-	ninputs = pq_getmsgbyte(&bytes);
-	for (int i = 0; i < Min(ninputs, TIPPY_MAX_INPUTS); i++)
-		position.tokens[i] = pq_getmsgint64(&bytes);
-	position.running = palloc(bytes.len);
-	while (bytes.cursor < bytes.len)
-		position.running[position.nrunning++] = pq_getmsgint64(&bytes);
-	return position;
-}
-
-static void
-encode_position(StringInfo out, Snapshot snapshot, const uint64 *tokens, int ninputs)
-{
-	resetStringInfo(out);
-	pq_sendint64(out, tippy_widen_xid(snapshot->xmin));
-	pq_sendint64(out, tippy_widen_xid(snapshot->xmax));
-	pq_sendint8(out, ninputs);
-	for (int i = 0; i < ninputs; i++)
-		pq_sendint64(out, tokens[i]);
-	for (uint32 i = 0; i < snapshot->xcnt; i++)
-		pq_sendint64(out, tippy_widen_xid(snapshot->xip[i]));
-}
-
-/* Visit a table's changes that the queue's snapshot sees, and the position does not. */
-static void
-visit_changes(TippyBook *queue, Oid relid, const Position *position, ChangeVisitor visit, void *argument)
-{
-	for (int i = 0; i <= position->nrunning; i++)
-	{
-		bool is_rest = i == position->nrunning;
-		uint64 first = is_rest ? position->xmax : position->running[i];
-		SysScanDesc scan;
-		HeapTuple tuple;
-
-		if (!is_rest && XidInMVCCSnapshot((TransactionId) first, queue->snapshot) &&
-			first >= tippy_widen_xid(queue->snapshot->xmin))
-			continue;
-		scan = tippy_queue_scan(queue, relid, first, is_rest ? PG_INT64_MAX : first + 1);
-		while ((tuple = tippy_book_next(scan)) != NULL)
-			if (!visit((TippyQueued *) GETSTRUCT(tuple), argument))
-			{
-				systable_endscan_ordered(scan);
-				break;
-			}
-	}
-}
 
 void
 tippy_feed_begin_message(StringInfo message, TippyFeedKind kind, uint32 number)
@@ -354,7 +285,7 @@ flush_wal(void)
 }
 
 static void
-put_input(Batch *batch, List *tables, const Position *old, bool whole)
+put_input(Batch *batch, List *tables, const TippyPosition *old, bool whole)
 {
 	TippyBook *queue = tippy_queue_open(AccessShareLock, batch->snapshot);
 	TippyBook *state = tippy_state_open(AccessShareLock, batch->snapshot);
@@ -373,7 +304,7 @@ put_input(Batch *batch, List *tables, const Position *old, bool whole)
 		if (whole)
 			put_table(batch);
 		else
-			visit_changes(queue, RelationGetRelid(batch->rel), old, put_change, batch);
+			tippy_position_visit(queue, RelationGetRelid(batch->rel), old, put_change, batch);
 		if (batch->row != NULL)
 			ExecDropSingleTupleTableSlot(batch->row);
 	}
@@ -430,7 +361,7 @@ update_moves(Batch *batch)
 }
 
 static void
-make_batch(Batch *batch, const TippyDefinition *definition, List **tables, const Position *old)
+make_batch(Batch *batch, const TippyDefinition *definition, List **tables, const TippyPosition *old)
 {
 	TippyFeed *feed = batch->feed;
 	uint64 tokens[TIPPY_MAX_INPUTS];
@@ -453,7 +384,7 @@ make_batch(Batch *batch, const TippyDefinition *definition, List **tables, const
 
 	if (batch->in_cluster)
 		update_moves(batch);
-	encode_position(&feed->position, batch->snapshot, tokens, definition->ninputs);
+	tippy_position_encode(&feed->position, batch->snapshot, tokens, definition->ninputs);
 	if (batch->has_content || feed->owes_batch || should_settle(feed, tippy_widen_xid(batch->snapshot->xmin)))
 		commit_batch(batch);
 	if (feed->told_xmin <= feed->newest_xid)
@@ -466,7 +397,7 @@ run_feed(void *argument)
 {
 	TippyFeed *feed = argument;
 	Batch batch = {.feed = feed, .in_cluster = tippy_in_cluster()};
-	Position old = decode_position(feed->position);
+	TippyPosition old = tippy_position_decode(feed->position);
 	List *tables[TIPPY_MAX_INPUTS] = {NIL};
 	List *all = NIL;
 	TippyDefinition *definition;
@@ -537,28 +468,4 @@ void
 tippy_feed_destroy(TippyFeed *feed)
 {
 	MemoryContextDelete(feed->context);
-}
-
-static bool
-note_time(const TippyQueued *change, void *argument)
-{
-	TimestampTz *oldest = argument;
-
-	if (*oldest == 0 || change->written_at < *oldest)
-		*oldest = change->written_at;
-	return false;
-}
-
-TimestampTz
-tippy_feed_oldest_change(Oid view, StringInfo bytes)
-{
-	Position position = decode_position(*bytes);
-	TippyBook *queue = tippy_queue_open(AccessShareLock, GetActiveSnapshot());
-	TimestampTz oldest = 0;
-
-	for (Oid relid = InvalidOid; OidIsValid(relid = tippy_queue_next_table(queue, relid));)
-		if (list_member_oid(tippy_views_over(relid), view))
-			visit_changes(queue, relid, &position, note_time, &oldest);
-	tippy_book_close(queue);
-	return oldest;
 }

@@ -81,7 +81,4 @@ extern bool tippy_feed_run(TippyFeed *feed, uint64 barrier);
 extern void tippy_feed_begin_message(StringInfo message, TippyFeedKind kind, uint32 number);
 extern void tippy_feed_put_failure(StringInfo message, uint32 number, const ErrorData *error);
 
-/* When the oldest change was written that this node has committed past a position of its own; 0 if there is none. */
-extern TimestampTz tippy_feed_oldest_change(Oid view, StringInfo position);
-
 #endif /* TIPPY_VIEW_FEED_H */

@@ -19,6 +19,7 @@
 #include "common/wire.h"
 #include "repl/repl.h"
 #include "view/apply.h"
+#include "view/attempt.h"
 #include "view/capture.h"
 #include "view/feed.h"
 #include "view/follow.h"
@@ -32,8 +33,8 @@
 
 typedef struct Subscription
 {
-	uint32 number; /* 0 unless it is subscribed */
-	int64 retry_at;
+	uint32 number;	/* 0 unless it is subscribed */
+	int64 retry_at; /* after a failure that passes; 0 once it has answered */
 	TimestampTz behind_since;
 	bool has_answered;
 
@@ -55,7 +56,7 @@ struct TippyFollower
 	TippyViewStatus status;
 	bool needs_review;
 
-	int64 apply_at;
+	int64 apply_at; /* after an error that passes; 0 once a step has succeeded */
 	int64 retry_at; /* after it has stopped */
 	int retry_ms;
 	uint64 tried_after; /* the barrier when the present try began */
@@ -204,6 +205,7 @@ take_message(TippyFollower *follower, TippyNodeId node, TippyFeedKind kind, Stri
 		keep_moves(&follower->moves[node], message);
 		subscription->xmin = pq_getmsgint64(message);
 		subscription->has_answered = true;
+		subscription->retry_at = 0;
 	}
 	else if (subscription->behind_since == 0)
 		subscription->behind_since = GetCurrentTimestamp();
@@ -276,7 +278,7 @@ subscribe(void *argument)
 
 	tippy_view_lock(follower->view, RowExclusiveLock);
 	PushActiveSnapshot(GetTransactionSnapshot());
-	if (step->round->members != TIPPY_NODE_BIT(step->round->self))
+	if (pg_popcount64(step->round->members) > 1)
 		tippy_view_check_shared(follower->view);
 	state = tippy_state_open(AccessShareLock, GetActiveSnapshot());
 	follower->status.building = !tippy_view_is_built(state, tippy_view_definition(follower->view));
@@ -339,6 +341,7 @@ try_step(void (*work)(void *argument), Step *step)
 {
 	ErrorData *error = tippy_view_attempt(work, step);
 
+	step->follower->apply_at = 0;
 	if (error == NULL)
 		return true;
 
@@ -357,12 +360,14 @@ publish(TippyFollower *follower, const TippyRound *round)
 	uint64 reached = round->primaries != 0 ? PG_UINT64_MAX : 0;
 
 	status->unheard = round->primaries == 0;
+	status->held_up = follower->apply_at != 0;
 	status->behind_since = 0;
 	foreach_node_id (node, round->primaries)
 	{
 		const Subscription *subscription = &follower->nodes[node];
 
 		reached = Min(reached, subscription->applied_barrier);
+		status->held_up |= subscription->retry_at != 0;
 		status->unheard |= !subscription->has_answered && !(round->reachable & TIPPY_NODE_BIT(node));
 		if (subscription->behind_since != 0 &&
 			(status->behind_since == 0 || subscription->behind_since < status->behind_since))

@@ -29,6 +29,18 @@ typedef struct Hashes
 	Size room;
 } Hashes;
 
+/* A search for the stored rows of one input that some hashes of a neighbour lead to. */
+typedef struct Search
+{
+	const Hashes *from;
+	int target;
+	Tuplestorestate *rows; /* found so far, each once */
+	TupleTableSlot *row;
+	HTAB *seen;		  /* their identities, if a row can have several hashes */
+	SysScanDesc scan; /* of one hash, or NULL */
+	Size next;
+} Search;
+
 typedef struct Signed
 {
 	TippyJoin *join;
@@ -110,82 +122,118 @@ run_filter(TippyDefinition *definition, int number, Tuplestorestate *rows, Tippy
 	tippy_stage_run(definition, &definition->inputs[number].filter, inputs, sink, argument);
 }
 
-/* The stored rows of an input that one of these hashes leads to, each once. */
-static Tuplestorestate *
-gather(TippyJoin *join, int number, const Hashes *from)
+/* The distinct hashes by which some rows of an input find their partners, in order. */
+static Hashes *
+hashes_of(TippyDefinition *definition, int number, Tuplestorestate *rows)
 {
-	const TippyInput *input = &join->definition->inputs[number];
-	Tuplestorestate *rows = tuplestore_begin_heap(false, false, work_mem);
-	TupleTableSlot *row = MakeSingleTupleTableSlot(input->stored, &TTSOpsMinimalTuple);
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "tippy view match", ALLOCSET_DEFAULT_SIZES);
+	Hashes *hashes = palloc(sizeof(Hashes));
+
+	*hashes = (Hashes){&definition->inputs[number], number, .room = 64};
+	hashes->values = palloc(hashes->room * sizeof(uint64));
+	run_filter(definition, number, rows, collect_hashes, hashes);
+	qsort(hashes->values, hashes->count, sizeof(uint64), compare_hashes);
+	hashes->count = qunique(hashes->values, hashes->count, sizeof(uint64), compare_hashes);
+	return hashes;
+}
+
+/* Add a search for each neighbour of an input that has no rows yet. */
+static List *
+begin_searches(TippyDefinition *definition, int number, Tuplestorestate **rows, List *searches)
+{
 	HASHCTL options = {.keysize = sizeof(TippyRowId), .entrysize = sizeof(TippyRowId), .hcxt = CurrentMemoryContext};
-	HTAB *seen =
-		input->expands ? hash_create("tippy view matches", 64, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT) : NULL;
+	Hashes *hashes = NULL;
 
-	for (Size i = 0; i < from->count; i++)
+	for (int target = 0; target < definition->ninputs; target++)
 	{
-		SysScanDesc scan;
-		HeapTuple tuple;
+		const TippyInput *input = &definition->inputs[target];
+		Search *search;
 
-		if (from->values[i] >> 32 != (uint64) number)
+		if (rows[target] != NULL || !list_member_int(input->partners, number))
 			continue;
-		scan = tippy_state_scan_hash(join->state, join->definition->view, TIPPY_PART_INPUTS + number,
-									 (int64) stored_hash(from->number, (uint32) from->values[i]));
-		while ((tuple = tippy_book_next(scan)) != NULL)
-		{
-			MemoryContext caller = MemoryContextSwitchTo(scratch);
-			bool again = false;
-
-			if (seen != NULL)
-				(void) hash_search(seen, &tippy_entry_of(tuple)->id, HASH_ENTER, &again);
-			if (!again)
-				tuplestore_puttupleslot(rows, tippy_state_row(join->state, tuple, row));
-			MemoryContextSwitchTo(caller);
-			MemoryContextReset(scratch);
-		}
+		if (hashes == NULL)
+			hashes = hashes_of(definition, number, rows[number]);
+		search = palloc(sizeof(Search));
+		*search = (Search){hashes, target, tuplestore_begin_heap(false, false, work_mem),
+						   MakeSingleTupleTableSlot(input->stored, &TTSOpsMinimalTuple)};
+		if (input->expands)
+			search->seen = hash_create("tippy view matches", 64, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		searches = lappend(searches, search);
 	}
-	return rows;
+	return searches;
 }
 
+/* Read one more stored row.  Returns false if there is none. */
 static bool
-lacks_partner(const TippyInput *input, Tuplestorestate **rows)
+advance_search(TippyJoin *join, Search *search, MemoryContext scratch)
 {
-	ListCell *cell;
+	const Hashes *from = search->from;
+	MemoryContext caller;
+	HeapTuple tuple;
+	bool again = false;
 
-	foreach (cell, input->partners)
-		if (rows[lfirst_int(cell)] == NULL)
-			return true;
-	return false;
+	while (search->scan == NULL || (tuple = tippy_book_next(search->scan)) == NULL)
+	{
+		search->scan = NULL;
+		while (search->next < from->count && from->values[search->next] >> 32 != (uint64) search->target)
+			search->next++;
+		if (search->next == from->count)
+			return false;
+		search->scan = tippy_state_scan_hash(join->state, join->definition->view, TIPPY_PART_INPUTS + search->target,
+											 (int64) stored_hash(from->number, (uint32) from->values[search->next++]));
+	}
+
+	caller = MemoryContextSwitchTo(scratch);
+	if (search->seen != NULL)
+		(void) hash_search(search->seen, &tippy_entry_of(tuple)->id, HASH_ENTER, &again);
+	if (!again)
+		tuplestore_puttupleslot(search->rows, tippy_state_row(join->state, tuple, search->row));
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(scratch);
+	return true;
 }
 
-/* Fill in the rows of all inputs that can be reached from this one.  Returns false if one has none. */
+/*
+ * Fill in the rows of all other inputs.  Returns false if one has none.
+ *
+ * Where joins form a cycle, an input can be reached in several ways, each of which
+ * finds all its rows that matter.  One may find far more, as by a tenant that every
+ * table shares.  So the searches take turns, and the first to end counts.
+ */
 static bool
 gather_partners(TippyJoin *join, int number, Tuplestorestate **rows)
 {
-	const TippyInput *input = &join->definition->inputs[number];
-	Hashes hashes = {input, number, .room = 64};
-	List *reached = NIL;
-	ListCell *cell;
+	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "tippy view match", ALLOCSET_DEFAULT_SIZES);
+	List *searches = begin_searches(join->definition, number, rows, NIL);
+	bool found = true;
 
-	if (!lacks_partner(input, rows))
-		return true;
-	hashes.values = palloc(hashes.room * sizeof(uint64));
-	run_filter(join->definition, number, rows[number], collect_hashes, &hashes);
-	qsort(hashes.values, hashes.count, sizeof(uint64), compare_hashes);
-	hashes.count = qunique(hashes.values, hashes.count, sizeof(uint64), compare_hashes);
+	while (searches != NIL)
+	{
+		int turn = 0;
+		Search *first;
+		ListCell *cell;
 
-	foreach (cell, input->partners)
-		if (rows[lfirst_int(cell)] == NULL)
+		while (advance_search(join, list_nth(searches, turn), scratch))
+			turn = (turn + 1) % list_length(searches);
+		first = list_nth(searches, turn);
+		searches = list_delete_nth_cell(searches, turn);
+		rows[first->target] = first->rows;
+		found = tuplestore_tuple_count(first->rows) > 0;
+
+		foreach (cell, searches)
 		{
-			rows[lfirst_int(cell)] = gather(join, lfirst_int(cell), &hashes);
-			if (tuplestore_tuple_count(rows[lfirst_int(cell)]) == 0)
-				return false;
-			reached = lappend_int(reached, lfirst_int(cell));
+			Search *other = lfirst(cell);
+
+			if (found && other->target != first->target)
+				continue;
+			if (other->scan != NULL)
+				systable_endscan_ordered(other->scan);
+			tuplestore_end(other->rows);
+			searches = foreach_delete_current(searches, cell);
 		}
-	foreach (cell, reached)
-		if (!gather_partners(join, lfirst_int(cell), rows))
-			return false;
-	return true;
+		if (found)
+			searches = begin_searches(join->definition, first->target, rows, searches);
+	}
+	return found;
 }
 
 static void

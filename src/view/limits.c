@@ -1,6 +1,6 @@
 /*
  * limits.c
- *	  What a view's query may not contain, and what its owner must be allowed.
+ *	  What a view's query may not contain.
  */
 #include "postgres.h"
 
@@ -9,19 +9,13 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_proc.h"
-#include "catalog/pg_type.h"
 #include "commands/defrem.h"
-#include "common/hashfn.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
-#include "utils/acl.h"
-#include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/regproc.h"
-#include "utils/rls.h"
 #include "utils/syscache.h"
-#include "utils/typcache.h"
 
 #include "cluster/cluster.h"
 #include "repl/shared.h"
@@ -81,70 +75,23 @@ refuse_if_mutable(Oid function, void *context)
 
 /* Your own functions are taken at their word, whatever inlining would make of them. */
 static bool
-note_own_function(Oid function, void *context)
+check_own_function(Oid function, void *context)
 {
-	static const AttrNumber code_columns[] = {Anum_pg_proc_prosrc, Anum_pg_proc_probin, Anum_pg_proc_prosqlbody,
-											  Anum_pg_proc_proargdefaults, Anum_pg_proc_proconfig};
-	uint64 *fingerprint = context;
-	HeapTuple tuple;
-
-	if (function < FirstNormalObjectId)
-		return false;
-	(void) refuse_if_mutable(function, NULL);
-
-	tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for function %u", function);
-	*fingerprint = hash_combine64(*fingerprint, ((Form_pg_proc) GETSTRUCT(tuple))->proisstrict);
-	*fingerprint = hash_combine64(*fingerprint, ((Form_pg_proc) GETSTRUCT(tuple))->prosecdef);
-	for (size_t i = 0; i < lengthof(code_columns); i++)
-	{
-		bool isnull;
-		Datum value = SysCacheGetAttr(PROCOID, tuple, code_columns[i], &isnull);
-
-		*fingerprint = hash_combine64(*fingerprint, isnull ? 0 : datum_image_hash(value, false, -1));
-	}
-	return false;
-}
-
-/* A composite type can gain and lose fields while it is in use. */
-static void
-note_type(Oid type, uint64 *fingerprint)
-{
-	Oid element;
-
-	type = getBaseType(type);
-	if (type < FirstNormalObjectId)
-		return;
-	if (OidIsValid(element = get_element_type(type)) || OidIsValid(element = get_range_subtype(type)))
-		note_type(element, fingerprint);
-	else if (get_typtype(type) == TYPTYPE_COMPOSITE)
-	{
-		TupleDesc fields = lookup_rowtype_tupdesc_copy(type, -1);
-
-		for (int i = 0; i < fields->natts; i++)
-		{
-			*fingerprint = hash_combine64(*fingerprint, TupleDescAttr(fields, i)->atttypid);
-			if (!TupleDescAttr(fields, i)->attisdropped)
-				note_type(TupleDescAttr(fields, i)->atttypid, fingerprint);
-		}
-	}
+	return function >= FirstNormalObjectId && refuse_if_mutable(function, NULL);
 }
 
 static bool
-check_as_written(Node *node, void *fingerprint)
+check_as_written(Node *node, void *context)
 {
 	if (node == NULL)
 		return false;
 	if (IsA(node, Var) && ((Var *) node)->varattno <= 0)
 		tippy_view_refuse(((Var *) node)->varattno == 0 ? "a whole-row reference" : "a system column",
 						  "Name ordinary columns.");
-	if (IsA(node, Var) || IsA(node, Const) || IsA(node, RowExpr) || IsA(node, FuncExpr))
-		note_type(exprType(node), fingerprint);
 	if (IsA(node, GroupingFunc))
 		tippy_view_refuse("GROUPING", "Leave it out.");
-	(void) check_functions_in_node(node, note_own_function, fingerprint);
-	return expression_tree_walker(node, check_as_written, fingerprint);
+	(void) check_functions_in_node(node, check_own_function, NULL);
+	return expression_tree_walker(node, check_as_written, NULL);
 }
 
 /* These are stable only because the input function of a column's type may be. */
@@ -187,14 +134,28 @@ check_as_planned(Node *node, void *context)
 	return false;
 }
 
-uint64
+void
 tippy_view_check_expressions(List *expressions)
 {
-	uint64 fingerprint = 0;
-
-	(void) check_as_written((Node *) expressions, &fingerprint);
+	(void) check_as_written((Node *) expressions, NULL);
 	(void) check_as_planned((Node *) expression_planner((Expr *) expressions), NULL);
-	return fingerprint;
+}
+
+/* A virtual column has no value in the stored row. */
+static void
+check_columns_stored(const TippyInput *input, Oid table)
+{
+	ListCell *cell;
+
+	foreach (cell, input->attnums)
+	{
+		const char *name = get_attname(input->relid, (AttrNumber) lfirst_int(cell), false);
+		char generated = get_attgenerated(table, get_attnum(table, name));
+
+		if (generated != '\0' && generated != ATTRIBUTE_GENERATED_STORED)
+			tippy_view_refuse(psprintf("the virtual generated column \"%s\"", name),
+							  "Use the column's expression, or make the column STORED.");
+	}
 }
 
 List *
@@ -221,37 +182,10 @@ tippy_input_tables(const TippyInput *input)
 									   table->relpersistence == RELPERSISTENCE_TEMP ? "temporary" : "unlogged",
 									   NameStr(table->relname)),
 							  "A view reads only permanent, logged tables.");
+		check_columns_stored(input, table->oid);
 		tables = lappend_oid(tables, table->oid);
 	}
 	return tables;
-}
-
-static bool
-may_read(const TippyInput *input, Oid role)
-{
-	ListCell *cell;
-
-	if (pg_class_aclcheck(input->relid, role, ACL_SELECT) == ACLCHECK_OK)
-		return true;
-	foreach (cell, input->attnums)
-		if (pg_attribute_aclcheck(input->relid, (AttrNumber) lfirst_int(cell), role, ACL_SELECT) != ACLCHECK_OK)
-			return false;
-	return pg_attribute_aclcheck_all(input->relid, role, ACL_SELECT, ACLMASK_ANY) == ACLCHECK_OK;
-}
-
-void
-tippy_view_check_rights(const TippyDefinition *definition, Oid role)
-{
-	for (int i = 0; i < definition->ninputs; i++)
-	{
-		const TippyInput *input = &definition->inputs[i];
-
-		if (!may_read(input, role))
-			aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(input->relid));
-		if (check_enable_rls(input->relid, role, true) == RLS_ENABLED)
-			tippy_view_refuse(psprintf("table \"%s\" under row-level security", get_rel_name(input->relid)),
-							  "Give the view to a role that the table's policies do not apply to.");
-	}
 }
 
 void

@@ -59,8 +59,12 @@ hash_image(TupleDesc columns, const Datum *values, const bool *isnull)
 	for (int i = 0; i < columns->natts; i++)
 	{
 		Form_pg_attribute column = TupleDescAttr(columns, i);
+		Datum value = values[i];
 
-		hash = hash_combine(hash, isnull[i] ? 0 : datum_image_hash(values[i], column->attbyval, column->attlen));
+		/* A function may leave an int4's sign unextended, which some releases' datum_image_hash() does not mend. */
+		if (column->attbyval && column->attlen == sizeof(int32))
+			value = Int32GetDatum(DatumGetInt32(value));
+		hash = hash_combine(hash, isnull[i] ? 0 : datum_image_hash(value, column->attbyval, column->attlen));
 	}
 	return hash;
 }

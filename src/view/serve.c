@@ -28,6 +28,7 @@
 #include "common/waits.h"
 #include "common/wire.h"
 #include "repl/repl.h"
+#include "view/attempt.h"
 #include "view/capture.h"
 #include "view/feed.h"
 #include "view/shared.h"

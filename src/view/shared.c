@@ -14,25 +14,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/pg_am.h"
 #include "common/file_perm.h"
 #include "miscadmin.h"
-#include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "storage/fd.h"
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
-#include "storage/sinval.h"
-#include "utils/guc.h"
-#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "am/janitor.h"
 #include "cluster/monotonic.h"
 #include "common/shared.h"
-#include "common/worker.h"
 #include "view/shared.h"
 
 #define MARKS "tippy_views"
@@ -156,6 +150,17 @@ tippy_views_wake(bool needed)
 	return true;
 }
 
+TippyViewSlot *
+tippy_views_need_worker(int level)
+{
+	TippyViewSlot *slot = tippy_views_wake(true) ? tippy_views_slot(MyDatabaseId) : NULL;
+
+	if (slot == NULL)
+		ereport(level, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED), errmsg("could not start a worker for views"),
+						errhint("Increase max_worker_processes by one for each database that has views.")));
+	return slot;
+}
+
 void
 tippy_views_ask_to_trim(void)
 {
@@ -170,7 +175,8 @@ void
 tippy_views_report(TippyViewStatus *shared, const TippyViewStatus *status)
 {
 	bool is_news = shared->view != status->view || shared->reached != status->reached ||
-				   shared->error_code != status->error_code || shared->failed_after != status->failed_after;
+				   shared->error_code != status->error_code || shared->failed_after != status->failed_after ||
+				   shared->held_up != status->held_up;
 
 	LWLockAcquire(tippy_views_lock, LW_EXCLUSIVE);
 	*shared = *status;
@@ -289,75 +295,6 @@ start_marked_workers(void)
 					 errhint("Increase max_worker_processes.  At most %d databases can have views.", MAX_SLOTS)));
 	}
 	FreeDir(directory);
-}
-
-ErrorData *
-tippy_view_attempt(void (*work)(void *argument), void *argument)
-{
-	MemoryContext caller = CurrentMemoryContext;
-	ErrorData *volatile error = NULL;
-
-	PG_TRY();
-	{
-		SetCurrentStatementStartTimestamp();
-		StartTransactionCommand();
-		work(argument);
-		CommitTransactionCommand();
-	}
-	PG_CATCH();
-	{
-		HOLD_INTERRUPTS();
-		MemoryContextSwitchTo(caller);
-		error = CopyErrorData();
-		FlushErrorState();
-		AbortOutOfAnyTransaction();
-		RESUME_INTERRUPTS();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(caller);
-	return error;
-}
-
-bool
-tippy_view_error_passes(int code)
-{
-	return code == ERRCODE_LOCK_NOT_AVAILABLE || ERRCODE_TO_CATEGORY(code) == ERRCODE_TRANSACTION_ROLLBACK;
-}
-
-void
-tippy_view_process_init(void)
-{
-	static const char *const settings[][2] = {
-		{"default_transaction_isolation", "read committed"},
-		{"default_transaction_read_only", "off"},
-		{"synchronous_commit", "off"},
-		{"lock_timeout", "250ms"},
-		{"transaction_timeout", "0"},
-	};
-
-	for (size_t i = 0; i < lengthof(settings); i++)
-		if (GetConfigOption(settings[i][0], true, false) != NULL)
-			SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_SESSION);
-}
-
-/* A cancel that comes while there is nothing to cancel is dropped. */
-void
-tippy_view_process_interrupts(void)
-{
-	QueryCancelPending = false;
-	CHECK_FOR_INTERRUPTS();
-	ProcessCatchupInterrupt();
-	tippy_worker_reload();
-	(void) pgstat_report_stat(false);
-}
-
-void
-tippy_view_lock(Oid relid, LOCKMODE mode)
-{
-	if (!ConditionalLockRelationOid(relid, mode))
-		ereport(ERROR, (errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("relation with OID %u is locked", relid)));
-	if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid)))
-		ereport(ERROR, (errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("relation with OID %u was dropped", relid)));
 }
 
 uint64

@@ -25,6 +25,7 @@ typedef struct TippyViewStatus
 	Oid view; /* invalid for a free entry */
 	bool building;
 	bool unheard;			  /* some primary's changes are not arriving */
+	bool held_up;			  /* it could not get a lock, or a feed had to be put off */
 	TimestampTz behind_since; /* when the oldest that have arrived, and wait, did; or 0 */
 	uint64 reached;
 
@@ -65,6 +66,9 @@ extern TippyViewSlot *tippy_views_slot(Oid database);
  */
 extern bool tippy_views_wake(bool needed);
 
+/* The same, when it is needed.  Returns the slot, or reports at this level and returns NULL. */
+extern TippyViewSlot *tippy_views_need_worker(int level);
+
 /* Have the worker trim the queue soon. */
 extern void tippy_views_ask_to_trim(void);
 
@@ -81,19 +85,6 @@ extern void tippy_views_release(void);
 
 /* Creators of views share this lock, and the worker takes it alone before it concludes that there are none. */
 extern bool tippy_views_lock_creation(LOCKMODE mode, bool wait);
-
-/* Run a function in a transaction of its own.  Returns NULL, or its error, in the current memory context. */
-extern ErrorData *tippy_view_attempt(void (*work)(void *argument), void *argument);
-
-/* Will such an error pass by itself, so that it does not count against a view? */
-extern bool tippy_view_error_passes(int code);
-
-/* For the processes that call the above: fix the settings that they rely on, and keep house between transactions. */
-extern void tippy_view_process_init(void);
-extern void tippy_view_process_interrupts(void);
-
-/* Lock a relation if that takes no waiting, and else raise 55P03. */
-extern void tippy_view_lock(Oid relid, LOCKMODE mode);
 
 /*
  * Read the count of wake-ups, after a short pause if it has grown.  That lets the

@@ -16,6 +16,7 @@
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
 #include "common/worker.h"
+#include "view/attempt.h"
 #include "view/capture.h"
 #include "view/feed.h"
 #include "view/follow.h"

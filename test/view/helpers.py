@@ -24,7 +24,8 @@ SCHEMA = """
 
 QUERIES = {
     "everything": "SELECT * FROM posts",
-    "filtered": "SELECT twice(score), upper(body), score % 2 = 0 AS even FROM posts WHERE score > 2 OR body IS NULL",
+    "filtered": """SELECT twice(score), upper(body), hashtext(body), score % 2 = 0 AS even
+                   FROM posts WHERE score > 2 OR body IS NULL""",
     "tagged": "SELECT author, tag, place FROM posts, unnest(tags) WITH ORDINALITY AS t (tag, place) WHERE tag <> 'p0'",
     "listed": "SELECT unnest(tags) AS tag, jsonb_object_keys(doc) AS field FROM posts",
     "expanded": """SELECT e.key, item ->> 'k' AS k, r.k AS typed
@@ -51,6 +52,9 @@ QUERIES = {
     "keyless": "SELECT 1 AS one FROM posts GROUP BY unnest(tags), score / 3",
     "by_key": "SELECT u.id, u.name, sum(p.score) FROM people u JOIN posts p ON p.author = u.n GROUP BY u.id",
 }
+
+# The view of the fixture "joined".
+JOIN = {"joined": "SELECT a.n, b.label FROM a JOIN b USING (n)"}
 
 
 def create_view(database, name, query, **options):

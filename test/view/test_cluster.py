@@ -82,15 +82,21 @@ def test_views_come_along_into_a_cluster_and_through_a_rebuild(make_cluster):
     first.restart({"tippy.etcd": None})
     first.sql(f"CREATE EXTENSION tippy; {TABLES} INSERT INTO tweets VALUES (1, 'a'); INSERT INTO follows VALUES (2, 1)")
     create_view(first, "timeline", TIMELINE["timeline"])
+    first.sql("CREATE ROLE app; GRANT SELECT ON tweets, follows TO app; ALTER MATERIALIZED VIEW timeline OWNER TO app")
     assert_equal(first, TIMELINE)
 
     first.restart({"tippy.etcd": etcd})
+    wait_until(lambda: first.sql("TABLE tweets"), "the first node to open", ignore=psycopg.Error)
+
+    # A node that joins makes the view before it grants the owner's privileges.
     for node in (second, third):
-        node.sql("CREATE EXTENSION tippy")
+        node.sql("CREATE ROLE app; CREATE EXTENSION tippy")
     cluster.wait_ready()
     settle(cluster)
     third.sql("INSERT INTO tweets VALUES (1, 'b')")
     assert assert_equal(second, TIMELINE) == {"timeline"}
+    with pytest.raises(psycopg.errors.DependentObjectsStillExist, match="row-level security"):
+        retry(second, "ALTER TABLE tweets ENABLE ROW LEVEL SECURITY")
 
     # A node that misses a schema change drops its tables and views, and gets them anew.
     third.kill()
@@ -102,9 +108,11 @@ def test_views_come_along_into_a_cluster_and_through_a_rebuild(make_cluster):
         wait_for_view(node, "timeline")
         assert node.sql("TABLE timeline ORDER BY 1, 2") == [(2, "A"), (2, "B"), (3, "A"), (3, "B")]
 
-    dump = third.run("pg_dump", "--clean", "--table=tweets|follows|timeline").stdout
+    retry(first, "CREATE MATERIALIZED VIEW ordinary AS SELECT count(*) FROM timeline")
+    dump = third.run("pg_dump", "--clean", "--table=tweets|follows|timeline|ordinary").stdout
     second.psql(dump)
     for node in cluster:
+        assert node.value("TABLE ordinary") == 4
         assert assert_equal(node, TIMELINE) == {"timeline"}
 
 

@@ -1,4 +1,4 @@
-"""Building, stopping, changing, dumping and dropping views on a single server."""
+"""Building, waiting for, stopping, dumping and dropping views on a single server."""
 
 import datetime
 
@@ -6,20 +6,7 @@ import psycopg
 import pytest
 
 from harness import wait_until
-from view.helpers import as_text, assert_equal, create_view, status, wait_for_view, wait_queue_empty, workers
-
-JOIN = {"joined": "SELECT a.n, b.label FROM a JOIN b USING (n)"}
-
-
-@pytest.fixture
-def joined(db):
-    db.sql(
-        """CREATE TABLE a USING tippy AS SELECT n, 0 AS spare FROM generate_series(1, 500) n;
-           CREATE TABLE b USING tippy AS SELECT n, 'b' || n AS label FROM generate_series(1, 500) n"""
-    )
-    create_view(db, "joined", JOIN["joined"])
-    assert_equal(db, JOIN)
-    return db
+from view.helpers import JOIN, assert_equal, create_view, status, wait_for_view, wait_queue_empty, workers
 
 
 def test_the_first_build_neither_blocks_nor_misses_a_writer(db):
@@ -56,7 +43,7 @@ def rows_touched(db):
     db.sql("SELECT pg_terminate_backend(%s, 60000)", [worker])
     return db.value(
         """SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0) + n_tup_ins + n_tup_upd + n_tup_del)
-           FROM pg_stat_all_tables WHERE relname IN ('joined', 'extremes', 'view_state')"""
+           FROM pg_stat_all_tables WHERE relname IN ('joined', 'extremes', 'sold', 'view_state')"""
     )
 
 
@@ -71,6 +58,41 @@ def test_work_is_in_proportion_to_the_change_also_after_a_restart(joined):
     wait_for_view(joined, "extremes")
     assert rows_touched(joined) - before < 300
     assert joined.sql("SELECT min, max FROM extremes") == [(2, 499)]
+
+
+def test_work_is_in_proportion_also_where_joins_form_a_cycle(db):
+    db.sql(
+        """CREATE TABLE orders USING tippy AS SELECT 1 AS tenant, generate_series(1, 1000) AS id;
+           CREATE TABLE products USING tippy AS TABLE orders;
+           CREATE TABLE items USING tippy AS SELECT id AS sale, id AS product FROM orders"""
+    )
+    sold = {
+        "sold": """SELECT o.id, i.product FROM orders o JOIN products p USING (tenant)
+                   JOIN items i ON i.sale = o.id AND i.product = p.id"""
+    }
+    create_view(db, "sold", sold["sold"])
+    wait_for_view(db, "sold")
+    before = rows_touched(db)
+    assert before > 3000
+
+    db.sql("INSERT INTO orders VALUES (1, 7); DELETE FROM products WHERE id = 8; INSERT INTO items VALUES (1, 2)")
+    wait_for_view(db, "sold")
+    assert rows_touched(db) - before < 300
+    assert_equal(db, sold)
+
+
+def test_a_writer_does_the_same_work_whatever_the_fan_out(joined):
+    joined.sql("INSERT INTO b SELECT 2, 'one of many' FROM generate_series(1, 2000)")
+    work = """SELECT relname, read, n_tup_ins, changed
+              FROM pg_stat_xact_user_tables,
+                   LATERAL (VALUES (seq_tup_read + coalesce(idx_tup_fetch, 0), n_tup_upd + n_tup_del)) _ (read, changed)
+              WHERE read + n_tup_ins + changed > 0 ORDER BY 1"""
+    for key, fan_out in ((1, 1), (2, 2001)):
+        with joined.connect() as writer, writer.transaction():
+            writer.sql("INSERT INTO a VALUES (%s)", [key])
+            assert writer.sql(work) == [("a", 0, 1, 0), ("view_queue", 0, 1, 0)]
+        wait_for_view(joined, "joined")
+        assert joined.value("SELECT count(*) FROM joined WHERE n = %s", [key]) == 2 * fan_out
 
 
 def test_rows_that_stay_the_same_are_not_written_again(joined):
@@ -99,6 +121,34 @@ def test_lag_shows_while_a_view_is_held_up_and_others_go_on(joined):
     assert joined.value(lag) == datetime.timedelta(0)
 
 
+def test_a_timeout_of_zero_asks_whether_a_view_is_up_to_date(joined):
+    ask = "SELECT tippy.wait_for_view('joined', '0')"
+    joined.sql(ask)
+    with joined.connect() as blocker:
+        blocker.sql("BEGIN; CREATE INDEX ON joined (label)")
+        joined.sql("INSERT INTO a VALUES (1)")
+        with pytest.raises(psycopg.errors.QueryCanceled, match=r"waits for a lock|has changes to apply"):
+            joined.sql(ask)
+    assert_equal(joined, JOIN)
+    joined.sql(ask)
+
+
+def test_a_lock_on_a_table_holds_up_neither_its_holder_nor_tippy_views(db):
+    db.sql("CREATE TABLE t (n int) PARTITION BY LIST (n); CREATE TABLE part PARTITION OF t DEFAULT USING tippy")
+    create_view(db, "v", "SELECT n + 1 AS m FROM t")
+    wait_for_view(db, "v")
+    shown = "SELECT name, query, state FROM tippy.views"
+    with db.connect() as holder:
+        for statement in ("TRUNCATE part", "ALTER TABLE t ADD spare int", "LOCK t", "DROP MATERIALIZED VIEW v"):
+            with holder.transaction(force_rollback=True):
+                holder.sql(statement)
+                assert db.sql(shown) == [("v", None, "running")]
+                if "DROP" not in statement:
+                    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="Commit first"):
+                        wait_for_view(holder, "v")
+    assert db.value("SELECT query FROM tippy.views").endswith("n + 1 AS m\n   FROM t")
+
+
 def test_a_failing_row_stops_its_view_alone(joined):
     inverse = {"inverse": "SELECT 1000 / n AS inverse FROM a"}
     create_view(joined, "inverse", inverse["inverse"])
@@ -118,136 +168,6 @@ def test_a_failing_row_stops_its_view_alone(joined):
     assert status(joined, "inverse") == ("running", None)
 
 
-def test_a_view_has_its_owners_rights(joined):
-    owner, stranger = f"{joined.dbname}_owner", f"{joined.dbname}_stranger"
-    joined.sql(
-        f"""CREATE ROLE {owner} LOGIN; CREATE ROLE {stranger} LOGIN; GRANT CREATE ON SCHEMA public TO {owner};
-            GRANT SELECT (n) ON b TO {owner};
-            CREATE FUNCTION who(int) RETURNS text LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN current_user; END';
-            CREATE FUNCTION climb(int) RETURNS text LANGUAGE plpgsql IMMUTABLE
-                AS $$ BEGIN RETURN set_config('role', 'postgres', false); END $$"""
-    )
-    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="table b"):
-        create_view(joined, "mine", "SELECT label FROM b", user=owner)
-    create_view(joined, "mine", "SELECT n, who(n) FROM b", user=owner)
-    wait_for_view(joined, "mine")
-    assert joined.column("SELECT DISTINCT who FROM mine") == [owner]
-
-    create_view(joined, "climber", "SELECT climb(n) FROM b", user=owner)
-    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="security-restricted"):
-        wait_for_view(joined, "climber")
-    for statement in ("TABLE mine", "SELECT tippy.drop_view('mine')", "REFRESH MATERIALIZED VIEW mine"):
-        with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            joined.sql(statement, user=stranger)
-    with pytest.raises(psycopg.errors.WrongObjectType):
-        joined.sql("DELETE FROM mine")
-
-    for take, give, why in [
-        (f"REVOKE SELECT ON b FROM {owner}", f"GRANT SELECT ON b TO {owner}", "permission denied"),
-        ("ALTER TABLE b ENABLE ROW LEVEL SECURITY", "ALTER TABLE b DISABLE ROW LEVEL SECURITY", "row-level security"),
-    ]:
-        joined.sql(f"{take}; INSERT INTO b VALUES (-1)")
-        with pytest.raises(psycopg.Error, match=why):
-            wait_for_view(joined, "mine", user=owner)
-        assert joined.sql("SELECT FROM mine WHERE n = -1") == []
-        assert status(joined, "mine", user=stranger) == ("stopped", "only the view's owner may see why")
-        joined.sql(f"{give}; DELETE FROM b WHERE n = -1")
-        wait_for_view(joined, "mine")
-
-
-def test_ddl_that_would_break_a_view_is_refused(joined):
-    joined.sql(
-        """CREATE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n + 1;
-           CREATE FUNCTION g(n int) RETURNS int IMMUTABLE RETURN -n;
-           CREATE OPERATOR !! (FUNCTION = g, RIGHTARG = int);
-           CREATE TABLE parts (n int) PARTITION BY LIST (n);
-           CREATE TABLE plain (n int)"""
-    )
-    create_view(joined, "mapped", "SELECT f(n), !! n AS g FROM parts")
-    for statement in (
-        "DROP TABLE a",
-        "ALTER TABLE b DROP label",
-        "ALTER TABLE b ALTER label TYPE varchar(9)",
-        "ALTER TABLE b SET ACCESS METHOD heap",
-        "ALTER TABLE b SET UNLOGGED",
-        "CREATE TABLE child () INHERITS (a) USING heap",
-        "CREATE TABLE part PARTITION OF parts FOR VALUES IN (1) USING heap",
-        "ALTER TABLE parts ATTACH PARTITION plain FOR VALUES IN (1)",
-        "CREATE SCHEMA s CREATE TABLE child () INHERITS (public.a) USING heap",
-        "EXPLAIN ANALYZE CREATE MATERIALIZED VIEW w USING tippy_view AS TABLE a LIMIT 1",
-        "ALTER FUNCTION g VOLATILE",
-        "DROP FUNCTION f",
-        "ALTER FUNCTION f VOLATILE",
-        "CREATE OR REPLACE FUNCTION f(n int) RETURNS int RETURN n",
-        "DROP INDEX joined_view_row_hash_idx",
-        "ALTER MATERIALIZED VIEW joined SET ACCESS METHOD heap",
-        "REFRESH MATERIALIZED VIEW joined WITH NO DATA",
-    ):
-        with pytest.raises((psycopg.errors.FeatureNotSupported, psycopg.errors.DependentObjectsStillExist)):
-            joined.sql(statement)
-    joined.sql("DELETE FROM a WHERE n = 3")
-    assert_equal(joined, JOIN)
-
-
-def test_other_ddl_is_followed(db):
-    db.sql(
-        """CREATE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n + 1;
-           CREATE TABLE parts (spare int, n int) PARTITION BY LIST (n);
-           CREATE TABLE one USING tippy AS SELECT 0 AS spare, 1 AS n"""
-    )
-    create_view(db, "mapped", "SELECT f(n) FROM parts")
-    attach = "ALTER TABLE parts ATTACH PARTITION one DEFAULT"
-    for statement, expected in [
-        (attach, [2]),
-        (f"ALTER TABLE parts DETACH PARTITION one; INSERT INTO one VALUES (0, 2); {attach}", [2, 3]),
-        ("CREATE OR REPLACE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN -n", [-2, -1]),
-        ("ALTER TABLE parts DROP spare; ALTER TABLE parts RENAME n TO m; DELETE FROM one WHERE m = 1", [-2]),
-        ("ALTER TABLE parts ADD r float8 DEFAULT random(); INSERT INTO parts VALUES (5)", [-5, -2]),
-        ("DROP TABLE one", []),
-    ]:
-        db.sql(statement)
-        wait_for_view(db, "mapped")
-        assert db.column("TABLE mapped ORDER BY 1") == expected, statement
-
-
-def test_a_view_is_built_again_when_its_query_comes_to_mean_something_else(db):
-    define = "CREATE OR REPLACE FUNCTION app.f(n int, more int DEFAULT {}) RETURNS text IMMUTABLE LANGUAGE plpgsql {}"
-    define += " AS $$ BEGIN RETURN g(n + more) || current_setting('lock_timeout'); END $$"
-    queries = {"app.mapped": "SELECT app.f(n) FROM t", "grouped": "SELECT p, count(*) FROM t GROUP BY p"}
-    with db.connect(options="-c search_path=app,public") as session:
-        session.sql(
-            f"""CREATE SCHEMA app; CREATE FUNCTION app.g(n int) RETURNS int IMMUTABLE RETURN n;
-                {define.format(1, "SET lock_timeout = '1s'")};
-                CREATE TYPE pair AS (x int, y text);
-                CREATE TABLE t (n int, p pair) USING tippy;
-                INSERT INTO t VALUES (1, (1, 'a')), (2, (1, 'b'))"""
-        )
-        for name, query in queries.items():
-            create_view(session, name, query)
-        for statement in (
-            "SELECT",
-            define.format(100, "SET lock_timeout = '1s'"),
-            "ALTER FUNCTION f SET lock_timeout = '2s'",
-            "ALTER TYPE pair DROP ATTRIBUTE y",
-            "DELETE FROM t WHERE n = 1",
-        ):
-            session.sql(statement)
-            for name, query in queries.items():
-                wait_for_view(session, name)
-                assert as_text(session, f"TABLE {name}") == as_text(session, query), statement
-
-
-def test_a_statement_that_commits_on_its_way_is_followed_unasked(db):
-    db.sql(
-        "CREATE TABLE t (n int) PARTITION BY LIST (n); CREATE TABLE one PARTITION OF t FOR VALUES IN (1) USING tippy"
-    )
-    db.sql("INSERT INTO t VALUES (1)")
-    create_view(db, "v", "TABLE t")
-    assert_equal(db, {"v": "TABLE t"})
-    db.sql("ALTER TABLE t DETACH PARTITION one CONCURRENTLY")
-    wait_until(lambda: db.sql("TABLE v") == [])
-
-
 def test_an_error_that_looks_passing_stops_a_view_too(db):
     db.sql(
         """CREATE TABLE t USING tippy AS SELECT 1 AS n;
@@ -259,17 +179,30 @@ def test_an_error_that_looks_passing_stops_a_view_too(db):
 
 
 def test_views_survive_dump_and_restore(joined, server, cleanup):
-    joined.sql("CREATE INDEX by_label ON joined (label)")
+    joined.sql(
+        """CREATE INDEX by_label ON joined (label);
+           CREATE VIEW plain AS TABLE joined; CREATE MATERIALIZED VIEW ordinary AS SELECT count(*) FROM plain"""
+    )
     dump = joined.run("pg_dump").stdout
     assert "view_state" not in dump
     copy = server.create_database(f"{joined.dbname}_copy", extension=False)
     cleanup.callback(server.drop_database, copy.dbname)
     copy.psql(dump)
+    assert copy.value("TABLE ordinary") == 500
     copy.psql(joined.run("pg_dump", "--clean").stdout)
 
     assert assert_equal(copy, JOIN) == {"joined"}
     copy.sql("DELETE FROM a WHERE n % 2 = 0; UPDATE b SET label = 'new' WHERE n < 9; REINDEX INDEX by_label")
     assert assert_equal(copy, JOIN) == {"joined"}
+
+
+def test_a_refresh_that_cannot_wait_for_a_build_warns(joined):
+    joined.sql("CREATE MATERIALIZED VIEW ordinary AS TABLE joined")
+    warnings = []
+    with joined.connect() as session:
+        session.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+        session.sql("REFRESH MATERIALIZED VIEW joined; REFRESH MATERIALIZED VIEW ordinary")
+    assert warnings == ['view "joined" has not been built yet, and may lack rows']
 
 
 def test_the_worker_keeps_nobody_from_the_database(joined, server, cleanup):

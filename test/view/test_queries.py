@@ -61,6 +61,33 @@ def test_a_sum_forgets_what_was_taken_out(db):
     assert db.value("SELECT (f, r, n, i)::text FROM sums") == "(1,0.5,1.5,9000000000000000000)"
 
 
+def test_a_sum_has_the_sign_of_its_zeros_and_infinities(db):
+    db.sql("CREATE TABLE t (n int, f float8, r real, i interval) USING tippy")
+    queries = {"sums": "SELECT sum(f) AS f, sum(r) AS r, avg(f) AS mean, sum(i) AS i, avg(i) AS pace FROM t"}
+    create_view(db, "sums", queries["sums"])
+    far = "infinity" if int(db.value("SHOW server_version_num")) >= 170000 else "1000 years"
+    for statement, zero in [
+        (f"INSERT INTO t VALUES (1, '-0', '-0', '{far}'), (2, '-0', '-0', '1 day')", "-0"),
+        ("INSERT INTO t VALUES (3, 0, 0, '2 days')", "0"),
+        ("DELETE FROM t WHERE n <> 2", "-0"),
+        (f"UPDATE t SET i = '-{far}'", "-0"),
+    ]:
+        db.sql(statement)
+        assert_equal(db, queries)
+        assert db.value("SELECT f::text FROM sums") == zero
+
+
+def test_generated_columns(db):
+    db.sql("CREATE TABLE t (n int, kept int GENERATED ALWAYS AS (2 * n) STORED) USING tippy")
+    create_view(db, "v", "TABLE t")
+    db.sql("INSERT INTO t VALUES (1), (2); UPDATE t SET n = 3 WHERE n = 1")
+    assert assert_equal(db, {"v": "TABLE t"}) == {"v"}
+    if int(db.value("SHOW server_version_num")) >= 180000:
+        db.sql("ALTER TABLE t ADD computed int GENERATED ALWAYS AS (3 * n) VIRTUAL")
+        with pytest.raises(psycopg.errors.FeatureNotSupported, match='virtual generated column "computed"'):
+            create_view(db, "w", "TABLE t")
+
+
 def test_a_group_shows_a_key_that_one_of_its_rows_has(db):
     db.sql("CREATE TABLE t (n int, k numeric, span interval) USING tippy; INSERT INTO t VALUES (1, 1.0, '1 day')")
     queries = {"groups": "SELECT k, span, sum(10 / k) FROM t GROUP BY k, span HAVING k <> 0"}

@@ -1,0 +1,119 @@
+/*
+ * uses.c
+ *	  The functions and types on which the meaning of a view's query rests.
+ *
+ * A row is taken out of a view by evaluating it again, which must give the same
+ * result.  So the view is built anew when the fingerprint of these changes.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/transam.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "common/hashfn.h"
+#include "nodes/execnodes.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/datum.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+
+#include "view/definition.h"
+
+static void
+mix(TippyDefinition *definition, uint64 value)
+{
+	definition->fingerprint = hash_combine64(definition->fingerprint, value);
+}
+
+static bool
+note_function(Oid function, void *context)
+{
+	static const AttrNumber code_columns[] = {Anum_pg_proc_prosrc, Anum_pg_proc_probin, Anum_pg_proc_prosqlbody,
+											  Anum_pg_proc_proargdefaults, Anum_pg_proc_proconfig};
+	TippyDefinition *definition = context;
+	HeapTuple tuple;
+	Form_pg_proc form;
+
+	definition->functions = list_append_unique_oid(definition->functions, function);
+	if (function < FirstNormalObjectId)
+		return false;
+
+	tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", function);
+	form = (Form_pg_proc) GETSTRUCT(tuple);
+	mix(definition, form->proisstrict);
+	mix(definition, form->prosecdef ? form->proowner : InvalidOid);
+	for (size_t i = 0; i < lengthof(code_columns); i++)
+	{
+		bool isnull;
+		Datum value = SysCacheGetAttr(PROCOID, tuple, code_columns[i], &isnull);
+
+		mix(definition, isnull ? 0 : datum_image_hash(value, false, -1));
+	}
+	return false;
+}
+
+/* A composite type can gain and lose fields while it is in use. */
+static void
+note_type(Oid type, TippyDefinition *definition)
+{
+	Oid element;
+
+	type = getBaseType(type);
+	if (type < FirstNormalObjectId)
+		return;
+	if (OidIsValid(element = get_element_type(type)) || OidIsValid(element = get_range_subtype(type)))
+		note_type(element, definition);
+	else if (get_typtype(type) == TYPTYPE_COMPOSITE)
+	{
+		TupleDesc fields = lookup_rowtype_tupdesc_copy(type, -1);
+
+		for (int i = 0; i < fields->natts; i++)
+		{
+			mix(definition, TupleDescAttr(fields, i)->atttypid);
+			if (!TupleDescAttr(fields, i)->attisdropped)
+				note_type(TupleDescAttr(fields, i)->atttypid, definition);
+		}
+	}
+}
+
+/* A row that passed a cast when it came would be checked by the new constraints when it goes. */
+static void
+note_domain(Oid domain, TippyDefinition *definition)
+{
+	DomainConstraintRef *reference = palloc(sizeof(DomainConstraintRef));
+	ListCell *cell;
+
+	InitDomainConstraintRef(domain, reference, CurrentMemoryContext, false);
+	foreach (cell, reference->constraints)
+	{
+		const char *check = nodeToString(lfirst_node(DomainConstraintState, cell)->check_expr);
+
+		mix(definition, hash_bytes((const unsigned char *) check, (int) strlen(check)));
+	}
+}
+
+static bool
+note_uses(Node *node, void *definition)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Var) || IsA(node, Const) || IsA(node, RowExpr) || IsA(node, FuncExpr))
+		note_type(exprType(node), definition);
+	if (IsA(node, CoerceToDomain))
+		note_domain(exprType(node), definition);
+
+	/* A type's input and output need no privilege, and cannot be written in SQL. */
+	if (!IsA(node, CoerceViaIO))
+		(void) check_functions_in_node(node, note_function, definition);
+	return expression_tree_walker(node, note_uses, definition);
+}
+
+void
+tippy_view_note_uses(TippyDefinition *definition, List *expressions)
+{
+	(void) note_uses((Node *) expressions, definition);
+}

@@ -1,0 +1,112 @@
+"""What schema changes do to views."""
+
+import psycopg
+import pytest
+
+from harness import wait_until
+from view.helpers import JOIN, as_text, assert_equal, create_view, wait_for_view
+
+
+def test_ddl_that_would_break_a_view_is_refused(joined):
+    joined.sql(
+        """CREATE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n + 1;
+           CREATE FUNCTION g(n int) RETURNS int IMMUTABLE RETURN -n;
+           CREATE OPERATOR !! (FUNCTION = g, RIGHTARG = int);
+           CREATE TABLE parts (n int) PARTITION BY LIST (n);
+           CREATE TABLE plain (n int)"""
+    )
+    create_view(joined, "mapped", "SELECT f(n), !! n AS g FROM parts")
+    for statement in (
+        "DROP TABLE a",
+        "ALTER TABLE b DROP label",
+        "ALTER TABLE b ALTER label TYPE varchar(9)",
+        "ALTER TABLE b SET ACCESS METHOD heap",
+        "ALTER TABLE b SET UNLOGGED",
+        "CREATE TABLE child () INHERITS (a) USING heap",
+        "CREATE TABLE part PARTITION OF parts FOR VALUES IN (1) USING heap",
+        "ALTER TABLE parts ATTACH PARTITION plain FOR VALUES IN (1)",
+        "CREATE SCHEMA s CREATE TABLE child () INHERITS (public.a) USING heap",
+        "EXPLAIN ANALYZE CREATE MATERIALIZED VIEW w USING tippy_view AS TABLE a LIMIT 1",
+        "ALTER FUNCTION g VOLATILE",
+        "DROP FUNCTION f",
+        "ALTER FUNCTION f VOLATILE",
+        "CREATE OR REPLACE FUNCTION f(n int) RETURNS int RETURN n",
+        "DROP INDEX joined_view_row_hash_idx",
+        "ALTER MATERIALIZED VIEW joined SET ACCESS METHOD heap",
+        "REFRESH MATERIALIZED VIEW joined WITH NO DATA",
+    ):
+        with pytest.raises((psycopg.errors.FeatureNotSupported, psycopg.errors.DependentObjectsStillExist)):
+            joined.sql(statement)
+    joined.sql("DELETE FROM a WHERE n = 3")
+    assert_equal(joined, JOIN)
+
+
+def test_other_ddl_is_followed(db):
+    db.sql(
+        """CREATE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n + 1;
+           CREATE TABLE parts (spare int, n int) PARTITION BY LIST (n);
+           CREATE TABLE one USING tippy AS SELECT 0 AS spare, 1 AS n"""
+    )
+    create_view(db, "mapped", "SELECT f(n) FROM parts")
+    attach = "ALTER TABLE parts ATTACH PARTITION one DEFAULT"
+    for statement, expected in [
+        (attach, [2]),
+        (f"ALTER TABLE parts DETACH PARTITION one; INSERT INTO one VALUES (0, 2); {attach}", [2, 3]),
+        ("CREATE OR REPLACE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN -n", [-2, -1]),
+        ("ALTER TABLE parts DROP spare; ALTER TABLE parts RENAME n TO m; DELETE FROM one WHERE m = 1", [-2]),
+        ("ALTER TABLE parts ADD r float8 DEFAULT random(); INSERT INTO parts VALUES (5)", [-5, -2]),
+        ("DROP TABLE one", []),
+    ]:
+        db.sql(statement)
+        wait_for_view(db, "mapped")
+        assert db.column("TABLE mapped ORDER BY 1") == expected, statement
+
+
+def test_a_view_is_built_again_when_its_query_comes_to_mean_something_else(db):
+    define = "CREATE OR REPLACE FUNCTION app.f(n int, more int DEFAULT {}) RETURNS text IMMUTABLE LANGUAGE plpgsql {}"
+    define += " AS $$ BEGIN RETURN g(n + more) || current_setting('lock_timeout'); END $$"
+    queries = {"app.mapped": "SELECT app.f(n) FROM t", "grouped": "SELECT p, count(*) FROM t GROUP BY p"}
+    with db.connect(options="-c search_path=app,public") as session:
+        session.sql(
+            f"""CREATE SCHEMA app; CREATE FUNCTION app.g(n int) RETURNS int IMMUTABLE RETURN n;
+                {define.format(1, "SET lock_timeout = '1s'")};
+                CREATE TYPE pair AS (x int, y text);
+                CREATE TABLE t (n int, p pair) USING tippy;
+                INSERT INTO t VALUES (1, (1, 'a')), (2, (1, 'b'))"""
+        )
+        for name, query in queries.items():
+            create_view(session, name, query)
+        for statement in (
+            "SELECT",
+            define.format(100, "SET lock_timeout = '1s'"),
+            "ALTER FUNCTION f SET lock_timeout = '2s'",
+            "ALTER TYPE pair DROP ATTRIBUTE y",
+            "DELETE FROM t WHERE n = 1",
+        ):
+            session.sql(statement)
+            for name, query in queries.items():
+                wait_for_view(session, name)
+                assert as_text(session, f"TABLE {name}") == as_text(session, query), statement
+
+
+def test_a_statement_that_commits_on_its_way_is_followed_unasked(db):
+    db.sql(
+        "CREATE TABLE t (n int) PARTITION BY LIST (n); CREATE TABLE one PARTITION OF t FOR VALUES IN (1) USING tippy"
+    )
+    db.sql("INSERT INTO t VALUES (1)")
+    create_view(db, "v", "TABLE t")
+    assert_equal(db, {"v": "TABLE t"})
+    db.sql("ALTER TABLE t DETACH PARTITION one CONCURRENTLY")
+    wait_until(lambda: db.sql("TABLE v") == [])
+
+
+def test_a_view_that_a_domain_stops_goes_on_without_the_row(db):
+    db.sql("CREATE DOMAIN small AS int; CREATE TABLE t USING tippy AS VALUES (1), (9)")
+    queries = {"v": "SELECT column1::small + 1 AS n FROM t"}
+    create_view(db, "v", queries["v"])
+    assert_equal(db, queries)
+    db.sql("ALTER DOMAIN small ADD CHECK (value < 5)")
+    with pytest.raises(psycopg.errors.CheckViolation):
+        wait_for_view(db, "v")
+    db.sql("DELETE FROM t WHERE column1 = 9")
+    assert assert_equal(db, queries) == {"v"}
