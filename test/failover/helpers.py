@@ -3,13 +3,12 @@
 import contextlib
 import shutil
 import signal
-import threading
 import time
 
 import psycopg
 
 from cluster.helpers import records
-from harness import processes, wait_until
+from harness import Activity, processes, wait_until
 from repl.helpers import assert_copies_match
 
 FAILOVER = {"tippy.failover": "on", "tippy.failure_timeout": "1250ms"}  # the defaults, which the harness changes
@@ -115,28 +114,23 @@ def replace_directory(node, source):
         shutil.chown(path, owner.st_uid, owner.st_gid)
 
 
-class Counter(threading.Thread):
+class Counter(Activity):
     """Increments one row through one node until the block ends, and keeps count of the outcomes."""
 
+    stride = 3
+
     def __init__(self, node, table, key):
-        super().__init__(daemon=True)
+        super().__init__()
         self.node, self.table, self.key = node, table, key
         self.times = []
         self.unknown = 0
-        self.errors = []
-        self.stopping = threading.Event()
 
     def __enter__(self):
         self.start()
         self.wait_for_more()
         return self
 
-    def __exit__(self, *_):
-        self.stopping.set()
-        self.join(60)
-        assert not self.is_alive()
-
-    def run(self):
+    def work(self):
         while not self.stopping.is_set():
             with self.node.connect() as session:
                 while not self.stopping.is_set() and not session.closed and self.increment(session):
@@ -147,23 +141,16 @@ class Counter(threading.Thread):
         try:
             assert session.execute(f"UPDATE {self.table} SET n = n + 1 WHERE id = %s", [self.key]).rowcount == 1
             self.times.append(time.monotonic())
+            self.done += 1
         except psycopg.errors.TransactionResolutionUnknown:
             self.unknown += 1
             return False
         except psycopg.errors.SerializationFailure:
             pass
-        except (psycopg.Error, AssertionError) as error:
-            self.errors.append(error)
         return True
 
-    def wait_for_more(self, count=3):
-        goal = len(self.times) + count
-        wait_until(lambda: len(self.times) >= goal or self.errors, "more commits")
-        assert self.errors == []
-
     def assert_nothing_lost(self):
-        assert self.errors == []
-        assert len(self.times) <= read(self.node, self.table, self.key) <= len(self.times) + self.unknown
+        assert self.done <= read(self.node, self.table, self.key) <= self.done + self.unknown
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Private PostgreSQL servers, etcd and clusters for the tests and the demo."""
 
+from .activity import Activity
 from .cluster import TWO_REGIONS, Cluster
 from .database import Connection, Database
 from .etcd import Etcd
@@ -11,6 +12,7 @@ from .workspace import REPOSITORY, free_port, workspace
 __all__ = [
     "REPOSITORY",
     "TWO_REGIONS",
+    "Activity",
     "Cluster",
     "Connection",
     "Database",

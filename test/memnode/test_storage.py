@@ -3,10 +3,10 @@
 import pytest
 
 from harness import ServerOnMemoryNode
+from store.conftest import faults  # noqa: F401
 from store.test_backups import test_point_in_time_recovery  # noqa: F401
 from store.test_clock import test_keys_rise_although_the_wall_clock_is_set_back  # noqa: F401
 from store.test_crashes import (  # noqa: F401
-    faults,
     test_a_checkpoint_leaves_nothing_to_the_wal,
     test_a_checkpoint_waits_for_leveldb,
     test_crashes_under_load,

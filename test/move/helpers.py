@@ -2,12 +2,11 @@
 
 import contextlib
 import random
-import threading
 
 import psycopg
 
 from cluster.helpers import records
-from harness import wait_until
+from harness import Activity, wait_until
 from repl.helpers import assert_copies_match
 
 SHARD = 64 * 1024
@@ -92,19 +91,16 @@ def assert_sound(cluster, keys):
     assert_copies_match(cluster, *TABLES)
 
 
-class Workload(threading.Thread):
+class Workload(Activity):
     """Writes and reads through each node in turn until the block ends.  Only 40001 and 40P01 may fail it."""
 
     def __init__(self, nodes, keys, seed=1):
-        super().__init__(daemon=True)
+        super().__init__()
         self.sessions = [node.connect() for node in nodes]
         self.keys = keys
         self.random = random.Random(seed)
         self.before = self.count_added(self.sessions[0])
         self.added = 0
-        self.rounds = 0
-        self.error = None
-        self.stopping = threading.Event()
 
     @staticmethod
     def count_added(session):
@@ -115,14 +111,11 @@ class Workload(threading.Thread):
 
     def __enter__(self):
         self.start()
-        wait_until(lambda: self.rounds > 0 or self.error, "the workload to begin")
+        self.wait_for_more()
         return self
 
     def __exit__(self, failure, *_):
-        self.stopping.set()
-        self.join(120)
-        if self.error:
-            raise self.error
+        super().__exit__()
         if not failure:
             assert self.count_added(self.sessions[0]) == tuple(count + self.added for count in self.before)
         for session in self.sessions:
@@ -147,13 +140,10 @@ class Workload(threading.Thread):
         assert session.column("SELECT id FROM accounts WHERE name = %s", [name]) == [key]
         assert session.sql("SELECT count(*), sum(balance) FROM accounts") == [(len(self.keys), 100 * len(self.keys))]
 
-    def run(self):
-        try:
-            while not self.stopping.wait(0.02):
-                session = self.sessions[self.rounds % len(self.sessions)]
-                self.read(session)
-                with contextlib.suppress(*RETRY):
-                    self.write(session)
-                self.rounds += 1
-        except BaseException as error:
-            self.error = error
+    def work(self):
+        while not self.stopping.wait(0.02):
+            session = self.sessions[self.done % len(self.sessions)]
+            self.read(session)
+            with contextlib.suppress(*RETRY):
+                self.write(session)
+            self.done += 1

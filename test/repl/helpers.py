@@ -5,7 +5,7 @@ import threading
 
 import psycopg
 
-from harness import wait_until
+from harness import Activity, wait_until
 from harness.processes import stopped_process
 
 THREE_NODES = {"singapore": ["sg1", "sg2"], "virginia": ["va1"]}
@@ -124,25 +124,17 @@ class Background(threading.Thread):
         return self.rows
 
 
-class Writer(threading.Thread):
+class Writer(Activity):
     """Adds numbered rows to (n int, hits int), and bumps earlier ones, through any failure, until the block ends."""
 
+    stride = 20
+
     def __init__(self, node, table):
-        super().__init__(daemon=True)
+        super().__init__()
         self.node, self.table = node, table
         self.acknowledged = []
-        self.stopping = threading.Event()
 
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.stopping.set()
-        self.join(60)
-        assert not self.is_alive()
-
-    def run(self):
+    def work(self):
         n = 0
         while not self.stopping.is_set():
             try:
@@ -151,13 +143,10 @@ class Writer(threading.Thread):
                         n += 1
                         key = session.value(f"INSERT INTO {self.table} (n) VALUES (%s) RETURNING id", [n])
                         self.acknowledged.append(n)
+                        self.done += 1
                         session.sql(f"UPDATE {self.table} SET hits = hits + 1 WHERE id = %s", [key])
             except psycopg.Error:
                 self.stopping.wait(0.05)
-
-    def wait_for_more(self, count=20):
-        goal = len(self.acknowledged) + count
-        wait_until(lambda: len(self.acknowledged) >= goal, "more commits")
 
 
 WRITER_COLUMNS = "(id tippy.key PRIMARY KEY DEFAULT tippy.next_key(), n int, hits int DEFAULT 0) USING tippy"

@@ -10,20 +10,12 @@ import pytest
 
 from harness import wait_until, workspace
 from harness.processes import is_alive, stopped_process
-from store.helpers import Faults, stat
+from store.helpers import stat
 from store.load import BUSY, Load
 
 WAYS = ["backend", "worker", "server", "power", "power twice", "fast shutdown", "worker restart"]
 
 CHECKPOINT = "SELECT checkpoint_lsn FROM pg_control_checkpoint()"
-
-
-@pytest.fixture
-def faults(make_server):
-    server = make_server(BUSY, start=False)
-    faults = Faults(server)
-    server.start().sql("CREATE EXTENSION tippy")
-    return faults
 
 
 def crash_rounds(faults, rounds, seed):

@@ -7,8 +7,8 @@ import psycopg
 import pytest
 
 from harness import ServerError, wait_until
-from store.helpers import Faults, flip_byte, install_probes, stat, store_files
-from store.load import BUSY, Load
+from store.helpers import flip_byte, install_probes, stat, store_files
+from store.load import Load
 
 ROWS = 20000
 FILL = "INSERT INTO t SELECT id, sha512(id::text::bytea) FROM generate_series({}, {}) id"
@@ -206,14 +206,6 @@ def test_a_wal_record_of_an_unknown_format_is_refused(make_server):
     server.kill()
     with pytest.raises(ServerError, match=r"tippy WAL record at \S+ has format 2"):
         server.start()
-
-
-@pytest.fixture
-def faults(make_server):
-    server = make_server(BUSY, start=False)
-    faults = Faults(server)
-    server.start().sql("CREATE EXTENSION tippy")
-    return faults
 
 
 def fill_until_refused(server, error, message):

@@ -2,13 +2,12 @@
 
 import contextlib
 import random
-import threading
 
 import psycopg
 import pytest
 
 from failover.helpers import FAILOVER, is_protected, logs, retry, settle, wait_failed_over
-from harness import wait_until
+from harness import Activity, wait_until
 from view.helpers import QUERIES, SCHEMA, Changes, assert_equal, create_view, wait_queue_empty, workers
 
 SOME = {name: QUERIES[name] for name in ("timeline", "chain", "mentions", "partitioned", "totals", "overall")}
@@ -18,41 +17,26 @@ def seeds(count):
     return [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, count + 1))]
 
 
-class Writer(threading.Thread):
+class Writer(Activity):
     """Changes rows through some servers until the block ends, whatever becomes of them."""
 
+    stride = 10
+
     def __init__(self, servers, seed):
-        super().__init__(daemon=True)
+        super().__init__()
         self.servers = servers
         self.changes = Changes(random.Random(seed))
-        self.commits = 0
-        self.error = None
-        self.stopping = threading.Event()
 
     def __enter__(self):
         self.start()
         self.wait_for_more()
         return self
 
-    def __exit__(self, *_):
-        self.stopping.set()
-        self.join(120)
-        assert not self.is_alive()
-        assert self.error is None
-
-    def run(self):
+    def work(self):
         while not self.stopping.wait(0.02):
-            try:
+            with contextlib.suppress(psycopg.OperationalError):
                 self.changes.run(self.changes.random.choice(self.servers), 2)
-                self.commits += 2
-            except psycopg.OperationalError:
-                pass
-            except psycopg.Error as error:
-                self.error = error
-
-    def wait_for_more(self):
-        goal = self.commits + 10
-        wait_until(lambda: self.commits >= goal or self.error, "more commits")
+                self.done += 2
 
 
 @pytest.mark.parametrize("seed", seeds(10))
