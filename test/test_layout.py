@@ -3,7 +3,7 @@
 import graphlib
 import re
 import subprocess
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -61,3 +61,10 @@ def test_the_layers_of_route_are_as_documented(uses):
     for folder, needs in needs_of_folders(uses, depth=2).items():
         if folder.startswith("route/"):
             assert {name for name in needs if name.startswith("route")} <= set(layers[: layers.index(folder)]), folder
+
+
+def test_no_header_shuts_out_another():
+    guards = Counter(
+        re.findall(r"^#ifndef (TIPPY\w*_H)$", "".join((SOURCE / path).read_text() for path in FILES), re.M)
+    )
+    assert max(guards.values()) == 1, guards.most_common(1)

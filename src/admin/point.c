@@ -15,14 +15,22 @@
  */
 #include "postgres.h"
 
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/tableam.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
+#include "catalog/namespace.h"
 #include "commands/dbcommands.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 #include "admin/point.h"
 #include "cluster/mapfile.h"
@@ -44,6 +52,48 @@ PG_FUNCTION_INFO_V1(tippy_restore_point_step);
 
 /* The point to write when this transaction has committed, if the first byte is set. */
 static char pending[MAXFNAMELEN];
+
+static Relation
+open_points(LOCKMODE mode)
+{
+	return table_open(get_relname_relid("restore_points", get_namespace_oid("tippy", false)), mode);
+}
+
+char *
+tippy_point_records(const char *name)
+{
+	Relation table = open_points(AccessShareLock);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	TableScanDesc scan = table_beginscan(table, snapshot, 0, NULL);
+	char *records = NULL;
+	HeapTuple row;
+
+	while (records == NULL && (row = heap_getnext(scan, ForwardScanDirection)) != NULL)
+	{
+		Datum values[3];
+		bool nulls[3];
+
+		heap_deform_tuple(row, RelationGetDescr(table), values, nulls);
+		if (strcmp(TextDatumGetCString(values[0]), name) == 0)
+			records = TextDatumGetCString(values[2]);
+	}
+	table_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	table_close(table, AccessShareLock);
+	return records;
+}
+
+static void
+store_point(const char *name, const char *records)
+{
+	Relation table = open_points(RowExclusiveLock);
+	Datum values[] = {CStringGetTextDatum(name), TimestampTzGetDatum(GetCurrentTimestamp()),
+					  CStringGetTextDatum(records)};
+	bool nulls[lengthof(values)] = {false};
+
+	simple_heap_insert(table, heap_form_tuple(RelationGetDescr(table), values, nulls));
+	table_close(table, NoLock);
+}
 
 /* The row is committed by now, and commits are still held. */
 static void
@@ -96,7 +146,7 @@ mark(const char *name, const char *records)
 	static bool registered;
 
 	check_unused(name);
-	tippy_point_store(name, records);
+	store_point(name, records);
 	if (!registered)
 		RegisterXactCallback(on_transaction_event, NULL);
 	registered = true;

@@ -8,6 +8,4 @@
 /* The text of the cluster's records at a point, or NULL if this node has no such point. */
 extern char *tippy_point_records(const char *name);
 
-extern void tippy_point_store(const char *name, const char *records);
-
 #endif /* TIPPY_ADMIN_POINT_H */

@@ -9,22 +9,14 @@
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
-#include "access/tableam.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
-#include "catalog/namespace.h"
 #include "commands/dbcommands.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "storage/fd.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
-#include "utils/snapmgr.h"
-#include "utils/timestamp.h"
 
 #include "admin/point.h"
 #include "cluster/mapfile.h"
@@ -36,48 +28,6 @@
 #define CLAIM_TRIES 10
 
 PG_FUNCTION_INFO_V1(tippy_resume_from_restore_point);
-
-static Relation
-open_points(LOCKMODE mode)
-{
-	return table_open(get_relname_relid("restore_points", get_namespace_oid("tippy", false)), mode);
-}
-
-char *
-tippy_point_records(const char *name)
-{
-	Relation table = open_points(AccessShareLock);
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	TableScanDesc scan = table_beginscan(table, snapshot, 0, NULL);
-	char *records = NULL;
-	HeapTuple row;
-
-	while (records == NULL && (row = heap_getnext(scan, ForwardScanDirection)) != NULL)
-	{
-		Datum values[3];
-		bool nulls[3];
-
-		heap_deform_tuple(row, RelationGetDescr(table), values, nulls);
-		if (strcmp(TextDatumGetCString(values[0]), name) == 0)
-			records = TextDatumGetCString(values[2]);
-	}
-	table_endscan(scan);
-	UnregisterSnapshot(snapshot);
-	table_close(table, AccessShareLock);
-	return records;
-}
-
-void
-tippy_point_store(const char *name, const char *records)
-{
-	Relation table = open_points(RowExclusiveLock);
-	Datum values[] = {CStringGetTextDatum(name), TimestampTzGetDatum(GetCurrentTimestamp()),
-					  CStringGetTextDatum(records)};
-	bool nulls[lengthof(values)] = {false};
-
-	simple_heap_insert(table, heap_form_tuple(RelationGetDescr(table), values, nulls));
-	table_close(table, NoLock);
-}
 
 /* PostgreSQL ends a timeline's history file with the reason why it began. */
 static bool

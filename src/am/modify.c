@@ -20,20 +20,8 @@
 
 #include "am/internal.h"
 #include "common/identity.h"
+#include "common/scratch.h"
 #include "store/shard.h"
-
-/* Callers run in long-lived contexts, so each write gets one of its own. */
-static MemoryContext
-enter_scratch(void)
-{
-	return MemoryContextSwitchTo(AllocSetContextCreate(CurrentMemoryContext, "tippy write", ALLOCSET_DEFAULT_SIZES));
-}
-
-static void
-leave_scratch(MemoryContext caller)
-{
-	MemoryContextDelete(MemoryContextSwitchTo(caller));
-}
 
 static AttrNumber
 home_column(Relation rel, bool shared)
@@ -131,7 +119,7 @@ static void
 insert_rows(Relation rel, TupleTableSlot **slots, int count, const TippyRowId *copy_id, CommandId cid, int options,
 			BulkInsertState bulk, const uint32 *token)
 {
-	MemoryContext caller = enter_scratch();
+	MemoryContext caller = tippy_enter_scratch();
 	HeapTuple *rows = palloc(count * sizeof(HeapTuple));
 	TippyWrite *writes = palloc(count * sizeof(TippyWrite));
 	TippyAction action = token != NULL ? TIPPY_ACTION_SPECULATE : TIPPY_ACTION_INSERT;
@@ -181,7 +169,7 @@ insert_rows(Relation rel, TupleTableSlot **slots, int count, const TippyRowId *c
 	}
 	if (copy_id == NULL && rewrite == NULL && !RelationUsesLocalBuffers(rel))
 		tippy_shard_count_bytes(bytes);
-	leave_scratch(caller);
+	tippy_leave_scratch(caller);
 }
 
 static void
@@ -230,7 +218,7 @@ replace_row(Relation rel, ItemPointer tid, TupleTableSlot *slot, const TippyRowI
 			Snapshot crosscheck, bool wait, TM_FailureData *failure, LockTupleMode *lockmode,
 			TU_UpdateIndexes *update_indexes)
 {
-	MemoryContext caller = enter_scratch();
+	MemoryContext caller = tippy_enter_scratch();
 	bool shared = tippy_is_shared(rel);
 	TupleTableSlot *old = fetch_old(rel, tid);
 	HeapTuple old_row = ExecFetchSlotHeapTuple(old, true, NULL);
@@ -261,7 +249,7 @@ replace_row(Relation rel, ItemPointer tid, TupleTableSlot *slot, const TippyRowI
 	tippy_flight_end();
 
 	ExecDropSingleTupleTableSlot(old);
-	leave_scratch(caller);
+	tippy_leave_scratch(caller);
 	return result;
 }
 
@@ -284,7 +272,7 @@ remove_row(Relation rel, ItemPointer tid, bool announce, CommandId cid, Snapshot
 	if (!announce && !has_large && !RelationIsLogicallyLogged(rel))
 		return tippy_stub_delete(rel, tid, cid, crosscheck, wait, failure, changing_partition);
 
-	caller = enter_scratch();
+	caller = tippy_enter_scratch();
 	old = fetch_old(rel, tid);
 	if (announce)
 		tippy_placement->before_write(rel, &tippy_slot_version(old)->id, old, NULL);
@@ -294,7 +282,7 @@ remove_row(Relation rel, ItemPointer tid, bool announce, CommandId cid, Snapshot
 	if (result == TM_Ok && has_large)
 		tippy_debt_replaced(rel, ExecFetchSlotHeapTuple(old, false, NULL), NULL);
 	ExecDropSingleTupleTableSlot(old);
-	leave_scratch(caller);
+	tippy_leave_scratch(caller);
 	return result;
 }
 

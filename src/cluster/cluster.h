@@ -190,6 +190,9 @@ extern int64 tippy_cluster_lease_end(void);
 /* Has this node's probe of a peer gone unanswered for tippy.failure_timeout? */
 extern bool tippy_node_is_silent(Oid database, TippyNodeId node);
 
+/* Is this a "host:port" or a "[host]:port"? */
+extern bool tippy_is_address(const char *address);
+
 /*
  * Start connecting to a member's database without blocking, as PQconnectStart()
  * does, with tippy.peer_conninfo and the server's encoding.  Needs no

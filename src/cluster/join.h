@@ -1,6 +1,6 @@
 /*
  * join.h
- *	  Registering a database as a node, and taking it out again.
+ *	  Registering a database as a node, admitting it, and taking it out again.
  */
 #ifndef TIPPY_JOIN_H
 #define TIPPY_JOIN_H

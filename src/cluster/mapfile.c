@@ -17,10 +17,10 @@
 
 #include "access/xlog.h"
 #include "lib/stringinfo.h"
-#include "port/pg_crc32c.h"
 #include "storage/fd.h"
 
 #include "cluster/mapfile.h"
+#include "common/key.h"
 
 #define MAP_DIRECTORY "pg_tippy_map"
 #define SERVER_ID_FILE MAP_DIRECTORY "/server"
@@ -32,21 +32,10 @@ file_path(Oid database)
 	return psprintf(MAP_DIRECTORY "/%u", database);
 }
 
-static uint32
-checksum(const char *body)
-{
-	pg_crc32c crc;
-
-	INIT_CRC32C(crc);
-	COMP_CRC32C(crc, body, strlen(body));
-	FIN_CRC32C(crc);
-	return crc;
-}
-
 static char *
 add_header(const char *body)
 {
-	return psprintf("tippy map %d %08x\n%s", MAP_FORMAT, checksum(body), body);
+	return psprintf("tippy map %d %08x\n%s", MAP_FORMAT, tippy_text_crc(body), body);
 }
 
 /* Returns NULL if there is no such file. */
@@ -187,7 +176,7 @@ tippy_backup_id(void)
 {
 	char *label = read_text(BACKUP_LABEL_OLD);
 
-	return label != NULL ? checksum(label) | 1 : 0;
+	return label != NULL ? tippy_text_crc(label) | 1 : 0;
 }
 
 bool

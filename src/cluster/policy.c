@@ -152,8 +152,9 @@ tippy_most_demand(const TippyRecords *records)
 					   values_in_force(records, TIPPY_POLICY_SURVIVE_REGION) != VALUE_BIT(false));
 }
 
-int
-tippy_region_quota(const TippyRecords *records, const char *region)
+/* The least number of copies in a region. */
+static int
+region_quota(const TippyRecords *records, const char *region)
 {
 	for (int i = 0; i < records->nquotas; i++)
 		if (strcmp(NameStr(records->quotas[i].region), region) == 0)
@@ -328,7 +329,7 @@ write_policy(const char *name, int value)
 		tippy_map_sync();
 		*records = *tippy_records();
 		if (region != NULL && value != NO_VALUE && records->nquotas == TIPPY_MAX_NODES &&
-			tippy_region_quota(records, region) == 0)
+			region_quota(records, region) == 0)
 			ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 							errmsg("at most %d regions can have a number of copies", TIPPY_MAX_NODES)));
 
@@ -351,7 +352,7 @@ set_quota(const char *name, const char *text)
 
 	tippy_map_sync();
 	nodes = pg_popcount64(tippy_nodes_in_region(tippy_map(), region));
-	if (nodes == 0 && tippy_region_quota(tippy_records(), region) == 0)
+	if (nodes == 0 && region_quota(tippy_records(), region) == 0)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("no node is in region \"%s\"", region),
 						errhint("See tippy.nodes for the regions.")));
 

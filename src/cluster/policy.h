@@ -23,9 +23,6 @@ extern TippyDemand tippy_demand_of(const TippyRecords *records, Relation rel);
 extern TippyDemand tippy_least_demand(const TippyRecords *records);
 extern TippyDemand tippy_most_demand(const TippyRecords *records);
 
-/* The least number of copies in a region. */
-extern int tippy_region_quota(const TippyRecords *records, const char *region);
-
 /* Record which values tables have of their own, or return true if that is so already.  Needs a transaction. */
 extern bool tippy_publish_table_policies(const TippyRecords *records);
 

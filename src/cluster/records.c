@@ -27,16 +27,12 @@
  */
 #include "postgres.h"
 
-#include "lib/stringinfo.h"
 #include "utils/builtins.h"
 
 #include "cluster/policy.h"
 #include "cluster/protocol.h"
 #include "cluster/records.h"
 #include "cluster/spans.h"
-
-#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
-#define HEX_DIGITS 16
 
 const char *const tippy_state_names[] = {
 	[TIPPY_NODE_JOINING] = "joining",
@@ -52,140 +48,10 @@ static const char *const phase_names[] = {
 	[TIPPY_LOG_DEPOSED] = "deposed",
 };
 
-char *
-tippy_escape(const char *text)
-{
-	StringInfoData escaped;
-
-	initStringInfo(&escaped);
-	for (; *text != '\0'; text++)
-		appendStringInfo(&escaped, strchr(PLAIN_CHARACTERS, *text) ? "%c" : "%%%02X", (unsigned char) *text);
-	return escaped.data;
-}
-
-char *
-tippy_records_prefix(const char *cluster, const char *dbname)
-{
-	return psprintf("/%s/%s/", cluster, tippy_escape(dbname));
-}
-
-char *
-tippy_sequences_prefix(const char *prefix)
-{
-	return psprintf("%.*s:sequences/", (int) strlen(prefix) - 1, prefix);
-}
-
-char *
-tippy_new_token(void)
-{
-	char random[TIPPY_TOKEN_LEN / 2];
-	char *token = palloc0(TIPPY_TOKEN_LEN);
-
-	if (!pg_strong_random(random, sizeof(random)))
-		ereport(ERROR, (errcode(ERRCODE_INTERNAL_ERROR), errmsg("could not generate a random token")));
-	hex_encode(random, sizeof(random), token);
-	return token;
-}
-
-char *
-tippy_hex(uint64 number)
-{
-	return psprintf("%016llx", (unsigned long long) number);
-}
-
-bool
-tippy_parse_hex(const char *text, char terminator, uint64 *number)
-{
-	*number = strtoull(text, NULL, 16);
-	return strspn(text, "0123456789abcdef") == HEX_DIGITS && text[HEX_DIGITS] == terminator;
-}
-
 static bool
 copy_text(char *target, const char *text, size_t size)
 {
 	return strlcpy(target, text, size) < size;
-}
-
-TippyNodeId
-tippy_records_find_node(const TippyRecords *records, const char *name)
-{
-	foreach_node_id (id, records->map.members)
-		if (name != NULL && strcmp(NameStr(records->map.nodes[id].name), name) == 0)
-			return id;
-	return TIPPY_NO_NODE;
-}
-
-const TippyOriginRecord *
-tippy_records_find_origin(const TippyRecords *records, TippyOrigin origin)
-{
-	for (int i = 0; i < records->norigins; i++)
-		if (records->origins[i].origin == origin)
-			return &records->origins[i];
-	return NULL;
-}
-
-const TippyRun *
-tippy_records_find_run(const TippyRecords *records, TippyOrigin origin, uint64 counter)
-{
-	int low = 0;
-	int high = records->nruns;
-
-	/* Find the first run that starts past the key. */
-	while (low < high)
-	{
-		int middle = (low + high) / 2;
-		const TippyRun *run = &records->runs[middle];
-
-		if (run->origin < origin || (run->origin == origin && run->first <= counter))
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low > 0 && records->runs[low - 1].origin == origin ? &records->runs[low - 1] : NULL;
-}
-
-TippyNodeSet
-tippy_records_others(const TippyRecords *records, TippyNodeId node)
-{
-	TippyNodeSet others = 0;
-
-	foreach_node_id (id, records->map.members)
-		if (id != node && !records->members[id].dropped)
-			others |= TIPPY_NODE_BIT(id);
-	return others;
-}
-
-TippyNodeSet
-tippy_nodes_in_state(const TippyMap *map, TippyNodeState state)
-{
-	TippyNodeSet set = 0;
-
-	foreach_node_id (id, map->members)
-		if (map->nodes[id].state == state)
-			set |= TIPPY_NODE_BIT(id);
-	return set;
-}
-
-TippyNodeSet
-tippy_nodes_in_region(const TippyMap *map, const char *region)
-{
-	TippyNodeSet set = 0;
-
-	foreach_node_id (id, map->members)
-		if (strcmp(NameStr(map->nodes[id].region), region) == 0)
-			set |= TIPPY_NODE_BIT(id);
-	return set;
-}
-
-char *
-tippy_node_names(const TippyMap *map, TippyNodeSet set)
-{
-	StringInfoData names;
-
-	initStringInfo(&names);
-	foreach_node_id (id, set)
-		appendStringInfo(&names, "%s\"%s\"", names.len > 0 ? ", " : "", NameStr(map->nodes[id].name));
-	return set != 0 ? names.data : pstrdup("none");
 }
 
 static json_t *
@@ -377,7 +243,7 @@ decode_run(TippyRecords *records, const char *name, json_t *value, const TippyEt
 	run = &records->runs[records->nruns++];
 	run->primary = tippy_records_find_node(records, json_string_value(json_object_get(value, "primary")));
 	return run->primary != TIPPY_NO_NODE && tippy_parse_hex(name, '/', &run->origin) &&
-		   tippy_parse_hex(name + HEX_DIGITS + 1, '\0', &run->first) &&
+		   tippy_parse_hex(strchr(name, '/') + 1, '\0', &run->first) &&
 		   tippy_records_find_origin(records, run->origin) != NULL;
 }
 

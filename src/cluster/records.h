@@ -139,7 +139,11 @@ typedef struct TippyRecords
 
 extern const char *const tippy_state_names[];
 
-/* Text with each byte that is not a letter, a digit or one of "_-." written as %XX. */
+/*
+ * spelling.c
+ *
+ * Text with each byte that is not a letter, a digit or one of "_-." written as %XX.
+ */
 extern char *tippy_escape(const char *text);
 extern char *tippy_records_prefix(const char *cluster, const char *dbname);
 extern char *tippy_new_token(void);
@@ -150,16 +154,8 @@ extern char *tippy_sequences_prefix(const char *prefix);
 /* For the records that other files describe.  A number is 16 hexadecimal digits, so that keys sort by it. */
 extern char *tippy_hex(uint64 number);
 extern bool tippy_parse_hex(const char *text, char terminator, uint64 *number);
-extern json_t *tippy_encode_set(const TippyRecords *records, TippyNodeSet set);
-extern bool tippy_decode_set(const TippyRecords *records, const json_t *names, TippyNodeSet *set);
 
-/* Both leave map.self unset, and raise if a record is damaged. */
-extern TippyRecords *tippy_records_decode(const char *prefix, List *pairs, int64 revision);
-extern TippyRecords *tippy_records_read(const char *prefix);
-
-/* Is this key one that a node must remember across a restart? */
-extern bool tippy_record_is_durable(const char *key);
-
+/* search.c */
 extern TippyNodeId tippy_records_find_node(const TippyRecords *records, const char *name);
 extern const TippyOriginRecord *tippy_records_find_origin(const TippyRecords *records, TippyOrigin origin);
 extern const TippyRun *tippy_records_find_run(const TippyRecords *records, TippyOrigin origin, uint64 counter);
@@ -169,6 +165,17 @@ extern TippyNodeSet tippy_records_others(const TippyRecords *records, TippyNodeI
 extern TippyNodeSet tippy_nodes_in_state(const TippyMap *map, TippyNodeState state);
 extern TippyNodeSet tippy_nodes_in_region(const TippyMap *map, const char *region);
 extern char *tippy_node_names(const TippyMap *map, TippyNodeSet set);
+
+/* records.c */
+extern json_t *tippy_encode_set(const TippyRecords *records, TippyNodeSet set);
+extern bool tippy_decode_set(const TippyRecords *records, const json_t *names, TippyNodeSet *set);
+
+/* Both leave map.self unset, and raise if a record is damaged. */
+extern TippyRecords *tippy_records_decode(const char *prefix, List *pairs, int64 revision);
+extern TippyRecords *tippy_records_read(const char *prefix);
+
+/* Is this key one that a node must remember across a restart? */
+extern bool tippy_record_is_durable(const char *key);
 
 /* What members must have in common, such as "encoding"; NULL if the charter does not say. */
 extern const char *tippy_records_trait(const TippyRecords *records, const char *name);

@@ -1,13 +1,12 @@
 /*
  * settings.c
- *	  Define and check a node's settings, and connect to peers as they say.
+ *	  Define and check a node's settings.
  */
 #include "postgres.h"
 
 #include "access/twophase.h"
 #include "access/xlog.h"
 #include "libpq-fe.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "replication/slot.h"
 #include "utils/guc.h"
@@ -17,12 +16,6 @@
 #include "cluster/secrets.h"
 #include "cluster/settings.h"
 #include "common/identity.h"
-
-#define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:%"
-
-/* Whatever ALTER DATABASE has set for clients, a peer's session keeps its role, and does not time out. */
-#define PEER_OPTIONS \
-	"-c role=none -c statement_timeout=0 -c idle_session_timeout=0 -c idle_in_transaction_session_timeout=0"
 
 /* What we advise for each limit: enough for several databases of five nodes. */
 #define AMPLE 64
@@ -75,26 +68,6 @@ tippy_settings_init(void)
 	tippy_check_name("tippy.cluster", tippy_cluster);
 }
 
-/* Split "host:port" or "[host]:port".  The host needs TIPPY_ADDRESS_LEN bytes. */
-static bool
-split_address(const char *address, char *host, const char **port)
-{
-	const char *colon = strrchr(address, ':');
-	bool bracketed = address[0] == '[';
-	size_t length;
-	long number;
-
-	if (colon == NULL || colon == address || strlen(address) >= TIPPY_ADDRESS_LEN || (bracketed && colon[-1] != ']'))
-		return false;
-	length = colon - address - (bracketed ? 2 : 0);
-	strlcpy(host, address + (bracketed ? 1 : 0), length + 1);
-	*port = colon + 1;
-	number = strtol(*port, NULL, 10);
-
-	return length > 0 && strspn(host, HOST_CHARACTERS) == length && (bracketed || strchr(host, ':') == NULL) &&
-		   strspn(*port, "0123456789") == strlen(*port) && number >= 1 && number <= PG_UINT16_MAX;
-}
-
 typedef struct Faults
 {
 	StringInfoData causes;
@@ -133,8 +106,6 @@ void
 tippy_settings_check(void)
 {
 	int databases = Max(1, tippy_database_count());
-	char host[TIPPY_ADDRESS_LEN];
-	const char *port;
 	Faults faults;
 
 	initStringInfo(&faults.causes);
@@ -147,7 +118,7 @@ tippy_settings_check(void)
 				SERVER_WORKERS + databases * (tippy_launcher_workers_per_database() + APPLY_WORKERS));
 
 	check_limit(&faults, "max_replication_slots", max_replication_slots, databases);
-	if (!split_address(tippy_advertise, host, &port))
+	if (!tippy_is_address(tippy_advertise))
 		add_fault(&faults,
 				  tippy_advertise[0] == '\0' ? "tippy.advertise is not set" : "tippy.advertise is not a host:port",
 				  "tippy.advertise to the host:port at which peers reach this server");
@@ -157,33 +128,4 @@ tippy_settings_check(void)
 						errmsg("this server cannot be a node of a cluster: %s", faults.causes.data),
 						errhint("Set %s in postgresql.conf and restart the server.", faults.cures.data)));
 	check_peer_conninfo();
-}
-
-/*
- * libpq expands only the first "dbname" as a connection string, and later
- * keywords override earlier ones, so a database's name stays a name.
- */
-PGconn *
-tippy_connect_start(const char *address, const char *dbname, const char *purpose)
-{
-	const char *keywords[] = {"options",		 "dbname",			 "host", "port", "dbname",
-							  "client_encoding", "application_name", NULL};
-	const char *values[lengthof(keywords)];
-	char host[TIPPY_ADDRESS_LEN];
-	char application[NAMEDATALEN];
-
-	if (!split_address(address, host, &values[3]))
-		elog(ERROR, "invalid address of a node: \"%s\"", address);
-	snprintf(application, sizeof(application), "tippy %s from %s", purpose, tippy_node);
-
-	values[0] = PEER_OPTIONS;
-	values[1] = tippy_peer_conninfo()[0] != '\0' ? tippy_peer_conninfo() : "postgresql://";
-	values[2] = host;
-	values[4] = dbname;
-
-	/* Both sides have one encoding, and this asks for no conversion from it. */
-	values[5] = pg_encoding_to_char(OidIsValid(MyDatabaseId) ? GetDatabaseEncoding() : PG_SQL_ASCII);
-	values[6] = application;
-	values[7] = NULL;
-	return PQconnectStartParams(keywords, values, true);
 }

@@ -8,8 +8,6 @@
 
 #include "common/identity.h"
 
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
-
 char *tippy_region;
 char *tippy_node;
 TippyOrigin tippy_my_origin;
@@ -26,7 +24,7 @@ tippy_check_name(const char *setting, const char *value)
 {
 	size_t length = strlen(value);
 
-	if (length == 0 || length >= NAMEDATALEN || strspn(value, NAME_CHARACTERS) != length)
+	if (length == 0 || length >= NAMEDATALEN || strspn(value, TIPPY_NAME_CHARACTERS) != length)
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				 errmsg("invalid value for parameter \"%s\": \"%s\"", setting, value),

@@ -7,6 +7,8 @@
 
 #include "common/key.h"
 
+#define TIPPY_NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
+
 extern char *tippy_region;
 extern char *tippy_node;
 

@@ -11,14 +11,13 @@
 #define UUID_VERSION_MASK UINT64CONST(0xF000)
 #define UUID_VERSION_8 UINT64CONST(0x8000)
 
-/* Part of the stored format: the same on every platform and version. */
-static uint64
-name_id(const char *name)
+uint32
+tippy_text_crc(const char *text)
 {
 	pg_crc32c crc;
 
 	INIT_CRC32C(crc);
-	COMP_CRC32C(crc, name, strlen(name));
+	COMP_CRC32C(crc, text, strlen(text));
 	FIN_CRC32C(crc);
 	return crc;
 }
@@ -26,5 +25,5 @@ name_id(const char *name)
 TippyOrigin
 tippy_origin_from_names(const char *region, const char *node)
 {
-	return name_id(region) << 32 | (name_id(node) & ~UUID_VERSION_MASK) | UUID_VERSION_8;
+	return (uint64) tippy_text_crc(region) << 32 | (tippy_text_crc(node) & ~UUID_VERSION_MASK) | UUID_VERSION_8;
 }

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+#include "storage/latch.h"
 #include "utils/wait_event.h"
 
 #include "common/compat.h"
@@ -34,6 +36,14 @@ uint32
 tippy_wait_event(TippyWaitEvent wait)
 {
 	return events != NULL ? events[wait] : PG_WAIT_EXTENSION;
+}
+
+void
+tippy_nap(long ms, TippyWaitEvent wait)
+{
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, ms, tippy_wait_event(wait));
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
 }
 
 static Size

@@ -30,4 +30,7 @@ extern void tippy_waits_init(void);
 /* The wait_event_info for a wait.  Takes no lock, and never raises. */
 extern uint32 tippy_wait_event(TippyWaitEvent wait);
 
+/* Sleep until the latch is set or the time is up; then reset the latch, and serve interrupts. */
+extern void tippy_nap(long ms, TippyWaitEvent wait);
+
 #endif /* TIPPY_WAITS_H */

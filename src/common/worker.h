@@ -18,4 +18,8 @@ extern void tippy_worker_set(const char *name, const char *value);
 /* Read the configuration again, if a SIGHUP has come. */
 extern void tippy_worker_reload(void);
 
+/* A transaction with an active snapshot.  Both keep the caller's memory context. */
+extern void tippy_worker_begin(void);
+extern void tippy_worker_commit(void);
+
 #endif /* TIPPY_COMMON_WORKER_H */

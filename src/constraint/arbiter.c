@@ -136,7 +136,7 @@ static void
 read_verdict(TippyQuestion *question, TippyNodeId node, StringInfo reply)
 {
 	Relation rel = question->arbiters->target->ri_RelationDesc;
-	TippyVerdict verdict = pq_getmsgbyte(reply);
+	TippyArbitration verdict = pq_getmsgbyte(reply);
 
 	question->verdict = Max(question->verdict, verdict);
 	if (verdict != TIPPY_CONFLICT)
@@ -227,7 +227,7 @@ lock_rival(Inquiry *inquiry, TippySearch *search, LockTupleMode mode)
 }
 
 /* Of two rows on trial, the one on the node with the lower number waits, and the other withdraws. */
-static TippyVerdict
+static TippyArbitration
 judge_key(Inquiry *inquiry, TippySearch *search, int lock)
 {
 	TippyNodeId self = tippy_map()->self;
@@ -257,7 +257,7 @@ answer(Inquiry *inquiry, StringInfo request, StringInfo reply)
 {
 	Oid table = tippy_wire_get_relation(request, AccessShareLock);
 	int lock = pq_getmsgbyte(request) - 1;
-	TippyVerdict verdict = TIPPY_CLEAR;
+	TippyArbitration verdict = TIPPY_CLEAR;
 	TippySearch *decisive = NULL;
 	bool sends_row;
 

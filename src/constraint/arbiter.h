@@ -20,12 +20,12 @@ typedef struct TippyArbiters
 	int lock;	   /* the LockTupleMode that DO UPDATE takes, or TIPPY_NO_ROW_LOCK */
 } TippyArbiters;
 
-typedef enum TippyVerdict
+typedef enum TippyArbitration
 {
 	TIPPY_CLEAR,
 	TIPPY_PENDING, /* it depends on a running transaction */
 	TIPPY_CONFLICT
-} TippyVerdict;
+} TippyArbitration;
 
 /* One row's keys, and what is known of them. */
 typedef struct TippyQuestion
@@ -39,7 +39,7 @@ typedef struct TippyQuestion
 	List *counters;
 	uint32 count;
 
-	TippyVerdict verdict;
+	TippyArbitration verdict;
 	Oid index;			   /* for a conflict */
 	ItemPointerData rival; /* a far TID unless it is here */
 } TippyQuestion;

@@ -17,12 +17,12 @@
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
 #include "tcop/utility.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "common/scope.h"
 #include "common/wire.h"
 #include "constraint/parents.h"
 #include "constraint/validate.h"
@@ -112,13 +112,10 @@ gather_keys(Oid table, Oid index)
 static void
 validate_exclusion(Relation rel, Oid index)
 {
-	int level = NewGUCNestLevel();
+	TippyRoleScope owner;
 	TippyUniqueScope scope;
-	Oid user;
-	int security;
 
-	GetUserIdAndSecContext(&user, &security);
-	SetUserIdAndSecContext(rel->rd_rel->relowner, security | SECURITY_RESTRICTED_OPERATION);
+	tippy_become_owner(&owner, rel->rd_rel->relowner);
 	tippy_unique_enter(&scope, TIPPY_UNIQUE_CHECK);
 	PG_TRY();
 	{
@@ -130,8 +127,7 @@ validate_exclusion(Relation rel, Oid index)
 	}
 	PG_END_TRY();
 	tippy_unique_check(&scope);
-	SetUserIdAndSecContext(user, security);
-	AtEOXact_GUC(false, level);
+	tippy_scope_end(&owner);
 }
 
 /* PostgreSQL's own query, an anti-join, reads all nodes like any other. */

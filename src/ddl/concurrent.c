@@ -71,12 +71,12 @@ next_transaction(void)
 static char *
 definition_of(Oid index)
 {
-	TippySqlScope scope;
+	TippyRoleScope scope;
 	char *sql;
 
 	tippy_sql_begin(&scope, GetUserId());
 	sql = pg_get_indexdef_string(index);
-	tippy_sql_end(&scope);
+	tippy_scope_end(&scope);
 	return sql;
 }
 
@@ -102,22 +102,6 @@ set_valid(Oid index, bool valid)
 	CommandCounterIncrement();
 }
 
-static void
-await_end(TippyLink *link, TippyNodeId node)
-{
-	for (;;)
-	{
-		TippyReply reply;
-
-		if (!tippy_link_poll(link, &reply))
-			(void) tippy_link_wait(0);
-		else if (reply.kind == TIPPY_REPLY_END)
-			return;
-		else if (reply.kind == TIPPY_REPLY_ERROR || reply.kind == TIPPY_REPLY_BROKEN)
-			tippy_link_report(ERROR, node, &reply);
-	}
-}
-
 /* Have each peer run a concurrent statement.  An error or a cancel stops them all. */
 static void
 run_on_peers(TippyNodeSet peers, const char *sql)
@@ -138,7 +122,8 @@ run_on_peers(TippyNodeSet peers, const char *sql)
 			tippy_link_send(links[node]);
 		}
 		foreach_node_id (node, peers)
-			await_end(links[node], node);
+			while (tippy_link_next_row(links[node], &(StringInfoData){0}))
+				CHECK_FOR_INTERRUPTS();
 	}
 	PG_FINALLY();
 	{
@@ -150,7 +135,7 @@ run_on_peers(TippyNodeSet peers, const char *sql)
 }
 
 static void
-build_for_peer(const char *sql, TippySqlScope *scope, IndexStmt *statement)
+build_for_peer(const char *sql, TippyRoleScope *scope, IndexStmt *statement)
 {
 	Oid table = RangeVarGetRelid(statement->relation, ShareUpdateExclusiveLock, false);
 	Oid index;
@@ -168,7 +153,7 @@ build_for_peer(const char *sql, TippySqlScope *scope, IndexStmt *statement)
 }
 
 static void
-drop_for_peer(const TippySqlScope *scope, DropStmt *statement)
+drop_for_peer(const TippyRoleScope *scope, DropStmt *statement)
 {
 	SetUserIdAndSecContext(scope->user, scope->security);
 	if (tippy_is_leftover(RangeVarGetRelid(makeRangeVarFromNameList(linitial(statement->objects)), NoLock, true)))
@@ -210,7 +195,7 @@ tippy_serve_concurrently(const TippyUtility *utility)
 {
 	const char *language = "";
 	const char *sql = NULL;
-	TippySqlScope scope;
+	TippyRoleScope scope;
 	Node *statement;
 	ListCell *cell;
 

@@ -147,10 +147,10 @@ static void
 return_rows(Relation rel, Tuplestorestate *rows)
 {
 	TippyUniqueScope unique;
-	TippySqlScope scope;
+	TippyRoleScope scope;
 	StringInfoData keys;
 
-	tippy_become_owner(&scope, rel);
+	tippy_become_owner(&scope, rel->rd_rel->relowner);
 	PushActiveSnapshot(GetLatestSnapshot());
 	tippy_unique_enter(&unique, TIPPY_UNIQUE_CHECK);
 	PG_TRY();
@@ -169,7 +169,7 @@ return_rows(Relation rel, Tuplestorestate *rows)
 		CHECK_FOR_INTERRUPTS();
 
 	PopActiveSnapshot();
-	tippy_sql_end(&scope);
+	tippy_scope_end(&scope);
 	tuplestore_end(rows);
 }
 

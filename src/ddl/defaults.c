@@ -59,7 +59,7 @@ void
 tippy_defaults_put(StringInfo out, Oid relid, int old_columns)
 {
 	Relation rel = table_open(relid, AccessShareLock);
-	TippySqlScope scope;
+	TippyRoleScope scope;
 
 	tippy_sql_begin(&scope, GetUserId());
 	for (int column = old_columns + 1; column <= RelationGetNumberOfAttributes(rel); column++)
@@ -69,7 +69,7 @@ tippy_defaults_put(StringInfo out, Oid relid, int old_columns)
 		if (attribute->attgenerated == '\0' && attribute->attidentity == '\0')
 			put_column(out, rel, (AttrNumber) column);
 	}
-	tippy_sql_end(&scope);
+	tippy_scope_end(&scope);
 	table_close(rel, AccessShareLock);
 }
 
@@ -123,11 +123,11 @@ tippy_defaults_pin(StringInfo in, Node *statement)
 void
 tippy_defaults_restore(List *statements)
 {
-	TippySqlScope scope;
+	TippyRoleScope scope;
 	ListCell *cell;
 
 	tippy_sql_begin(&scope, GetUserId());
 	foreach (cell, statements)
 		tippy_sql_run(lfirst(cell));
-	tippy_sql_end(&scope);
+	tippy_scope_end(&scope);
 }

@@ -123,11 +123,11 @@ try_to_run(const char *sql)
 	BeginInternalSubTransaction(NULL);
 	PG_TRY();
 	{
-		TippySqlScope scope;
+		TippyRoleScope scope;
 
 		tippy_sql_begin(&scope, GetUserId());
 		tippy_sql_run(sql);
-		tippy_sql_end(&scope);
+		tippy_scope_end(&scope);
 		ReleaseCurrentSubTransaction();
 	}
 	PG_CATCH();

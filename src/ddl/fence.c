@@ -17,13 +17,12 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/pg_class.h"
-#include "commands/extension.h"
 #include "cluster/monotonic.h"
+#include "commands/extension.h"
 #include "common/pg_prng.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
-#include "storage/latch.h"
 #include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "utils/guc.h"
@@ -37,7 +36,10 @@
 #include "route/xact/call.h"
 #include "route/xact/deadlock.h"
 
-/* An attempt's wait for a table doubles from the least to the most, and then starts over.  The most outlasts a search for deadlocks. */
+/*
+ * An attempt's wait for a table doubles from the least to the most, and then
+ * starts over.  The most outlasts a search for deadlocks.
+ */
 #define LEAST_PATIENCE_MS 100
 #define MOST_PATIENCE_MS Max(3200, 3 * (int64) DeadlockTimeout)
 
@@ -363,11 +365,7 @@ tippy_ddl_lock(Node *statement, TippyDdl *ddl)
 									  timeout_ms() < ddl_timeout_ms ? "lock_timeout" : "tippy.ddl_timeout")));
 
 		/* Let those whom the attempt held up get on, and fall out of step with them. */
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-						 (long) pg_prng_uint64_range(&pg_global_prng_state, 1, waits.table),
-						 tippy_wait_event(TIPPY_WAIT_SCHEMA_LOCK));
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
+		tippy_nap((long) pg_prng_uint64_range(&pg_global_prng_state, 1, waits.table), TIPPY_WAIT_SCHEMA_LOCK);
 		patience = patience < Min(MOST_PATIENCE_MS, INT_MAX / 2) ? patience * 2 : LEAST_PATIENCE_MS;
 	}
 }

@@ -18,6 +18,7 @@
 #include "utils/hsearch.h"
 
 #include "cluster/cluster.h"
+#include "common/scope.h"
 #include "repl/shared.h"
 
 /* objects.c; lists of objects hold pointers to ObjectAddress */
@@ -38,7 +39,6 @@ extern char *tippy_qualified_name(Oid relid);
 extern bool tippy_is_view(const ObjectAddress *object);
 extern bool tippy_is_leftover(Oid relid);
 
-extern bool tippy_table_is_shared(Oid relid);
 extern bool tippy_object_is_shared(const ObjectAddress *whole);
 extern ObjectAddress *tippy_shared_whole(Oid classid, Oid objid);
 extern List *tippy_table_objects(void);
@@ -46,17 +46,8 @@ extern List *tippy_tables_using(List *objects);
 
 /* sql.c */
 
-typedef struct TippySqlScope
-{
-	Oid user;
-	int security;
-	int settings;
-} TippySqlScope;
-
 extern void tippy_set_local(const char *name, const char *value);
-extern void tippy_sql_begin(TippySqlScope *scope, Oid role);
-extern void tippy_become_owner(TippySqlScope *scope, Relation table);
-extern void tippy_sql_end(const TippySqlScope *scope);
+extern void tippy_sql_begin(TippyRoleScope *scope, Oid role);
 extern List *tippy_sql_rows(const char *query, Oid oid, const char *string);
 extern List *tippy_sql_oids(const char *query, Oid oid, const char *string);
 extern PlannedStmt *tippy_sql_parse(const char *sql);
@@ -101,13 +92,25 @@ typedef struct TippyDdl
 } TippyDdl;
 
 extern void tippy_ddl_classify(Node *statement, TippyDdl *ddl);
-extern bool tippy_names_tippy(const char *method);
+
+/* names.c */
 extern ObjectAddress *tippy_shared_relation(const RangeVar *name);
+extern ObjectAddress *tippy_shared_object(ObjectType type, Node *name);
+extern List *tippy_shared_in_schema(ObjectType type, const char *name);
+extern bool tippy_names_tippy(const char *method);
+extern bool tippy_may_create(RangeVar *name, bool if_not_exists);
+
+/* targets.c */
 extern bool tippy_owns(const ObjectAddress *object);
 extern void tippy_check_owner(const ObjectAddress *whole);
+extern void tippy_add_target(TippyDdl *ddl, const ObjectAddress *whole, LOCKMODE mode);
 extern void tippy_add_own_target(TippyDdl *ddl, const ObjectAddress *whole, LOCKMODE mode);
-extern bool tippy_may_create(RangeVar *name, bool if_not_exists);
-extern List *tippy_shared_in_schema(ObjectType type, const char *name);
+extern void tippy_add_permitted_target(TippyDdl *ddl, const ObjectAddress *table, LOCKMODE mode, AclMode privileges);
+
+/* grants.c */
+extern void tippy_classify_grant(TippyDdl *ddl, GrantStmt *statement);
+extern void tippy_classify_default_privileges(TippyDdl *ddl, AlterDefaultPrivilegesStmt *statement);
+extern void tippy_classify_owned(TippyDdl *ddl, List *roles, bool only_owned);
 
 /* tables.c */
 
@@ -186,20 +189,20 @@ extern void tippy_check_new_index(Oid index, TippyNodeSet peers);
 /* script.c */
 
 /* The describe_ functions in SQL know these by their numbers. */
-typedef enum TippyPhase
+typedef enum TippyScriptPhase
 {
-	TIPPY_PHASE_CREATE = 1, /* the object itself */
-	TIPPY_PHASE_PARTS,		/* what may refer to objects that come later */
-	TIPPY_PHASE_KEYS,		/* foreign keys and constraint triggers, which involve other tables */
-	TIPPY_PHASE_LINKS,		/* to parents, which adopt the parts and keys that match theirs */
-	TIPPY_PHASE_LATE_PARTS, /* partitioned indexes that some partitions lack, and rules */
-	TIPPY_PHASE_TRIMMINGS,	/* privileges and comments */
-	TIPPY_PHASE_PLACEMENT	/* what a node's maintenance commands may change */
-} TippyPhase;
+	TIPPY_SCRIPT_CREATE = 1, /* the object itself */
+	TIPPY_SCRIPT_PARTS,		 /* what may refer to objects that come later */
+	TIPPY_SCRIPT_KEYS,		 /* foreign keys and constraint triggers, which involve other tables */
+	TIPPY_SCRIPT_LINKS,		 /* to parents, which adopt the parts and keys that match theirs */
+	TIPPY_SCRIPT_LATE_PARTS, /* partitioned indexes that some partitions lack, and rules */
+	TIPPY_SCRIPT_TRIMMINGS,	 /* privileges and comments */
+	TIPPY_SCRIPT_PLACEMENT	 /* what a node's maintenance commands may change */
+} TippyScriptPhase;
 
 typedef struct TippyStep
 {
-	TippyPhase phase;
+	TippyScriptPhase phase;
 	const char *sql;
 } TippyStep;
 

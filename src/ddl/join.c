@@ -20,7 +20,6 @@
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "storage/bufmgr.h"
-#include "storage/latch.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -69,28 +68,6 @@ tippy_hold_schema(PG_FUNCTION_ARGS)
 	PG_RETURN_BYTEA_P(pq_endtypsend(&result));
 }
 
-/* Wait for the next row of the keeper's answer.  Returns false at its end. */
-static bool
-next_row(TippyNodeId keeper, StringInfo row)
-{
-	for (;;)
-	{
-		TippyReply reply;
-
-		if (!tippy_link_poll(keeper_link, &reply))
-			tippy_link_wait(0);
-		else if (reply.kind == TIPPY_REPLY_END)
-			return false;
-		else if (reply.kind == TIPPY_REPLY_ROW)
-		{
-			*row = reply.data;
-			return true;
-		}
-		else if (reply.kind != TIPPY_REPLY_NOTICE)
-			tippy_link_report(ERROR, keeper, &reply);
-	}
-}
-
 /* Lock the keeper's schema until the link is released, and return its description. */
 static StringInfo
 hold_schema(TippyNodeId keeper)
@@ -99,51 +76,35 @@ hold_schema(TippyNodeId keeper)
 
 	keeper_link = tippy_link_acquire(keeper);
 	tippy_link_add(keeper_link, "BEGIN ISOLATION LEVEL READ COMMITTED", NULL);
-	tippy_link_add(keeper_link, "SET LOCAL idle_in_transaction_session_timeout = 0", NULL);
 	tippy_link_add(keeper_link, "SET LOCAL lock_timeout = '10s'", NULL);
 	tippy_link_add(keeper_link, "SELECT tippy.hold_schema()", NULL);
 	tippy_link_send(keeper_link);
 
-	while (next_row(keeper, schema))
+	while (tippy_link_next_row(keeper_link, schema))
 		CHECK_FOR_INTERRUPTS();
 	return schema;
 }
 
 static void
-copy_materialized_rows(TippyNodeId keeper)
+copy_materialized_rows(void)
 {
 	StringInfoData batch;
 
 	tippy_link_add(keeper_link, "SELECT tippy.materialized_rows()", NULL);
 	tippy_link_send(keeper_link);
-	while (next_row(keeper, &batch))
+	while (tippy_link_next_row(keeper_link, &batch))
 	{
 		tippy_matview_take_batch(&batch);
 		pfree(batch.data);
 	}
 }
 
-static void
-begin_transaction(void)
-{
-	MemoryContext attempt = CurrentMemoryContext;
-
-	SetCurrentStatementStartTimestamp();
-	StartTransactionCommand();
-	PushActiveSnapshot(GetTransactionSnapshot());
-	MemoryContextSwitchTo(attempt);
-}
-
+/* Admission rests on this commit. */
 static void
 commit_transaction(void)
 {
-	MemoryContext attempt = CurrentMemoryContext;
-
-	/* Admission rests on this commit. */
 	ForceSyncCommit();
-	PopActiveSnapshot();
-	CommitTransactionCommand();
-	MemoryContextSwitchTo(attempt);
+	tippy_worker_commit();
 }
 
 static bool
@@ -193,7 +154,7 @@ found_cluster(void)
 	List *tables;
 	ListCell *cell;
 
-	begin_transaction();
+	tippy_worker_begin();
 	tables = tippy_table_objects();
 	tippy_script_register(tippy_script_for(tables, TIPPY_HAS_OTHER_SHARED));
 	foreach (cell, tables)
@@ -214,13 +175,13 @@ found_cluster(void)
 static void
 run_statements(StringInfo in)
 {
-	TippySqlScope scope;
+	TippyRoleScope scope;
 
 	tippy_sql_begin(&scope, GetUserId());
 	tippy_set_local("session_replication_role", "replica");
 	while (in->cursor < in->len)
 		tippy_sql_run(tippy_wire_get_string(in));
-	tippy_sql_end(&scope);
+	tippy_scope_end(&scope);
 }
 
 /* Make what the rest of hold_schema()'s result describes. */
@@ -256,10 +217,10 @@ join_cluster(TippyNodeId keeper)
 	int64 version = pq_getmsgint64(schema);
 	bool has_tables;
 
-	begin_transaction();
+	tippy_worker_begin();
 	start_over();
 	copy_schema(schema, version);
-	copy_materialized_rows(keeper);
+	copy_materialized_rows();
 	has_tables = tippy_table_objects() != NIL;
 	commit_transaction();
 
@@ -282,14 +243,14 @@ rejoin(bool distrust, void (*before_rebuild)(void), void (*admit)(void))
 	int64 version = pq_getmsgint64(schema);
 	bool outdated;
 
-	begin_transaction();
+	tippy_worker_begin();
 	outdated = distrust || tippy_repl_schema_version() != version || all_shared_objects() == NIL;
 	commit_transaction();
 
 	if (outdated)
 		before_rebuild();
 
-	begin_transaction();
+	tippy_worker_begin();
 	if (outdated)
 	{
 		List *own = tippy_discard_schema(all_shared_objects());
@@ -299,7 +260,7 @@ rejoin(bool distrust, void (*before_rebuild)(void), void (*admit)(void))
 	}
 
 	/* A refresh makes no new version of the schema. */
-	copy_materialized_rows(keeper);
+	copy_materialized_rows();
 	commit_transaction();
 
 	tippy_map_sync();
@@ -402,9 +363,7 @@ tippy_join_main(Datum database)
 		CHECK_FOR_INTERRUPTS();
 		if (attempt(context))
 			continue;
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, retry_ms,
-						 tippy_wait_event(TIPPY_WAIT_CLUSTER));
-		ResetLatch(MyLatch);
+		tippy_nap(retry_ms, TIPPY_WAIT_CLUSTER);
 		retry_ms = Min(retry_ms * 2, LAST_RETRY_MS);
 	}
 }

@@ -157,12 +157,12 @@ tippy_matview_take_batch(StringInfo batch)
 	bool first = pq_getmsgbyte(batch);
 	bool populated = pq_getmsgbyte(batch);
 	TupleTableSlot *row;
-	TippySqlScope scope;
+	TippyRoleScope scope;
 
 	if (rel->rd_rel->relkind != RELKIND_MATVIEW || !tippy_relation_is_shared(RelationGetRelid(rel)))
 		elog(ERROR, "\"%s\" is not a shared materialized view", RelationGetRelationName(rel));
 
-	tippy_become_owner(&scope, rel);
+	tippy_become_owner(&scope, rel->rd_rel->relowner);
 	CommandCounterIncrement();
 	PushActiveSnapshot(GetLatestSnapshot());
 	row = table_slot_create(rel, NULL);
@@ -173,7 +173,7 @@ tippy_matview_take_batch(StringInfo batch)
 	insert_rows(rel, row, batch);
 	ExecDropSingleTupleTableSlot(row);
 	PopActiveSnapshot();
-	tippy_sql_end(&scope);
+	tippy_scope_end(&scope);
 	table_close(rel, NoLock);
 }
 

@@ -91,12 +91,12 @@ tippy_object_owner(const ObjectAddress *object)
 char *
 tippy_object_identity(const ObjectAddress *object)
 {
-	TippySqlScope scope;
+	TippyRoleScope scope;
 	char *identity;
 
 	tippy_sql_begin(&scope, GetUserId());
 	identity = getObjectIdentity(object, false);
-	tippy_sql_end(&scope);
+	tippy_scope_end(&scope);
 	return identity;
 }
 
@@ -229,15 +229,6 @@ tippy_whole_of(Oid classid, Oid objid)
 			return tippy_whole_of(dependency->refclassid, dependency->refobjid);
 	}
 	return object;
-}
-
-/* Partitioned tables count. */
-bool
-tippy_table_is_shared(Oid relid)
-{
-	char kind = get_rel_relkind(relid);
-
-	return (kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) && tippy_relation_is_shared(relid);
 }
 
 /* The shared tables that hold rows. */

@@ -156,17 +156,17 @@ find_owner(const TippyRecipe *recipe)
 }
 
 static Oid
-role_for_phase(const TippyRecipe *recipe, TippyPhase phase)
+role_for_phase(const TippyRecipe *recipe, TippyScriptPhase phase)
 {
-	if (phase >= TIPPY_PHASE_TRIMMINGS || *recipe->owner == '\0')
+	if (phase >= TIPPY_SCRIPT_TRIMMINGS || *recipe->owner == '\0')
 		return BOOTSTRAP_SUPERUSERID;
-	if ((phase == TIPPY_PHASE_KEYS || phase == TIPPY_PHASE_LINKS) && !recipe->owner_links)
+	if ((phase == TIPPY_SCRIPT_KEYS || phase == TIPPY_SCRIPT_LINKS) && !recipe->owner_links)
 		return GetUserId();
 	return find_owner(recipe);
 }
 
 static bool
-has_phase(const TippyRecipe *recipe, TippyPhase phase)
+has_phase(const TippyRecipe *recipe, TippyScriptPhase phase)
 {
 	ListCell *cell;
 
@@ -177,12 +177,12 @@ has_phase(const TippyRecipe *recipe, TippyPhase phase)
 }
 
 static void
-run_phase(TippyRecipe *recipe, TippyPhase phase)
+run_phase(TippyRecipe *recipe, TippyScriptPhase phase)
 {
 	ErrorContextCallback context = {error_context_stack, name_recipe, recipe};
 	Oid role;
 	List *loans = NIL;
-	TippySqlScope scope;
+	TippyRoleScope scope;
 	ListCell *cell;
 
 	if (!has_phase(recipe, phase))
@@ -203,7 +203,7 @@ run_phase(TippyRecipe *recipe, TippyPhase phase)
 		if (step->phase == phase)
 			tippy_sql_run(step->sql);
 	}
-	tippy_sql_end(&scope);
+	tippy_scope_end(&scope);
 
 	foreach (cell, loans)
 	{
@@ -254,7 +254,7 @@ provide(TippyRecipe *recipe)
 						errdetail("A shared object needs it."),
 						errhint("Run %s on every node.", ((const TippyStep *) linitial(recipe->steps))->sql)));
 
-	run_phase(recipe, TIPPY_PHASE_CREATE);
+	run_phase(recipe, TIPPY_SCRIPT_CREATE);
 	object->objectId = find_object(object->classId, recipe->identity);
 	return true;
 }
@@ -287,17 +287,17 @@ tippy_script_replay(List *script, bool joining)
 
 		/* The calling role may need its rights to a new schema at once. */
 		if (classid == NamespaceRelationId)
-			run_phase(recipe, TIPPY_PHASE_TRIMMINGS);
+			run_phase(recipe, TIPPY_SCRIPT_TRIMMINGS);
 		else
 			to_trim = lappend(to_trim, recipe);
 	}
 
-	for (TippyPhase phase = TIPPY_PHASE_PARTS; phase < TIPPY_PHASE_TRIMMINGS; phase++)
+	for (TippyScriptPhase phase = TIPPY_SCRIPT_PARTS; phase < TIPPY_SCRIPT_TRIMMINGS; phase++)
 		foreach (cell, made)
 			run_phase(lfirst(cell), phase);
 	foreach (cell, to_trim)
 	{
-		run_phase(lfirst(cell), TIPPY_PHASE_TRIMMINGS);
-		run_phase(lfirst(cell), TIPPY_PHASE_PLACEMENT);
+		run_phase(lfirst(cell), TIPPY_SCRIPT_TRIMMINGS);
+		run_phase(lfirst(cell), TIPPY_SCRIPT_PLACEMENT);
 	}
 }

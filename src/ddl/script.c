@@ -88,7 +88,7 @@ tippy_recipe(const ObjectAddress *whole)
 		step->phase = pg_strtoint32(linitial((List *) lfirst(cell)));
 		step->sql = lsecond((List *) lfirst(cell));
 		recipe->steps = lappend(recipe->steps, step);
-		if (step->phase == TIPPY_PHASE_KEYS || step->phase == TIPPY_PHASE_LINKS)
+		if (step->phase == TIPPY_SCRIPT_KEYS || step->phase == TIPPY_SCRIPT_LINKS)
 			recipe->owner_links = true;
 	}
 	recipe->owner_links = recipe->owner_links && owner_may_link(whole);
@@ -102,7 +102,7 @@ tippy_recipe(const ObjectAddress *whole)
 char *
 tippy_recipe_text(const TippyRecipe *recipe)
 {
-	TippyPhase last = recipe->object.classId == RelationRelationId ? TIPPY_PHASE_TRIMMINGS : TIPPY_PHASE_PARTS;
+	TippyScriptPhase last = recipe->object.classId == RelationRelationId ? TIPPY_SCRIPT_TRIMMINGS : TIPPY_SCRIPT_PARTS;
 	StringInfoData text;
 	ListCell *cell;
 

@@ -53,31 +53,15 @@ tippy_set_local(const char *name, const char *value)
 	set_config_option(name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 }
 
-/* Switch to a role and to the fixed settings.  An abort switches back too. */
+/* Switch to a role and to the fixed settings, until tippy_scope_end(). */
 void
-tippy_sql_begin(TippySqlScope *scope, Oid role)
+tippy_sql_begin(TippyRoleScope *scope, Oid role)
 {
 	GetUserIdAndSecContext(&scope->user, &scope->security);
 	SetUserIdAndSecContext(role, scope->security | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
 	scope->settings = NewGUCNestLevel();
 	for (size_t i = 0; i < lengthof(fixed_settings); i++)
 		tippy_set_local(fixed_settings[i][0], fixed_settings[i][1]);
-}
-
-/* Begin a scope for the code of a table's owner, such as its indexes' expressions.  The settings stay. */
-void
-tippy_become_owner(TippySqlScope *scope, Relation table)
-{
-	GetUserIdAndSecContext(&scope->user, &scope->security);
-	SetUserIdAndSecContext(table->rd_rel->relowner, scope->security | SECURITY_RESTRICTED_OPERATION);
-	scope->settings = NewGUCNestLevel();
-}
-
-void
-tippy_sql_end(const TippySqlScope *scope)
-{
-	AtEOXact_GUC(false, scope->settings);
-	SetUserIdAndSecContext(scope->user, scope->security);
 }
 
 static SPIPlanPtr
@@ -117,7 +101,7 @@ tippy_sql_rows(const char *query, Oid oid, const char *string)
 {
 	Datum arguments[] = {ObjectIdGetDatum(oid), CStringGetTextDatum(string != NULL ? string : "")};
 	MemoryContext caller = CurrentMemoryContext;
-	TippySqlScope scope;
+	TippyRoleScope scope;
 	List *rows = NIL;
 
 	CommandCounterIncrement();
@@ -137,7 +121,7 @@ tippy_sql_rows(const char *query, Oid oid, const char *string)
 		rows = lappend(rows, row);
 	}
 	SPI_finish();
-	tippy_sql_end(&scope);
+	tippy_scope_end(&scope);
 	return rows;
 }
 

@@ -36,7 +36,7 @@ typedef struct Keys
 	Relation index;
 	IndexInfo *info;
 	TippyWireType types[INDEX_MAX_KEYS];
-	TippySqlScope scope;
+	TippyRoleScope scope;
 
 	/* Keys go into the sort on the statement's node, and into parts on its peers. */
 	Tuplesortstate *sort;
@@ -52,7 +52,7 @@ begin_keys(Keys *keys, Oid index)
 
 	keys->index = index_open(index, AccessShareLock);
 	keys->table = table_open(keys->index->rd_index->indrelid, AccessShareLock);
-	tippy_become_owner(&keys->scope, keys->table);
+	tippy_become_owner(&keys->scope, keys->table->rd_rel->relowner);
 
 	keys->info = BuildIndexInfo(keys->index);
 	for (int i = 0; i < keys->info->ii_NumIndexKeyAttrs; i++)
@@ -68,7 +68,7 @@ begin_keys(Keys *keys, Oid index)
 static void
 end_keys(Keys *keys)
 {
-	tippy_sql_end(&keys->scope);
+	tippy_scope_end(&keys->scope);
 	table_close(keys->table, NoLock);
 	index_close(keys->index, NoLock);
 }

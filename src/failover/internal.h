@@ -21,11 +21,7 @@
 #include "cluster/monotonic.h"
 #include "repl/handover.h"
 
-/* steward.c.  These keep the caller's memory context. */
-extern void tippy_steward_begin(void);
-extern void tippy_steward_commit(void);
-
-/* Run a query that returns text, with one text parameter, in a transaction of its own. */
+/* steward.c.  Run a query that returns text, with one text parameter, in a transaction of its own. */
 extern List *tippy_steward_query(const char *query, const char *parameter);
 
 /* transitions.c.  Each returns false if the records do not allow it, and raises if etcd does not answer. */

@@ -21,6 +21,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "common/scope.h"
 #include "failover/internal.h"
 #include "repl/decisions.h"
 
@@ -63,6 +64,8 @@ typedef struct Search
 	bool is_lost;  /* the current entry */
 	bool in_doubt; /* the entries are parts that were never finished */
 } Search;
+
+PG_FUNCTION_INFO_V1(tippy_forget_lost_writes);
 
 static TippyDirtyTable *
 dirty_table(Search *search, const char *schema, const char *name)
@@ -139,11 +142,9 @@ read_contents(Search *search, EntryTable *table)
 	ArrayBuildState *names = initArrayResult(TEXTOID, CurrentMemoryContext, false);
 	ArrayBuildState *texts = initArrayResult(TEXTOID, CurrentMemoryContext, false);
 	int level = tippy_wire_begin_text();
-	Oid own_role;
-	int own_context;
+	TippyRoleScope scope;
 
-	GetUserIdAndSecContext(&own_role, &own_context);
-	SetUserIdAndSecContext(table->rel->rd_rel->relowner, own_context | SECURITY_RESTRICTED_OPERATION);
+	tippy_become_owner(&scope, table->rel->rd_rel->relowner);
 	for (int i = 0; i < table->columns.count; i++)
 	{
 		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(table->rel), table->columns.offsets[i]);
@@ -161,7 +162,7 @@ read_contents(Search *search, EntryTable *table)
 		accumArrayResult(texts, isnull ? (Datum) 0 : CStringGetTextDatum(OidOutputFunctionCall(output, value)), isnull,
 						 TEXTOID, CurrentMemoryContext);
 	}
-	SetUserIdAndSecContext(own_role, own_context);
+	tippy_scope_end(&scope);
 	tippy_wire_end_text(level);
 	return DirectFunctionCall2(json_object_two_arg, makeArrayResult(names, CurrentMemoryContext),
 							   makeArrayResult(texts, CurrentMemoryContext));
@@ -365,8 +366,6 @@ tippy_lost_record(const TippyNode *self, XLogRecPtr last)
 	end_search(&search);
 	return search.damage;
 }
-
-PG_FUNCTION_INFO_V1(tippy_forget_lost_writes);
 
 Datum
 tippy_forget_lost_writes(PG_FUNCTION_ARGS)

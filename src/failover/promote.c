@@ -11,6 +11,7 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 
+#include "common/worker.h"
 #include "failover/internal.h"
 #include "repl/repl.h"
 #include "route/xact/call.h"
@@ -52,7 +53,7 @@ advance(Promotion *promotion)
 	TippyConference conference = {0};
 	int64 deadline = tippy_now_ms() + APPLY_WAIT_MS;
 
-	tippy_steward_begin();
+	tippy_worker_begin();
 	foreach_node_id (id, promotion->peers)
 	{
 		StringInfoData frames;
@@ -80,7 +81,7 @@ advance(Promotion *promotion)
 		else if (progress.applied)
 			promotion->applied |= TIPPY_NODE_BIT(id);
 	}
-	tippy_steward_commit();
+	tippy_worker_commit();
 }
 
 static void
@@ -89,14 +90,14 @@ fetch_from(Promotion *promotion, TippyNodeId peer)
 	TippyConference conference = {0};
 	XLogRecPtr before = promotion->log.last;
 
-	tippy_steward_begin();
+	tippy_worker_begin();
 	tippy_confer_fetch(&conference, peer, promotion->node, before, promotion->lasts[peer]);
 	if (tippy_confer_finish(&conference, tippy_now_ms() + ANSWER_WAIT_MS) != 0)
 	{
 		promotion->log = tippy_sealed_extend(promotion->node, promotion->epoch, &conference.replies[peer]);
 		pfree(conference.replies[peer].data);
 	}
-	tippy_steward_commit();
+	tippy_worker_commit();
 
 	if (!promotion->log.whole)
 		tippy_entry_damaged("the copy was given up");
@@ -159,7 +160,7 @@ finish_parts(Promotion *promotion, List *parts)
 	TippyConference conference = {0};
 	TippyNodeSet answered;
 
-	tippy_steward_begin();
+	tippy_worker_begin();
 	answered = ask_judges(parts, judges, &conference);
 	for (; parts != NIL && (answered & TIPPY_NODE_BIT(*judges)); judges++)
 	{
@@ -170,7 +171,7 @@ finish_parts(Promotion *promotion, List *parts)
 		parts = tippy_sealed_finish(promotion->node, promotion->epoch, parts, verdict == TIPPY_VERDICT_COMMIT);
 	}
 	promotion->log = tippy_sealed_extend(promotion->node, promotion->epoch, NULL);
-	tippy_steward_commit();
+	tippy_worker_commit();
 
 	if (parts != NIL && ((TippyLogPart *) linitial(parts))->id != complained_of)
 	{

@@ -19,6 +19,7 @@
 #include "nodes/makefuncs.h"
 #include "utils/guc.h"
 
+#include "common/worker.h"
 #include "ddl/ddl.h"
 #include "failover/internal.h"
 #include "repl/repl.h"
@@ -77,9 +78,9 @@ call_heir(const char *procedure, StringInfo request)
 {
 	StringInfo reply = makeStringInfo();
 
-	tippy_steward_begin();
+	tippy_worker_begin();
 	tippy_call_finish(tippy_call_start(deposed.heir, procedure, request, NULL, 0), reply);
-	tippy_steward_commit();
+	tippy_worker_commit();
 	return reply;
 }
 
@@ -164,9 +165,9 @@ roll_back_prepared(void)
 
 	foreach (cell, tippy_steward_query("SELECT gid FROM tippy.prepared_writers()", NULL))
 	{
-		tippy_steward_begin();
+		tippy_worker_begin();
 		tippy_finish_prepared(lfirst(cell), false);
-		tippy_steward_commit();
+		tippy_worker_commit();
 		ereport(LOG, (errmsg("rolled back prepared transaction \"%s\", since this node was failed over",
 							 (char *) lfirst(cell))));
 	}
@@ -183,10 +184,10 @@ keep_doubtful_parts(void)
 		return false;
 	if (deposed.end != 0 && deposed.birth == birth)
 	{
-		tippy_steward_begin();
+		tippy_worker_begin();
 		tippy_lost_record_parts(&deposed, last);
 		ForceSyncCommit();
-		tippy_steward_commit();
+		tippy_worker_commit();
 	}
 	return true;
 }
@@ -210,10 +211,10 @@ tippy_return(void)
 	damage = NULL;
 	if (deposed.end != 0 && deposed.birth == birth)
 	{
-		tippy_steward_begin();
+		tippy_worker_begin();
 		damage = tippy_lost_record(&deposed, last);
 		ForceSyncCommit();
-		tippy_steward_commit();
+		tippy_worker_commit();
 	}
 
 	doubtful_schema = damage != NULL && damage->schema;

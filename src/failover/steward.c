@@ -20,6 +20,7 @@
 
 #include "cluster/launcher.h"
 #include "cluster/settings.h"
+#include "common/waits.h"
 #include "common/worker.h"
 #include "failover/failover.h"
 #include "failover/internal.h"
@@ -39,27 +40,6 @@ static int64 started_at;
 /* When etcd was last out of reach. */
 static int64 cut_off_at;
 
-void
-tippy_steward_begin(void)
-{
-	MemoryContext caller = CurrentMemoryContext;
-
-	SetCurrentStatementStartTimestamp();
-	StartTransactionCommand();
-	PushActiveSnapshot(GetTransactionSnapshot());
-	MemoryContextSwitchTo(caller);
-}
-
-void
-tippy_steward_commit(void)
-{
-	MemoryContext caller = CurrentMemoryContext;
-
-	PopActiveSnapshot();
-	CommitTransactionCommand();
-	MemoryContextSwitchTo(caller);
-}
-
 List *
 tippy_steward_query(const char *query, const char *parameter)
 {
@@ -68,7 +48,7 @@ tippy_steward_query(const char *query, const char *parameter)
 	Oid type = TEXTOID;
 	List *texts = NIL;
 
-	tippy_steward_begin();
+	tippy_worker_begin();
 	SPI_connect();
 	if (SPI_execute_with_args(query, 1, &type, &value, NULL, false, 0) != SPI_OK_SELECT)
 		elog(ERROR, "could not run \"%s\"", query);
@@ -76,7 +56,7 @@ tippy_steward_query(const char *query, const char *parameter)
 	for (uint64 i = 0; i < SPI_processed; i++)
 		texts = lappend(texts, SPI_getvalue(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1));
 	SPI_finish();
-	tippy_steward_commit();
+	tippy_worker_commit();
 	return texts;
 }
 
@@ -275,12 +255,12 @@ tippy_steward_main(Datum argument)
 
 			/* A wait within the round may have swallowed a wake-up. */
 			if (revision == tippy_map()->revision && silent == pg_atomic_read_u64(&tippy_my_database->silent))
-				tippy_repl_nap(pause_ms);
+				tippy_nap(pause_ms, TIPPY_WAIT_IDLE);
 		}
 		PG_CATCH();
 		{
 			note_error(context);
-			tippy_repl_nap(LAST_RETRY_MS);
+			tippy_nap(LAST_RETRY_MS, TIPPY_WAIT_IDLE);
 		}
 		PG_END_TRY();
 	}

@@ -8,24 +8,13 @@
 #include "utils/builtins.h"
 
 #include "cluster/settings.h"
+#include "common/waits.h"
 #include "failover/internal.h"
 
 #define PROMOTION_TIMEOUT_MS 60000
 #define RECHECK_MS 50
 
 PG_FUNCTION_INFO_V1(tippy_take_over);
-
-static TippyNodeSet
-nodes_of_region(const char *region)
-{
-	const TippyMap *map = tippy_map();
-	TippyNodeSet nodes = 0;
-
-	foreach_node_id (id, map->admitted)
-		if (strcmp(NameStr(map->nodes[id].region), region) == 0)
-			nodes |= TIPPY_NODE_BIT(id);
-	return nodes;
-}
 
 /* The nodes may have stopped only a moment ago. */
 static TippyNodeSet
@@ -40,7 +29,7 @@ find_failed(TippyNodeSet nodes)
 
 		if (failed == nodes || tippy_now_ms() >= deadline)
 			return failed;
-		tippy_repl_nap(RECHECK_MS);
+		tippy_nap(RECHECK_MS, TIPPY_WAIT_IDLE);
 	}
 }
 
@@ -86,7 +75,7 @@ tippy_take_over(PG_FUNCTION_ARGS)
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg("this database is not in a cluster")));
 	tippy_map_sync();
-	nodes = nodes_of_region(region);
+	nodes = tippy_nodes_in_region(tippy_map(), region) & tippy_map()->admitted;
 	if (nodes == 0)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("region \"%s\" has no nodes", region),
 						errhint("See tippy.nodes.")));
@@ -105,7 +94,7 @@ tippy_take_over(PG_FUNCTION_ARGS)
 		foreach_node_id (id, nodes)
 			if (!see_to(id))
 				heirless |= TIPPY_NODE_BIT(id);
-		tippy_repl_nap(RECHECK_MS);
+		tippy_nap(RECHECK_MS, TIPPY_WAIT_IDLE);
 	}
 
 	if (heirless != 0)

@@ -11,6 +11,8 @@
 #include "miscadmin.h"
 
 #include "cluster/placement.h"
+#include "common/waits.h"
+#include "common/worker.h"
 #include "failover/internal.h"
 #include "repl/repl.h"
 
@@ -66,7 +68,7 @@ quiesce(void)
 	{
 		if (tippy_now_ms() >= deadline)
 			return InvalidXLogRecPtr;
-		tippy_repl_nap(RECHECK_MS);
+		tippy_nap(RECHECK_MS, TIPPY_WAIT_IDLE);
 	}
 	return tippy_outgoing_await(true, tippy_now_ms() + STEP_MS, &birth);
 }
@@ -79,14 +81,14 @@ find_holders(TippyNodeId ward, XLogRecPtr last)
 	TippyConference conference = {0};
 	TippyNodeSet nodes = followers_with(ward);
 
-	tippy_steward_begin();
+	tippy_worker_begin();
 	foreach_node_id (id, nodes)
 		tippy_confer_advance(&conference, id, self, 0, last, STEP_MS / 2, NULL);
 	nodes = tippy_confer_finish(&conference, tippy_now_ms() + STEP_MS);
 	foreach_node_id (id, nodes)
 		if (tippy_confer_progress(&conference, id).applied)
 			holders |= TIPPY_NODE_BIT(id);
-	tippy_steward_commit();
+	tippy_worker_commit();
 	return holders;
 }
 
@@ -99,15 +101,15 @@ let_followers_catch_up(TippyNodeId ward)
 	XLogRecPtr last = tippy_outgoing_await(false, deadline, &birth);
 	XLogRecPtr position;
 
-	tippy_steward_begin();
+	tippy_worker_begin();
 	tippy_repl_wait_applied(STEP_MS);
-	tippy_steward_commit();
+	tippy_worker_commit();
 
 	while (!XLogRecPtrIsInvalid(position = tippy_follower_own_position(ward)) && position < last)
 	{
 		if (tippy_now_ms() >= deadline)
 			return false;
-		tippy_repl_nap(RECHECK_MS);
+		tippy_nap(RECHECK_MS, TIPPY_WAIT_IDLE);
 	}
 	return true;
 }

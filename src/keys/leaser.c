@@ -47,25 +47,11 @@ static int64 next_read;
 static int64 read_at_version; /* of the schema */
 
 static void
-begin(void)
-{
-	MemoryContext caller = CurrentMemoryContext;
-
-	SetCurrentStatementStartTimestamp();
-	StartTransactionCommand();
-	PushActiveSnapshot(GetTransactionSnapshot());
-	MemoryContextSwitchTo(caller);
-}
-
-static void
 commit(void)
 {
-	MemoryContext caller = CurrentMemoryContext;
 	bool wrote = TransactionIdIsValid(GetTopTransactionIdIfAny());
 
-	PopActiveSnapshot();
-	CommitTransactionCommand();
-	MemoryContextSwitchTo(caller);
+	tippy_worker_commit();
 	if (wrote)
 		tippy_shelf_announce();
 }
@@ -101,7 +87,7 @@ read_records(void)
 	MemoryContextSwitchTo(caller);
 
 	/* In this order, so that no sequence that was born by that version is missed. */
-	begin();
+	tippy_worker_begin();
 	read_at_version = tippy_repl_schema_version();
 	foreach (cell, tippy_shelf_tokens())
 		record_of(*(TippyToken *) lfirst(cell));
@@ -117,7 +103,7 @@ copy_of_own(TippyToken token, int64 *mark)
 	const TippyBlocks *own;
 	TippyBlocks *copy = NULL;
 
-	begin();
+	tippy_worker_begin();
 	if ((own = tippy_shelf_get(token)) != NULL)
 	{
 		copy = memcpy(palloc(sizeof(TippyBlocks)), own, sizeof(TippyBlocks));
@@ -145,7 +131,7 @@ reconcile(Record *record)
 	{
 		if (theirs != NULL)
 			tippy_lease_delete(record->token);
-		begin();
+		tippy_worker_begin();
 		tippy_shelf_remove(record->token);
 		commit();
 		record->blocks = NULL;
@@ -169,7 +155,7 @@ reconcile(Record *record)
 	}
 	else if (own == NULL || own->version < theirs->version)
 	{
-		begin();
+		tippy_worker_begin();
 		tippy_shelf_put(theirs);
 		commit();
 	}
@@ -196,7 +182,7 @@ schema_has_changed(void)
 	bool changed = false;
 
 	/* The extension may be on its way out. */
-	begin();
+	tippy_worker_begin();
 	if (OidIsValid(tippy_own_relid("sequence_blocks")))
 		changed = tippy_repl_schema_version() != read_at_version;
 	commit();

@@ -15,7 +15,6 @@
 #include "executor/spi.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
-#include "storage/latch.h"
 #include "storage/procarray.h"
 
 #include "cluster/monotonic.h"
@@ -56,10 +55,7 @@ await_prepared(int64 deadline)
 		{
 			if (tippy_now_ms() >= deadline)
 				name = MemoryContextStrdup(caller, SPI_getvalue(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 2));
-			(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS,
-							 tippy_wait_event(TIPPY_WAIT_MOVE));
-			ResetLatch(MyLatch);
-			CHECK_FOR_INTERRUPTS();
+			tippy_nap(POLL_MS, TIPPY_WAIT_MOVE);
 		}
 	}
 	SPI_finish();

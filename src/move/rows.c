@@ -27,6 +27,7 @@
 
 #include "am/range.h"
 #include "common/compat.h"
+#include "common/scope.h"
 #include "move/internal.h"
 #include "move/move.h"
 #include "repl/demand.h"
@@ -55,33 +56,8 @@ typedef struct Sweep
 	bool found; /* some row, whether it could be moved or not */
 } Sweep;
 
-typedef struct OwnerScope
-{
-	Oid user;
-	int security;
-	int settings;
-} OwnerScope;
-
-/* Index expressions and types' checks are the owner's code. */
 void (*tippy_move_arrival_hook)(Relation rel, ItemPointer tid);
 void (*tippy_move_batch_hook)(const TippyMoveBatch *batch);
-
-static OwnerScope
-act_as_owner(Relation rel)
-{
-	OwnerScope scope = {.settings = NewGUCNestLevel()};
-
-	GetUserIdAndSecContext(&scope.user, &scope.security);
-	SetUserIdAndSecContext(rel->rd_rel->relowner, scope.security | SECURITY_RESTRICTED_OPERATION);
-	return scope;
-}
-
-static void
-act_as_before(const OwnerScope *scope)
-{
-	AtEOXact_GUC(false, scope->settings);
-	SetUserIdAndSecContext(scope->user, scope->security);
-}
 
 /* Until the transaction ends. */
 static void
@@ -136,7 +112,7 @@ serve_rows(StringInfo request, StringInfo reply)
 	TippyColumns columns;
 	TupleTableSlot *row;
 	TippyMoveBatch batch;
-	OwnerScope scope;
+	TippyRoleScope scope;
 	Relation rel;
 
 	tippy_cluster_wait_open();
@@ -153,7 +129,7 @@ serve_rows(StringInfo request, StringInfo reply)
 	tippy_repl_note_write(rel);
 	tippy_demand_all_followers();
 
-	scope = act_as_owner(rel);
+	tippy_become_owner(&scope, rel->rd_rel->relowner);
 	tippy_columns_init(&columns, rel);
 	row = table_slot_create(rel, NULL);
 	InitResultRelInfo(target, rel, 0, NULL, 0);
@@ -172,7 +148,7 @@ serve_rows(StringInfo request, StringInfo reply)
 	ExecCloseIndices(target);
 	ExecDropSingleTupleTableSlot(row);
 	FreeExecutorState(executor);
-	act_as_before(&scope);
+	tippy_scope_end(&scope);
 	relation_close(rel, NoLock);
 }
 
@@ -275,7 +251,7 @@ move_batch(Sweep *sweep)
 	StringInfoData request;
 	volatile int count = 0;
 	TippyMoveBatch batch;
-	OwnerScope scope;
+	TippyRoleScope scope;
 	bool more = false;
 	Relation rel;
 	int bytes;
@@ -296,7 +272,7 @@ move_batch(Sweep *sweep)
 	tippy_demand_all_followers();
 	tippy_cluster_wait_open();
 	begin_request(&request, rel, tippy_map()->nodes[sweep->holder].host, &batch);
-	scope = act_as_owner(rel);
+	tippy_become_owner(&scope, rel->rd_rel->relowner);
 	tippy_unique_enter(&unique, TIPPY_UNIQUE_CHECK);
 	PG_TRY();
 	{
@@ -307,7 +283,7 @@ move_batch(Sweep *sweep)
 		tippy_unique_leave(&unique);
 	}
 	PG_END_TRY();
-	act_as_before(&scope);
+	tippy_scope_end(&scope);
 
 	if (count > 0 && tippy_move_batch_hook != NULL)
 		tippy_move_batch_hook(&batch);

@@ -21,12 +21,11 @@
 #define LAST_CANCEL_PAUSE_MS 1000
 
 /*
- * The session must not time out by the peer's settings, and must let go of its
- * locks soon after this node has gone.  A batch without BEGIN is READ COMMITTED.
+ * Beyond what every connection to a peer has, the session must let go of its locks
+ * soon after this node has gone.  A batch without BEGIN is READ COMMITTED.
  */
 #define SESSION_SETUP \
 	"SELECT pg_catalog.set_config(name, value, false) FROM (VALUES " \
-	"('statement_timeout', '0'), ('idle_session_timeout', '0'), ('idle_in_transaction_session_timeout', '0'), " \
 	"('client_connection_check_interval', '1s'), ('default_transaction_isolation', 'read committed'), " \
 	"('tcp_keepalives_idle', '5'), ('tcp_keepalives_interval', '2'), ('tcp_keepalives_count', '5')) s (name, value)"
 

@@ -8,7 +8,6 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "nodes/pg_list.h"
-#include "storage/latch.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -251,15 +250,33 @@ tippy_link_wait(TimestampTz deadline)
 	if (sleep_ms <= 0)
 		return false;
 
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, sleep_ms,
-					 tippy_wait_event(TIPPY_WAIT_PEER));
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
+	tippy_nap(sleep_ms, TIPPY_WAIT_PEER);
 
 	/* The caller need not poll a link for its batches to go out. */
 	dlist_foreach (iter, &held_links)
 		push_backlog(dlist_container(TippyLink, in_list, iter.cur));
 	return true;
+}
+
+bool
+tippy_link_next_row(TippyLink *link, StringInfo row)
+{
+	for (;;)
+	{
+		TippyReply reply;
+
+		if (!tippy_link_poll(link, &reply))
+			(void) tippy_link_wait(0);
+		else if (reply.kind == TIPPY_REPLY_END)
+			return false;
+		else if (reply.kind == TIPPY_REPLY_ROW)
+		{
+			*row = reply.data;
+			return true;
+		}
+		else if (reply.kind != TIPPY_REPLY_NOTICE)
+			tippy_link_report(ERROR, link->node, &reply);
+	}
 }
 
 void

@@ -3,8 +3,8 @@
  *	  Sessions on other nodes, lent by a worker that keeps them open.
  *
  * A link is one libpq connection in pipeline mode, lent to one backend until
- * it is released.  Nothing here waits for the network except tippy_link_wait().
- * Nothing raises because of the peer: failures arrive as replies.
+ * it is released.  Only tippy_link_wait() and tippy_link_next_row() wait for the
+ * network, and only the latter raises because of the peer: failures arrive as replies.
  *
  * The far session outlives the link, so leave nothing in it that outlasts a
  * transaction.
@@ -56,6 +56,9 @@ extern bool tippy_link_poll(TippyLink *link, TippyReply *reply);
  * (0 for none: a link to a silent node breaks by itself).
  */
 extern bool tippy_link_wait(TimestampTz deadline);
+
+/* Wait for the next row, passing over notices.  Returns false at the end of a batch, and raises if that fails. */
+extern bool tippy_link_next_row(TippyLink *link, StringInfo row);
 
 /*
  * The rest never wait or raise, so they may be called while aborting.

@@ -11,9 +11,6 @@
 
 #include "repl/reader.h"
 
-/* Sleep, serving interrupts. */
-extern void tippy_repl_nap(long ms);
-
 /*
  * permit.c.  Both are for a node whose phase keeps new transactions out, and let
  * the running ones finish until "grace_end".  After "withdraw" has returned true

@@ -301,7 +301,7 @@ wait_for_holders(Stage stage, int signal, int64 deadline)
 		}
 		if (!found || tippy_now_ms() >= deadline)
 			return !found;
-		tippy_repl_nap(HOLDERS_RECHECK_MS);
+		tippy_nap(HOLDERS_RECHECK_MS, TIPPY_WAIT_IDLE);
 	}
 }
 

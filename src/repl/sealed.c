@@ -15,6 +15,7 @@
 #include "utils/timestamp.h"
 
 #include "cluster/monotonic.h"
+#include "common/waits.h"
 #include "repl/handover.h"
 #include "repl/state.h"
 
@@ -217,7 +218,7 @@ tippy_source_apply_all(TippyNodeId source_id, uint64 tenure, XLogRecPtr last, in
 		if (tippy_now_ms() >= deadline)
 			return false;
 		tippy_repl_wake(&source->apply_latch);
-		tippy_repl_nap(RECHECK_MS);
+		tippy_nap(RECHECK_MS, TIPPY_WAIT_IDLE);
 	}
 
 	/* Apply does not wait for its commits, and could not repeat them once the rows are another node's. */
@@ -306,6 +307,6 @@ tippy_outgoing_await(bool acknowledged, int64 deadline, XLogRecPtr *birth)
 			return last;
 		if (tippy_now_ms() >= deadline)
 			return InvalidXLogRecPtr;
-		tippy_repl_nap(RECHECK_MS);
+		tippy_nap(RECHECK_MS, TIPPY_WAIT_IDLE);
 	}
 }

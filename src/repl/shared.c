@@ -53,11 +53,17 @@ tippy_relation_is_shared(Oid relid)
 }
 
 bool
+tippy_table_is_shared(Oid relid)
+{
+	char kind = get_rel_relkind(relid);
+
+	return (kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) && tippy_relation_is_shared(relid);
+}
+
+bool
 tippy_is_shared_relid(Oid table)
 {
-	char kind = tippy_in_cluster() ? get_rel_relkind(table) : '\0';
-
-	return (kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) && tippy_relation_is_shared(table);
+	return tippy_in_cluster() && tippy_table_is_shared(table);
 }
 
 Oid

@@ -21,7 +21,10 @@ tippy_class_can_replicate(const FormData_pg_class *class)
 /* For a table or view of any kind, or a sequence that is no identity column's.  Needs no lock, nor a cluster. */
 extern bool tippy_relation_is_shared(Oid relid);
 
-/* Is this a table, partitioned or not, that is shared with other nodes?  Never outside a cluster. */
+/* The same for a table alone, partitioned or not. */
+extern bool tippy_table_is_shared(Oid relid);
+
+/* Likewise, but false outside a cluster. */
 extern bool tippy_is_shared_relid(Oid table);
 
 /* InvalidOid while the extension is being created or dropped. */

@@ -282,14 +282,6 @@ tippy_repl_worker_interrupts(void)
 	tippy_worker_reload();
 }
 
-void
-tippy_repl_nap(long ms)
-{
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, ms, tippy_wait_event(TIPPY_WAIT_IDLE));
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
-}
-
 /*
  * Start a worker for one peer, which is its main function's argument.  It
  * passes InvalidOid to tippy_repl_worker_start() to reach this database.

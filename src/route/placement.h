@@ -2,9 +2,9 @@
  * placement.h
  *	  Tell the access method which rows are this node's.
  */
-#ifndef TIPPY_PLACEMENT_H
-#define TIPPY_PLACEMENT_H
+#ifndef TIPPY_ROUTE_PLACEMENT_H
+#define TIPPY_ROUTE_PLACEMENT_H
 
 extern void tippy_placement_init(void);
 
-#endif /* TIPPY_PLACEMENT_H */
+#endif /* TIPPY_ROUTE_PLACEMENT_H */

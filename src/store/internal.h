@@ -38,7 +38,6 @@ extern TippyEngineOptions tippy_engine_options(void);
 
 #define TIPPY_ENCODED_KEY_MAX 52
 #define TIPPY_KEY_ENTRY_MAX (TIPPY_ENTRY_HEADER + TIPPY_ENCODED_KEY_MAX)
-#define TIPPY_ENTRY_MAX (TIPPY_KEY_ENTRY_MAX + TIPPY_VALUE_MAX)
 
 extern uint32 tippy_key_encode(const TippyValueKey *key, char *to);
 extern void tippy_entry_decode(const TippyEntry *entry, TippyValue *value);

@@ -194,7 +194,7 @@ def test_far_code_gets_no_more_than_it_would_near(secured):
 
 
 def test_a_databases_own_settings_do_not_reach_the_workers(make_cluster, monkeypatch):
-    cluster = make_cluster(TWO, FAILOVER)
+    cluster = make_cluster(TWO, FAILOVER | {"tippy.peer_conninfo": "user=tippy_peer options=-cwork_mem=5MB"})
     a, b = cluster
     a.sql(f"CREATE TABLE t {COLUMNS}")
     key = add_row(b, "t")

@@ -10,24 +10,13 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "common/scratch.h"
 #include "route/rows/far.h"
 #include "route/rows/known.h"
 #include "route/rows/owner.h"
 #include "route/rows/writes.h"
 #include "route/snapshot/snapshot.h"
 #include "route/xact/call.h"
-
-static MemoryContext
-enter_scratch(void)
-{
-	return MemoryContextSwitchTo(AllocSetContextCreate(CurrentMemoryContext, "tippy reach", ALLOCSET_DEFAULT_SIZES));
-}
-
-static void
-leave_scratch(MemoryContext caller)
-{
-	MemoryContextDelete(MemoryContextSwitchTo(caller));
-}
 
 static void
 begin_request(StringInfo request, TippyNodeId node, CommandId cid)
@@ -183,7 +172,7 @@ find_answer(Relation rel, const ItemPointerData *far, Snapshot snapshot)
 bool
 tippy_far_fetch(Relation rel, const ItemPointerData *far, Snapshot snapshot, TupleTableSlot *slot)
 {
-	MemoryContext caller = enter_scratch();
+	MemoryContext caller = tippy_enter_scratch();
 	char operation = snapshot->snapshot_type == SNAPSHOT_ANY ? TIPPY_OP_FETCH_ANY :
 					 IsMVCCSnapshot(snapshot)				 ? TIPPY_OP_FETCH_VISIBLE :
 															   TIPPY_OP_FETCH_SELF;
@@ -203,19 +192,19 @@ tippy_far_fetch(Relation rel, const ItemPointerData *far, Snapshot snapshot, Tup
 		tippy_image_store(row, RelationGetRelid(rel), slot);
 	else if (slot)
 		ExecClearTuple(slot);
-	leave_scratch(caller);
+	tippy_leave_scratch(caller);
 	return row != NULL;
 }
 
 bool
 tippy_far_fetch_latest(Relation rel, const ItemPointerData *far, CommandId cid, TupleTableSlot *slot)
 {
-	MemoryContext caller = enter_scratch();
+	MemoryContext caller = tippy_enter_scratch();
 	TippyKnownRow *known = ask_for_row(rel, far, TIPPY_OP_FETCH_LATEST, cid);
 
 	if (known)
 		tippy_image_store(tippy_known_tuple(known), RelationGetRelid(rel), slot);
-	leave_scratch(caller);
+	tippy_leave_scratch(caller);
 	return known != NULL;
 }
 
@@ -232,7 +221,7 @@ TM_Result
 tippy_far_lock(Relation rel, ItemPointer far, TupleTableSlot *slot, CommandId cid, LockTupleMode mode,
 			   LockWaitPolicy wait_policy, uint8 flags, TM_FailureData *failure)
 {
-	MemoryContext caller = enter_scratch();
+	MemoryContext caller = tippy_enter_scratch();
 	TippyKnownRow *known = tippy_is_provisional_tid(far) ? NULL : find_current(rel, far);
 	TippyNodeId node = tippy_far_node(far);
 	TM_Result result;
@@ -262,7 +251,7 @@ tippy_far_lock(Relation rel, ItemPointer far, TupleTableSlot *slot, CommandId ci
 		*far = known->key.tid;
 	if (known && slot)
 		tippy_image_store(tippy_known_tuple(known), RelationGetRelid(rel), slot);
-	leave_scratch(caller);
+	tippy_leave_scratch(caller);
 	return result;
 }
 
@@ -287,7 +276,7 @@ switch_table(OpenTable *table, Oid relid)
 int
 tippy_far_lock_ahead(const TippyFarLock *locks, int count, CommandId cid)
 {
-	MemoryContext caller = enter_scratch();
+	MemoryContext caller = tippy_enter_scratch();
 	StringInfoData *messages = palloc(TIPPY_MAX_NODES * sizeof(StringInfoData));
 	TippyExchange *exchanges[TIPPY_MAX_NODES];
 	Oid last_tables[TIPPY_MAX_NODES] = {0};
@@ -342,6 +331,6 @@ tippy_far_lock_ahead(const TippyFarLock *locks, int count, CommandId cid)
 			tippy_known_keep(known);
 	}
 	switch_table(&table, InvalidOid);
-	leave_scratch(caller);
+	tippy_leave_scratch(caller);
 	return tried;
 }

@@ -46,13 +46,9 @@ tippy_warden_run(void (*chore)(void *arg), void *arg)
 
 	PG_TRY();
 	{
-		SetCurrentStatementStartTimestamp();
-		StartTransactionCommand();
-		PushActiveSnapshot(GetTransactionSnapshot());
-		MemoryContextSwitchTo(round);
+		tippy_worker_begin();
 		chore(arg);
-		PopActiveSnapshot();
-		CommitTransactionCommand();
+		tippy_worker_commit();
 	}
 	PG_CATCH();
 	{
