@@ -27,6 +27,7 @@
 #include "am/am.h"
 #include "common/compat.h"
 #include "common/spool.h"
+#include "common/watch.h"
 #include "constraint/parents.h"
 #include "constraint/reference.h"
 #include "repl/repl.h"
@@ -53,6 +54,7 @@ static MemoryContext context;
 static MemoryContext scratch;
 static List *pendings;
 static bool stale; /* to be forgotten before the next use */
+static TippyWatch watch;
 
 static void
 forget_locks(Pending *pending)
@@ -102,6 +104,7 @@ pending_for(Relation rel, Oid constraint)
 
 	if (context == NULL)
 	{
+		tippy_watch_arm(watch);
 		context = AllocSetContextCreate(TopTransactionContext, "tippy foreign keys", ALLOCSET_DEFAULT_SIZES);
 		scratch = AllocSetContextCreate(context, "tippy foreign key", ALLOCSET_DEFAULT_SIZES);
 	}
@@ -377,7 +380,7 @@ delete_row(Relation rel, ItemPointer tid, CommandId cid, Snapshot snapshot, Snap
 
 /* An abort closes the spools' files itself. */
 static void
-on_transaction_event(XactEvent event, void *arg)
+on_transaction_event(XactEvent event)
 {
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
 		tippy_parents_forget();
@@ -404,6 +407,6 @@ tippy_parents_init(void)
 	routine->tuple_update = update_row;
 	routine->tuple_delete = delete_row;
 	tippy_reference_init();
-	RegisterXactCallback(on_transaction_event, NULL);
+	tippy_watch_events(&watch, on_transaction_event);
 	RegisterSubXactCallback(on_savepoint_event, NULL);
 }

@@ -37,6 +37,7 @@
 #include "utils/syscache.h"
 
 #include "am/am.h"
+#include "common/watch.h"
 #include "ddl/internal.h"
 #include "route/xact/call.h"
 
@@ -62,6 +63,7 @@ static TippyWatchMode mode = TIPPY_WATCH_REFUSE;
 
 /* Of all statements that are running, innermost last; in TopTransactionContext. */
 static List *notes;
+static TippyWatch watch;
 
 static void
 refuse_local_change(const ObjectAddress *whole)
@@ -81,6 +83,7 @@ take_note(Event event, Oid classid, Oid objid)
 	note->event = event;
 	ObjectAddressSet(note->object, classid, objid);
 	note->identity = event == EVENT_DROP ? tippy_object_identity(&note->object) : NULL;
+	tippy_watch_arm(watch);
 	notes = lappend(notes, note);
 	MemoryContextSwitchTo(caller);
 }
@@ -289,7 +292,7 @@ judge_notes(int first, bool collect, TippyEffects *effects)
 
 /* Some statements commit as they go. */
 static void
-on_transaction_event(XactEvent event, void *argument)
+on_transaction_event(XactEvent event)
 {
 	if ((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) && mode != TIPPY_WATCH_IGNORE)
 		judge_notes(0, false, NULL);
@@ -367,5 +370,5 @@ tippy_guard_init(ProcessUtility_hook_type hook)
 	ProcessUtility_hook = hook;
 	next_access_hook = object_access_hook;
 	object_access_hook = on_object_access;
-	RegisterXactCallback(on_transaction_event, NULL);
+	tippy_watch_events(&watch, on_transaction_event);
 }

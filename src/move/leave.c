@@ -18,6 +18,7 @@
 #include "utils/snapmgr.h"
 
 #include "am/am.h"
+#include "common/watch.h"
 #include "move/internal.h"
 #include "repl/entry.h"
 #include "repl/repl.h"
@@ -145,7 +146,7 @@ tippy_advance_removal(TippyRecords *records, TippyNodeId node)
 
 /* A removal waits for the parts that are prepared, and for those that are about to be.  None may come later. */
 static void
-transaction_event(XactEvent event, void *argument)
+transaction_event(XactEvent event)
 {
 	TippyNodeId caller;
 
@@ -161,5 +162,5 @@ transaction_event(XactEvent event, void *argument)
 void
 tippy_leave_init(void)
 {
-	RegisterXactCallback(transaction_event, NULL);
+	tippy_watch_events(&tippy_serving_watch, transaction_event);
 }

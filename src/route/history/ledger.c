@@ -27,7 +27,9 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "cluster/settings.h"
 #include "common/compat.h"
+#include "common/watch.h"
 #include "peer/role.h"
 #include "repl/decisions.h"
 #include "repl/hold.h"
@@ -333,7 +335,7 @@ end_commit(TransactionId xid)
 }
 
 static void
-on_transaction_event(XactEvent event, void *argument)
+on_transaction_event(XactEvent event)
 {
 	if (event == XACT_EVENT_PRE_COMMIT && !TransactionIdIsValid(entered_xid) && tippy_history_is_kept())
 	{
@@ -462,7 +464,8 @@ tippy_ledger_init(void)
 {
 	tippy_moment_init();
 	tippy_history_init();
-	RegisterXactCallback(on_transaction_event, NULL);
+	if (tippy_has_etcd())
+		tippy_watch_events(NULL, on_transaction_event);
 	next_utility = ProcessUtility_hook;
 	ProcessUtility_hook = process_utility;
 }

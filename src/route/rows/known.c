@@ -17,6 +17,7 @@
 #include "utils/rel.h"
 #include "utils/resowner.h"
 
+#include "common/watch.h"
 #include "route/rows/far.h"
 #include "route/rows/known.h"
 
@@ -25,6 +26,7 @@ static MemoryContext context;
 static HTAB *rows;
 static List *residents; /* the entries that count toward work_mem */
 static Size bytes_added;
+static TippyWatch watch;
 static BufFile *spill;
 static int spill_end_file;
 static off_t spill_end_offset;
@@ -45,6 +47,7 @@ create_cache(void)
 {
 	HASHCTL control = {.keysize = sizeof(TippyKnownKey), .entrysize = sizeof(TippyKnownRow)};
 
+	tippy_watch_arm(watch);
 	control.hcxt = context = AllocSetContextCreate(TopTransactionContext, "tippy far rows", ALLOCSET_DEFAULT_SIZES);
 	rows = hash_create("tippy far rows", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 }
@@ -205,7 +208,7 @@ tippy_known_lock(const TippyKnownRow *known)
 
 /* Deferred triggers have fired by the first event.  An abort closes the file itself. */
 static void
-on_transaction_event(XactEvent event, void *arg)
+on_transaction_event(XactEvent event)
 {
 	if (spill && (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE))
 		BufFileClose(spill);
@@ -225,6 +228,6 @@ on_savepoint_event(SubXactEvent event, SubTransactionId id, SubTransactionId par
 void
 tippy_known_init(void)
 {
-	RegisterXactCallback(on_transaction_event, NULL);
+	tippy_watch_events(&watch, on_transaction_event);
 	RegisterSubXactCallback(on_savepoint_event, NULL);
 }

@@ -30,6 +30,7 @@
 
 #include "am/am.h"
 #include "common/compat.h"
+#include "common/watch.h"
 #include "repl/repl.h"
 #include "route/access/claims.h"
 #include "route/rows/image.h"
@@ -61,6 +62,7 @@ typedef bool (*Operation)(Work *work, char operation, StringInfo in, StringInfo 
 
 /* For each command of this transaction, the caller's that it served; see callers_command(). */
 static List *callers_commands;
+static TippyWatch watch;
 
 static void
 switch_table(Work *work, StringInfo in, LOCKMODE mode)
@@ -136,6 +138,7 @@ note_callers_command(CommandId callers)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
+	tippy_watch_arm(watch);
 	while ((CommandId) list_length(callers_commands) < GetCurrentCommandId(true))
 		callers_commands = lappend_int(callers_commands, (int) InvalidCommandId);
 	callers_commands = lappend_int(callers_commands, (int) callers);
@@ -320,7 +323,7 @@ serve_write(StringInfo in, StringInfo reply)
 }
 
 static void
-on_transaction_event(XactEvent event, void *arg)
+on_transaction_event(XactEvent event)
 {
 	callers_commands = NIL;
 }
@@ -330,5 +333,5 @@ tippy_owner_init(void)
 {
 	tippy_call_register("reach", serve_reach);
 	tippy_call_register("write", serve_write);
-	RegisterXactCallback(on_transaction_event, NULL);
+	tippy_watch_events(&watch, on_transaction_event);
 }

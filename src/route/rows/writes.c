@@ -16,6 +16,7 @@
 #include "utils/rel.h"
 
 #include "common/compat.h"
+#include "common/watch.h"
 #include "route/access/claims.h"
 #include "route/access/wrap.h"
 #include "route/rows/far.h"
@@ -48,6 +49,7 @@ typedef struct Queue
 static TippyWriteScope *innermost;
 static Queue *queue;
 static BlockNumber last_provisional;
+static TippyWatch watch;
 
 /*
  * A queue may have to be sent from within a function's exception block.  If it
@@ -175,6 +177,7 @@ batch_for(Relation rel, TippyNodeId node, CommandId cid)
 	{
 		MemoryContext context = AllocSetContextCreate(TopTransactionContext, "tippy writes", ALLOCSET_DEFAULT_SIZES);
 
+		tippy_watch_arm(watch);
 		queue = MemoryContextAllocZero(context, sizeof(Queue));
 		queue->context = context;
 		queue->command = cid;
@@ -328,7 +331,7 @@ tippy_far_tid_there(Relation rel, const ItemPointerData *far)
 }
 
 static void
-on_transaction_event(XactEvent event, void *arg)
+on_transaction_event(XactEvent event)
 {
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
 	{
@@ -368,6 +371,6 @@ void
 tippy_writes_init(void)
 {
 	tippy_before_call_hook = tippy_far_flush;
-	RegisterXactCallback(on_transaction_event, NULL);
+	tippy_watch_events(&watch, on_transaction_event);
 	RegisterSubXactCallback(on_savepoint_event, NULL);
 }

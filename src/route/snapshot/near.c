@@ -15,13 +15,13 @@
 #include "miscadmin.h"
 #include "utils/fmgrprotos.h"
 #include "utils/guc.h"
-#include "utils/resowner.h"
 
 #include "am/am.h"
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
 #include "common/compat.h"
 #include "common/shared.h"
+#include "common/watch.h"
 #include "repl/progress.h"
 #include "route/snapshot/near.h"
 #include "route/xact/participant.h"
@@ -230,7 +230,7 @@ is_shown(const TippyKey *key)
 }
 
 static void
-on_transaction_event(XactEvent event, void *arg)
+on_transaction_event(XactEvent event)
 {
 	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT)
 		return;
@@ -242,11 +242,8 @@ on_transaction_event(XactEvent event, void *arg)
 
 /* This runs after the second phase. */
 static void
-after_transaction(ResourceReleasePhase phase, bool commit, bool top_level, void *arg)
+after_transaction(bool committed)
 {
-	if (ending_writes == 0 || phase != RESOURCE_RELEASE_AFTER_LOCKS ||
-		CurrentResourceOwner != TopTransactionResourceOwner)
-		return;
 	foreach_node_id (node, ending_writes)
 		written_at[node] = tippy_moment_next();
 	ending_writes = 0;
@@ -280,8 +277,8 @@ tippy_near_init(void)
 							"Zero means no bound.", &max_staleness_ms, 5000, 0, INT_MAX, PGC_USERSET, GUC_UNIT_MS, NULL,
 							NULL, NULL);
 	tippy_shared_request(&area);
-	RegisterXactCallback(on_transaction_event, NULL);
-	RegisterResourceReleaseCallback(after_transaction, NULL);
+	tippy_watch_events(&tippy_participants_watch, on_transaction_event);
+	tippy_watch_release(&tippy_participants_watch, after_transaction);
 
 	own_rows = tippy_placement;
 	placement = *own_rows;

@@ -26,6 +26,7 @@
 #include "utils/syscache.h"
 
 #include "common/compat.h"
+#include "common/watch.h"
 #include "route/history/ledger.h"
 #include "route/snapshot/snapshot.h"
 #include "route/xact/call.h"
@@ -73,6 +74,7 @@ static get_relation_info_hook_type next_relation_info;
 /* On the far node. */
 static List *named;
 static List *writes_made; /* both of their numbers ascend */
+static TippyWatch watch;
 
 static void
 report_no_match(TippyNodeId node)
@@ -376,6 +378,7 @@ name_snapshot(int32 id, Snapshot snapshot, TippyNodeSet copies)
 	NamedSnapshot *entry = palloc(sizeof(NamedSnapshot));
 
 	*entry = (NamedSnapshot){id, RegisterSnapshotOnOwner(snapshot, TopTransactionResourceOwner), copies};
+	tippy_watch_arm(watch);
 	named = lappend(named, entry);
 	MemoryContextSwitchTo(caller);
 }
@@ -463,6 +466,7 @@ tippy_viewpoint_push(StringInfo viewpoint, bool writes)
 		Write *write = palloc(sizeof(Write));
 
 		*write = (Write){.callers = command, .ours = GetCurrentCommandId(false)};
+		tippy_watch_arm(watch);
 		writes_made = lappend(writes_made, write);
 		MemoryContextSwitchTo(caller);
 	}
@@ -500,7 +504,7 @@ avoid_new_indexes(PlannerInfo *root, Oid relid, bool inherited, RelOptInfo *rel)
 }
 
 static void
-on_transaction_event(XactEvent event, void *arg)
+on_transaction_event(XactEvent event)
 {
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
 		release_snapshots(NIL);
@@ -521,7 +525,7 @@ void
 tippy_snapshot_init(void)
 {
 	tippy_call_register_internal("snapshot", serve_snapshot);
-	RegisterXactCallback(on_transaction_event, NULL);
+	tippy_watch_events(&watch, on_transaction_event);
 	next_relation_info = get_relation_info_hook;
 	get_relation_info_hook = avoid_new_indexes;
 }

@@ -21,9 +21,11 @@
 #include "utils/timestamp.h"
 
 #include "cluster/membership.h"
+#include "cluster/settings.h"
 #include "cluster/spans.h"
 #include "common/compat.h"
 #include "common/shared.h"
+#include "common/watch.h"
 #include "route/access/wrap.h"
 #include "route/history/ledger.h"
 #include "route/snapshot/view.h"
@@ -600,7 +602,7 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtil
 }
 
 static void
-on_transaction_event(XactEvent event, void *arg)
+on_transaction_event(XactEvent event)
 {
 	Slot *slot;
 
@@ -646,7 +648,8 @@ tippy_view_init(void)
 	static const TippySharedArea area = {"tippy views", 0, slots_size, start_slots};
 
 	tippy_shared_request(&area);
-	RegisterXactCallback(on_transaction_event, NULL);
+	if (tippy_has_etcd())
+		tippy_watch_events(NULL, on_transaction_event);
 	next_start = ExecutorStart_hook;
 	ExecutorStart_hook = start_executor;
 	next_run = ExecutorRun_hook;

@@ -24,6 +24,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "common/watch.h"
 #include "route/unique/deferred.h"
 
 typedef struct Suspects
@@ -48,6 +49,7 @@ static ProcessUtility_hook_type next_utility;
 /* Both last as long as the transaction. */
 static List *suspects;
 static List *settings;
+static TippyWatch watch;
 
 /* How many statements are firing their AFTER triggers. */
 static int depth;
@@ -65,6 +67,7 @@ tippy_deferred_add(TippyRun *run)
 		entry = palloc(sizeof(Suspects));
 		*entry = (Suspects){*run, depth, GetCurrentSubTransactionId(), InvalidSubTransactionId};
 		entry->run.keys.data = memcpy(palloc(run->keys.len), run->keys.data, run->keys.len);
+		tippy_watch_arm(watch);
 		suspects = lappend(suspects, entry);
 		MemoryContextSwitchTo(caller);
 	}
@@ -134,6 +137,7 @@ add_setting(Oid constraint, bool deferred)
 	Setting *setting = palloc(sizeof(Setting));
 
 	*setting = (Setting){constraint, deferred, GetCurrentSubTransactionId()};
+	tippy_watch_arm(watch);
 	settings = lappend(settings, setting);
 	MemoryContextSwitchTo(caller);
 }
@@ -208,7 +212,7 @@ finish_executor(QueryDesc *query)
 }
 
 static void
-on_transaction_event(XactEvent event, void *arg)
+on_transaction_event(XactEvent event)
 {
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
 		check_suspects(0, true);
@@ -242,6 +246,6 @@ tippy_deferred_init(void)
 	ProcessUtility_hook = process_utility;
 
 	/* The callback that is registered last runs first: this one before the commit's. */
-	RegisterXactCallback(on_transaction_event, NULL);
+	tippy_watch_events(&watch, on_transaction_event);
 	RegisterSubXactCallback(on_savepoint_event, NULL);
 }

@@ -33,6 +33,7 @@
 
 #include "cluster/protocol.h"
 #include "common/compat.h"
+#include "common/watch.h"
 #include "common/wire.h"
 #include "repl/repl.h"
 #include "route/history/ledger.h"
@@ -82,6 +83,8 @@ void (*tippy_before_call_hook)(void);
 
 static List *procedures;
 static bool serving;
+
+TippyWatch tippy_serving_watch;
 static ReturnSetInfo *current_result;
 
 PG_FUNCTION_INFO_V1(tippy_serve);
@@ -365,6 +368,7 @@ tippy_serve(PG_FUNCTION_ARGS)
 	tippy_session_work_for(pq_getmsgint64(&request));
 	tenure = pq_getmsgint64(&request);
 	serving = true;
+	tippy_watch_arm(tippy_serving_watch);
 	tippy_repl_work_for_peer();
 
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
@@ -395,7 +399,7 @@ tippy_serving_peer(void)
 }
 
 static void
-stop_serving(XactEvent event, void *arg)
+stop_serving(XactEvent event)
 {
 	if (serving && (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE))
 	{
@@ -410,5 +414,5 @@ stop_serving(XactEvent event, void *arg)
 void
 tippy_call_init(void)
 {
-	RegisterXactCallback(stop_serving, NULL);
+	tippy_watch_events(&tippy_serving_watch, stop_serving);
 }

@@ -11,6 +11,7 @@
 
 #include "lib/stringinfo.h"
 
+#include "common/watch.h"
 #include "route/xact/participant.h"
 
 /* Reads its request, and appends its answer to "reply". */
@@ -47,5 +48,8 @@ extern void tippy_call_send_part(const StringInfoData *part);
 
 /* Is this backend working for a session on another node?  Then it may call no others. */
 extern bool tippy_serving_peer(void);
+
+/* Armed when it begins to. */
+extern TippyWatch tippy_serving_watch;
 
 #endif /* TIPPY_CALL_H */

@@ -17,11 +17,11 @@
 #include "port/pg_bitutils.h"
 #include "storage/ipc.h"
 #include "utils/memutils.h"
-#include "utils/resowner.h"
 #include "utils/timestamp.h"
 
 #include "cluster/monotonic.h"
 #include "common/compat.h"
+#include "common/watch.h"
 #include "repl/decisions.h"
 #include "repl/repl.h"
 #include "route/history/ledger.h"
@@ -133,7 +133,7 @@ second_phase(bool commit)
 }
 
 static void
-on_transaction_event(XactEvent event, void *arg)
+on_transaction_event(XactEvent event)
 {
 	if (tippy_participants() == 0)
 		return;
@@ -161,14 +161,13 @@ on_transaction_event(XactEvent event, void *arg)
 
 /* Local locks are gone by now, so nobody here waits for the second phase. */
 static void
-after_transaction(ResourceReleasePhase phase, bool commit, bool top_level, void *arg)
+after_transaction(bool committed)
 {
-	if (phase != RESOURCE_RELEASE_AFTER_LOCKS || !top_level || CurrentResourceOwner != TopTransactionResourceOwner ||
-		tippy_participants() == 0)
+	if (tippy_participants() == 0)
 		return;
 
-	if (prepared != 0 && !proc_exit_inprogress && (!commit || tippy_repl_wait_commit()))
-		second_phase(commit);
+	if (prepared != 0 && !proc_exit_inprogress && (!committed || tippy_repl_wait_commit()))
+		second_phase(committed);
 	prepared = 0;
 	tippy_participants_release();
 }
@@ -185,7 +184,7 @@ tippy_coordinator_init(void)
 {
 	tippy_call_register_internal("commit", serve_commit);
 	tippy_call_register_internal("prepare", serve_prepare);
-	RegisterXactCallback(on_transaction_event, NULL);
+	tippy_watch_events(&tippy_participants_watch, on_transaction_event);
 	RegisterSubXactCallback(on_savepoint_event, NULL);
-	RegisterResourceReleaseCallback(after_transaction, NULL);
+	tippy_watch_release(&tippy_participants_watch, after_transaction);
 }

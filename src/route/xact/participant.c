@@ -68,6 +68,7 @@ struct TippyExchange
 };
 
 uint64 tippy_round_trips;
+TippyWatch tippy_participants_watch;
 int tippy_sending_level;
 
 static Participant participants[TIPPY_MAX_NODES];
@@ -107,6 +108,7 @@ begin_participant(TippyNodeId node, bool alone)
 	{
 		*participant = (Participant){.link = tippy_link_acquire(node), .first_level = sending_level()};
 		in_use |= TIPPY_NODE_BIT(node);
+		tippy_watch_arm(tippy_participants_watch);
 	}
 	if (!participant->begun && !(alone && sending_level() == 1))
 	{

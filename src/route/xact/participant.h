@@ -9,6 +9,7 @@
 #include "lib/stringinfo.h"
 
 #include "cluster/cluster.h"
+#include "common/watch.h"
 
 /*
  * One batch of commands sent to a participant, and its answer.  It belongs to
@@ -55,6 +56,9 @@ extern void tippy_participant_keep(TippyNodeId node, int level);
 /* The nodes that the transaction has used, and those among them where it wrote. */
 extern TippyNodeSet tippy_participants(void);
 extern TippyNodeSet tippy_participants_written(void);
+
+/* Armed when the transaction first uses another node. */
+extern TippyWatch tippy_participants_watch;
 
 /* The node that has committed for this transaction, if one has. */
 extern TippyNodeId tippy_participant_committed(void);

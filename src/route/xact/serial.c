@@ -16,6 +16,7 @@
 #include "utils/lsyscache.h"
 
 #include "am/am.h"
+#include "common/watch.h"
 #include "repl/shared.h"
 #include "route/xact/serial.h"
 
@@ -24,6 +25,7 @@ static ExecutorStart_hook_type next_start;
 static ProcessUtility_hook_type next_utility;
 
 static TippyNodeId home = TIPPY_NO_NODE;
+static TippyWatch watch;
 
 void
 tippy_serial_use(TippyNodeId node)
@@ -35,6 +37,7 @@ tippy_serial_use(TippyNodeId node)
 						errmsg("a SERIALIZABLE transaction cannot use the rows of both node \"%s\" and node \"%s\"",
 							   NameStr(tippy_map()->nodes[home].name), NameStr(tippy_map()->nodes[node].name)),
 						errhint("Name rows of one node by their home column, or use REPEATABLE READ.")));
+	tippy_watch_arm(watch);
 	home = node;
 }
 
@@ -86,7 +89,7 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtil
 }
 
 static void
-on_transaction_event(XactEvent event, void *arg)
+on_transaction_event(XactEvent event)
 {
 	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
 		home = TIPPY_NO_NODE;
@@ -102,7 +105,7 @@ tippy_serial_init(void)
 	placement.before_write = before_write;
 	tippy_placement = &placement;
 
-	RegisterXactCallback(on_transaction_event, NULL);
+	tippy_watch_events(&watch, on_transaction_event);
 	next_start = ExecutorStart_hook;
 	ExecutorStart_hook = start_executor;
 	next_utility = ProcessUtility_hook;
