@@ -9,7 +9,10 @@
  *	send.c, stream.c	one worker: the outgoing log to the followers
  *	build.c				a worker for each new copy: a snapshot to the sender
  *	receive.c			a backend for each source: the network to an incoming log
- *	apply.c, copies.c	a worker for each source: that log to the tables
+ *	apply.c				a worker for each source: that log to the tables
+ *	replay.c			in that worker: entries
+ *	batch.c				likewise: its transactions
+ *	copies.c			likewise: rows and their index entries
  *	supervise.c			in the sender: starts those workers
  *	sealed.c			failover: the logs whose shards are changing hands
  *
