@@ -4,10 +4,13 @@ The two share a machine, so they take turns: apply is stopped while the primary
 writes, and each is timed only once the other's LevelDB has come to rest.
 """
 
+import contextlib
+import functools
 import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from bench.frame import CpuMeter, Figure, at_least
@@ -18,6 +21,8 @@ from .common import NODE, PAIR
 
 TABLE = "applying"
 ROWS = 40_000
+SESSIONS = 8
+SINGLE_ROWS = 4_000
 ROUNDS = 3
 POLL_SECONDS = 0.002
 PATIENCE_SECONDS = 120
@@ -25,6 +30,18 @@ REST_SECONDS = 0.1
 
 CREATE = "CREATE TABLE notes (id tippy.key PRIMARY KEY DEFAULT tippy.next_key(), n int, body text) USING tippy"
 INSERT = "INSERT INTO notes (n, body) SELECT n, body FROM source"
+
+# A loop on the server, since a client would slow the primary down.
+ONE_BY_ONE = """
+    DO $$DECLARE item record; BEGIN
+        FOR item IN SELECT * FROM mine LOOP {}; COMMIT; END LOOP;
+    END$$
+"""
+SINGLE_WORKS = {
+    "insert": "INSERT INTO notes VALUES (item.id, item.n, item.body)",
+    "update": "UPDATE notes SET n = n + 1 WHERE id = item.id",
+    "delete": "DELETE FROM notes WHERE id = item.id",
+}
 
 
 class Times(NamedTuple):
@@ -65,10 +82,13 @@ def copy_in(session: Connection, table: str, text: bytes) -> None:
         copy.write(text)
 
 
-def compare(cluster: Cluster) -> Iterator[Figure]:
-    generator = random.Random(1)
-    text = "".join(f"{n}\t{generator.randbytes(100).hex()}{'x' * 200}\n" for n in range(ROWS)).encode()
+def rows_to_copy(count: int, seed: int) -> bytes:
+    generator = random.Random(seed)
+    return "".join(f"{n}\t{generator.randbytes(100).hex()}{'x' * 200}\n" for n in range(count)).encode()
 
+
+def compare(cluster: Cluster) -> Iterator[Figure]:
+    text = rows_to_copy(ROWS, seed=1)
     with cluster["sg1"].connect() as primary, cluster["sg2"].connect() as secondary:
         primary.sql("CREATE TEMPORARY TABLE source (n int, body text) USING heap")
         copy_in(primary, "source", text)
@@ -92,6 +112,33 @@ def compare(cluster: Cluster) -> Iterator[Figure]:
         yield Figure(TABLE, name, "rows/s", applied, peers, at_least(1))
 
 
+def write_singly(sessions: list[Connection], statement: str) -> None:
+    with ThreadPoolExecutor(len(sessions)) as pool:
+        list(pool.map(lambda session: session.sql(ONE_BY_ONE.format(statement)), sessions))
+
+
+def compare_singly(cluster: Cluster) -> Iterator[Figure]:
+    with contextlib.ExitStack() as stack:
+        primary, *sessions = (stack.enter_context(cluster["sg1"].connect()) for _ in range(1 + SESSIONS))
+        secondary = stack.enter_context(cluster["sg2"].connect())
+        primary.sql(CREATE)
+        primary.sql("SELECT tippy.wait_for_replication()")
+        for number, session in enumerate(sessions):
+            session.sql("CREATE TEMPORARY TABLE mine (id uuid DEFAULT tippy.next_key(), n int, body text) USING heap")
+            copy_in(session, "mine", rows_to_copy(SINGLE_ROWS // SESSIONS, seed=number))
+
+        times: dict[str, list[Times]] = {name: [] for name in SINGLE_WORKS}
+        for _ in range(ROUNDS):
+            for name, statement in SINGLE_WORKS.items():
+                write = functools.partial(write_singly, sessions, statement)
+                times[name].append(time_both(cluster, primary, secondary, write))
+
+    for name, rounds in times.items():
+        _, committed, applied = (SINGLE_ROWS / statistics.median(column) for column in zip(*rounds, strict=True))
+        yield Figure(TABLE, f"{name}, a row at a time", "rows/s", applied, {"primary": committed}, at_least(1))
+
+
 def measure() -> Iterator[Figure]:
     with Cluster(PAIR, NODE) as cluster:
         yield from compare(cluster)
+        yield from compare_singly(cluster)
