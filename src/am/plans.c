@@ -37,13 +37,16 @@ estimate_size(Relation rel, int32 *widths, BlockNumber *pages, double *rows, dou
 {
 	double width = (double) get_rel_data_width(rel, widths) + ROW_OVERHEAD;
 	double rows_per_page = Max(floor(PAGE_ROOM / width), 1);
-	double stub_pages = RelationGetNumberOfBlocks(rel);
 	double stubs_per_page = floor((double) PAGE_ROOM / STUB_WIDTH);
+	double stub_pages;
 	double row_pages;
 
 	tippy_heap->relation_estimate_size(rel, widths, pages, rows, all_visible);
 	if (*pages == 0)
 		return;
+
+	/* Heap gives its true size, unless it has never been analyzed. */
+	stub_pages = rel->rd_rel->reltuples < 0 ? RelationGetNumberOfBlocks(rel) : *pages;
 
 	/* The last page may be nearly empty. */
 	row_pages = Max(floor((stub_pages - 1) * stubs_per_page / rows_per_page) + 1, 1);

@@ -45,31 +45,35 @@ static const struct
 	{"xmloption", "content"},
 };
 
-static Oid
-element_or_self(Oid type)
-{
-	Oid element = get_element_type(type);
-
-	return OidIsValid(element) ? element : type;
-}
-
 bool
 tippy_wire_names_object(Oid type)
 {
-	switch (element_or_self(type))
+	switch (type)
 	{
 		case ACLITEMOID:
+		case ACLITEMARRAYOID:
 		case REGCLASSOID:
+		case REGCLASSARRAYOID:
 		case REGCOLLATIONOID:
+		case REGCOLLATIONARRAYOID:
 		case REGCONFIGOID:
+		case REGCONFIGARRAYOID:
 		case REGDICTIONARYOID:
+		case REGDICTIONARYARRAYOID:
 		case REGNAMESPACEOID:
+		case REGNAMESPACEARRAYOID:
 		case REGOPERATOROID:
+		case REGOPERATORARRAYOID:
 		case REGOPEROID:
+		case REGOPERARRAYOID:
 		case REGPROCEDUREOID:
+		case REGPROCEDUREARRAYOID:
 		case REGPROCOID:
+		case REGPROCARRAYOID:
 		case REGROLEOID:
+		case REGROLEARRAYOID:
 		case REGTYPEOID:
+		case REGTYPEARRAYOID:
 			return true;
 		default:
 			return false;
@@ -79,9 +83,15 @@ tippy_wire_names_object(Oid type)
 static bool
 stored_form_is_portable(Oid type)
 {
-	type = element_or_self(type);
-	return type < FirstGenbkiObjectId && !tippy_wire_names_object(type) && get_typtype(type) != TYPTYPE_COMPOSITE &&
-		   get_typtype(type) != TYPTYPE_PSEUDO;
+	Oid element = get_element_type(type);
+	char kind;
+
+	if (OidIsValid(element))
+		type = element;
+	if (type >= FirstGenbkiObjectId || tippy_wire_names_object(type))
+		return false;
+	kind = get_typtype(type);
+	return kind != TYPTYPE_COMPOSITE && kind != TYPTYPE_PSEUDO;
 }
 
 void

@@ -459,8 +459,13 @@ table_stays_here(TippyShipping *shipping, Query *query, RangeTblEntry *rte)
 static bool
 stays_here(Node *node, TippyShipping *shipping)
 {
-	if (node == NULL || becomes_parameter(shipping, node))
+	if (node == NULL)
 		return false;
+	if (becomes_parameter(shipping, node))
+	{
+		shipping->met_parameter = true;
+		return false;
+	}
 	if (hides_operator(node))
 		return true;
 
@@ -555,7 +560,7 @@ tippy_ship_query(TippyShipping *shipping, Query *query)
 	query = copyObject(query);
 	if (stays_here((Node *) query, shipping))
 		return NULL;
-	return (Query *) parameterize((Node *) query, shipping);
+	return shipping->met_parameter ? (Query *) parameterize((Node *) query, shipping) : query;
 }
 
 static bool

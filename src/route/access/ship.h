@@ -14,6 +14,7 @@ typedef struct TippyShipping
 	List *types;  /* besides the built-in ones, those that every node has */
 	List *params; /* expressions that this node evaluates, for $1 and on */
 	bool has_sublinks;
+	bool met_parameter; /* some expression has to become one */
 } TippyShipping;
 
 /* Every node that has the table has the types of its columns. */

@@ -237,7 +237,18 @@ is_touchy(PlannedStmt *plan, Relation rel, AttrNumber column)
 		   tippy_unique_crosses_nodes(rel, bms_make_singleton(column - FirstLowInvalidHeapAttributeNumber));
 }
 
-/* Turn the touchy assignments into a condition; false if there are none, or no others. */
+static bool
+assigns_touchy(PlannedStmt *plan, Relation rel, const Query *query)
+{
+	ListCell *cell;
+
+	foreach (cell, query->targetList)
+		if (is_touchy(plan, rel, lfirst_node(TargetEntry, cell)->resno))
+			return true;
+	return false;
+}
+
+/* Turn the touchy assignments into a condition; false if there are no others. */
 static bool
 require_unchanged(PlannedStmt *plan, Relation rel, Query *query)
 {
@@ -265,7 +276,7 @@ require_unchanged(PlannedStmt *plan, Relation rel, Query *query)
 		make_and_qual(query->jointree->quals,
 					  (Node *) makeFuncExpr(F_RECORD_IMAGE_EQ, BOOLOID, list_make2(row_of(columns), row_of(values)),
 											InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL));
-	return columns != NIL && query->targetList != NIL;
+	return query->targetList != NIL;
 }
 
 TippyAccess *
@@ -273,13 +284,17 @@ tippy_sending_attempt(PlannedStmt *plan, const TippyAccess *update)
 {
 	Relation rel = table_open(update->table, NoLock);
 	TippyAccess *attempt = memcpy(palloc(sizeof(TippyAccess)), update, sizeof(TippyAccess));
-	bool possible = !rel->rd_rel->relhassubclass &&
-					!(rel->rd_att->constr && rel->rd_att->constr->has_generated_stored) && !checks_stay_here(rel);
+	bool possible = list_length(update->query->targetList) > 1 && !rel->rd_rel->relhassubclass &&
+					!(rel->rd_att->constr && rel->rd_att->constr->has_generated_stored) && !checks_stay_here(rel) &&
+					assigns_touchy(plan, rel, update->query);
 	List *assigned = NIL;
 	ListCell *cell;
 
-	attempt->query = copyObject(update->query);
-	possible = possible && require_unchanged(plan, rel, attempt->query);
+	if (possible)
+	{
+		attempt->query = copyObject(update->query);
+		possible = require_unchanged(plan, rel, attempt->query);
+	}
 	foreach (cell, possible ? attempt->query->targetList : NIL)
 		assigned = lappend_int(assigned, lfirst_node(TargetEntry, cell)->resno);
 	if (possible)
