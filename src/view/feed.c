@@ -39,6 +39,14 @@
 
 #define MESSAGE_SIZE (256 * 1024)
 
+/* How much of an input a batch has. */
+typedef enum Extent
+{
+	EXTENT_CHANGES,
+	EXTENT_INHERITED, /* the changes of this node's own shards, and all rows of those that it serves for others */
+	EXTENT_WHOLE
+} Extent;
+
 /* A batch in the making. */
 typedef struct Batch
 {
@@ -51,6 +59,7 @@ typedef struct Batch
 
 	/* The table that is being read; the slot is NULL until a row of it is. */
 	int input;
+	Extent extent;
 	const TippyInput *columns;
 	Relation rel;
 	BlockNumber nblocks;
@@ -105,13 +114,27 @@ prepare_rows(Batch *batch)
 	}
 }
 
+static TippyNodeId
+holder_of(const Batch *batch, const TippyRowId *id)
+{
+	return batch->in_cluster ? tippy_row_holder(tippy_records(), &id->key) : 0;
+}
+
+/* Does the batch have only the changes of such a row?  Those of shards that this node has handed on are void. */
+static bool
+is_told_by_queue(const Batch *batch, const TippyRowId *id)
+{
+	return batch->extent == EXTENT_INHERITED ? holder_of(batch, id) == tippy_map()->self :
+											   batch->extent == EXTENT_CHANGES;
+}
+
 /* If the row is present, it is in the batch's slot. */
 static void
 put_row(Batch *batch, const TippyRowId *id, bool present)
 {
 	MemoryContext caller = MemoryContextSwitchTo(batch->scratch);
 	StringInfo out = &batch->message;
-	TippyNodeId holder = batch->in_cluster ? tippy_row_holder(tippy_records(), &id->key) : 0;
+	TippyNodeId holder = holder_of(batch, id);
 
 	if (out->len == 0)
 	{
@@ -146,6 +169,8 @@ put_change(const TippyQueued *change, void *argument)
 	ItemPointerData tid = change->tid;
 	bool present;
 
+	if (!is_told_by_queue(batch, &change->id))
+		return true;
 	if (batch->row == NULL)
 		prepare_rows(batch);
 	present = ItemPointerGetBlockNumber(&tid) < batch->nblocks &&
@@ -176,7 +201,8 @@ put_table(Batch *batch)
 
 		CHECK_FOR_INTERRUPTS();
 		tippy_slot_identity(batch->row, &id, &clock);
-		put_row(batch, &id, true);
+		if (!is_told_by_queue(batch, &id))
+			put_row(batch, &id, true);
 	}
 	table_endscan(scan);
 }
@@ -186,16 +212,19 @@ static void
 announce_whole(Batch *batch)
 {
 	const TippyMap *map = batch->in_cluster ? tippy_map() : NULL;
+	TippyNodeSet holders = map != NULL ? tippy_hosted_by(map, map->self) | ~map->admitted : PG_UINT64_MAX;
 
+	if (map != NULL && batch->extent == EXTENT_INHERITED)
+		holders &= ~TIPPY_NODE_BIT(map->self);
 	tippy_feed_begin_message(&batch->message, TIPPY_FEED_WHOLE, batch->feed->number);
 	pq_sendint8(&batch->message, batch->input);
-	pq_sendint64(&batch->message, map != NULL ? tippy_hosted_by(map, map->self) | ~map->admitted : PG_UINT64_MAX);
+	pq_sendint64(&batch->message, holders);
 	flush_message(batch);
 	batch->has_content = true;
 	batch->feed->newest_xid = tippy_widen_xid(batch->snapshot->xmax) - 1;
 }
 
-/* What must stay the same for this node's xids, and its share of the rows, to mean what they did. */
+/* What must stay the same for this node's queue to cover its own shards.  It loses those only with its epoch. */
 static uint64
 node_token(bool in_cluster)
 {
@@ -207,7 +236,7 @@ node_token(bool in_cluster)
 
 		token = hash_combine64(token, GetWALInsertionTimeLine());
 		token = hash_combine64(token, self->epoch);
-		token = hash_combine64(token, self->tenure);
+		token = hash_combine64(token, self->host == tippy_map()->self);
 	}
 	return token;
 }
@@ -284,32 +313,46 @@ flush_wal(void)
 	XLogFlush(end);
 }
 
-static void
-put_input(Batch *batch, List *tables, const TippyPosition *old, bool whole)
+static Extent
+choose_extent(const Batch *batch, List *tables, const TippyPosition *old, uint64 token)
 {
-	TippyBook *queue = tippy_queue_open(AccessShareLock, batch->snapshot);
 	TippyBook *state = tippy_state_open(AccessShareLock, batch->snapshot);
+	bool has_gap = old->xmax == 0 || old->tokens[batch->input] != token;
 	ListCell *cell;
 
 	foreach (cell, tables)
-		whole = whole ||
-				tippy_mark_number(state, RelationGetRelid((Relation) lfirst(cell)), TIPPY_PART_TRIMMED, 0) >= old->xmin;
-	if (whole)
-		announce_whole(batch);
+		has_gap = has_gap || tippy_mark_number(state, RelationGetRelid((Relation) lfirst(cell)), TIPPY_PART_TRIMMED,
+											   0) >= old->xmin;
+	tippy_book_close(state);
+	return has_gap ? EXTENT_WHOLE : old->tenure != batch->feed->tenure ? EXTENT_INHERITED : EXTENT_CHANGES;
+}
 
+static bool
+serves_for_others(void)
+{
+	return (tippy_hosted_by(tippy_map(), tippy_map()->self) & ~TIPPY_NODE_BIT(tippy_map()->self)) != 0;
+}
+
+static void
+put_input(Batch *batch, List *tables, const TippyPosition *old)
+{
+	TippyBook *queue = tippy_queue_open(AccessShareLock, batch->snapshot);
+	ListCell *cell;
+
+	if (batch->extent != EXTENT_CHANGES)
+		announce_whole(batch);
 	foreach (cell, tables)
 	{
 		batch->rel = lfirst(cell);
 		batch->row = NULL;
-		if (whole)
+		if (batch->extent == EXTENT_WHOLE || (batch->extent == EXTENT_INHERITED && serves_for_others()))
 			put_table(batch);
-		else
+		if (batch->extent != EXTENT_WHOLE)
 			tippy_position_visit(queue, RelationGetRelid(batch->rel), old, put_change, batch);
 		if (batch->row != NULL)
 			ExecDropSingleTupleTableSlot(batch->row);
 	}
 	flush_message(batch);
-	tippy_book_close(state);
 	tippy_book_close(queue);
 }
 
@@ -379,12 +422,13 @@ make_batch(Batch *batch, const TippyDefinition *definition, List **tables, const
 			tokens[i] = table_token(tokens[i], lfirst(cell));
 		batch->input = i;
 		batch->columns = &definition->inputs[i];
-		put_input(batch, tables[i], old, old->xmax == 0 || tokens[i] != old->tokens[i]);
+		batch->extent = choose_extent(batch, tables[i], old, tokens[i]);
+		put_input(batch, tables[i], old);
 	}
 
 	if (batch->in_cluster)
 		update_moves(batch);
-	tippy_position_encode(&feed->position, batch->snapshot, tokens, definition->ninputs);
+	tippy_position_encode(&feed->position, batch->snapshot, feed->tenure, tokens, definition->ninputs);
 	if (batch->has_content || feed->owes_batch || should_settle(feed, tippy_widen_xid(batch->snapshot->xmin)))
 		commit_batch(batch);
 	if (feed->told_xmin <= feed->newest_xid)

@@ -14,12 +14,13 @@
  *			 | COMMIT number barrier:int64 length:int32 moves position	ends a batch; see moves.h
  *			 | FAILURE number sqlstate:int32 text		ends the subscription
  *	row		:= key:16 serial:int64 holder:int8 (0:int8 | 1:int8 value...)
- *	position := xmin:int64 xmax:int64 ninputs:int8 token:int64... xid:int64...
+ *	position := xmin:int64 xmax:int64 tenure:int64 ninputs:int8 token:int64... xid:int64...
  *
  * A row says what its identity holds now, if anything.  So a batch can be applied
  * twice without harm.  A position is a snapshot of the feeding node; an empty one
  * asks for everything.  A token changes when the queue no longer tells the whole
- * story of an input.
+ * story of an input.  If only the tenure has changed, it still tells that of the
+ * node's own shards, and just those that it serves for others are sent whole.
  */
 #ifndef TIPPY_VIEW_FEED_H
 #define TIPPY_VIEW_FEED_H

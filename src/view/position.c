@@ -31,6 +31,7 @@ tippy_position_decode(StringInfoData bytes)
 		return position;
 	position.xmin = pq_getmsgint64(&bytes);
 	position.xmax = pq_getmsgint64(&bytes);
+	position.tenure = pq_getmsgint64(&bytes);
 	ninputs = pq_getmsgbyte(&bytes);
 	for (int i = 0; i < Min(ninputs, TIPPY_MAX_INPUTS); i++)
 		position.tokens[i] = pq_getmsgint64(&bytes);
@@ -41,11 +42,12 @@ tippy_position_decode(StringInfoData bytes)
 }
 
 void
-tippy_position_encode(StringInfo out, Snapshot snapshot, const uint64 *tokens, int ninputs)
+tippy_position_encode(StringInfo out, Snapshot snapshot, uint64 tenure, const uint64 *tokens, int ninputs)
 {
 	resetStringInfo(out);
 	pq_sendint64(out, tippy_widen_xid(snapshot->xmin));
 	pq_sendint64(out, tippy_widen_xid(snapshot->xmax));
+	pq_sendint64(out, tenure);
 	pq_sendint8(out, ninputs);
 	for (int i = 0; i < ninputs; i++)
 		pq_sendint64(out, tokens[i]);

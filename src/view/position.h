@@ -12,6 +12,7 @@ typedef struct TippyPosition
 {
 	uint64 xmin;
 	uint64 xmax; /* 0 in an empty position */
+	uint64 tenure;
 	uint64 tokens[TIPPY_MAX_INPUTS];
 	int nrunning;
 	uint64 *running;
@@ -24,7 +25,7 @@ typedef bool (*TippyChangeVisitor)(const TippyQueued *change, void *argument);
 extern uint64 tippy_widen_xid(TransactionId xid);
 
 extern TippyPosition tippy_position_decode(StringInfoData bytes);
-extern void tippy_position_encode(StringInfo out, Snapshot snapshot, const uint64 *tokens, int ninputs);
+extern void tippy_position_encode(StringInfo out, Snapshot snapshot, uint64 tenure, const uint64 *tokens, int ninputs);
 
 /* Visit a table's changes that the queue's snapshot sees, and the position does not. */
 extern void tippy_position_visit(TippyBook *queue, Oid relid, const TippyPosition *position, TippyChangeVisitor visit,

@@ -1,5 +1,6 @@
 """Views on nodes that hold only some of the rows."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -42,6 +43,15 @@ def test_a_join_across_regions(make_cluster):
     cluster.wait_for_replication()
     va1.sql("DELETE FROM tweets WHERE author = 0")
     wait_for_view(stranger, "inverse")
+
+    # Half of a commit on several nodes may stop a view for a moment, but never fails a wait.
+    sg1.sql("CREATE TABLE seats (n int) USING tippy")
+    create_view(sg1, "taken", "TABLE seats")
+    sg1.sql("CREATE UNIQUE INDEX ON taken (n)")
+    for node in cluster:
+        node.sql("DELETE FROM seats; INSERT INTO seats VALUES (1)")
+        assert assert_equal(node, {"taken": "TABLE seats"}) == {"taken"}
+    retry(sg1, "SELECT tippy.drop_view('taken')")
 
     # More than fits into memory, or into a socket.
     sg1.sql("INSERT INTO tweets SELECT 9, repeat(md5(n::text), 40) FROM generate_series(1, 4000) n")
@@ -114,6 +124,37 @@ def test_views_come_along_into_a_cluster_and_through_a_rebuild(make_cluster):
     for node in cluster:
         assert node.value("TABLE ordinary") == 4
         assert assert_equal(node, TIMELINE) == {"timeline"}
+
+
+def rows_compared(node):
+    """Each row that arrives is looked up in the copy.  The worker's count is complete once it has ended."""
+    [worker] = wait_until(lambda: workers(node), "the worker")
+    node.sql("SELECT pg_terminate_backend(%s, 60000)", [worker])
+    return node.value("SELECT pg_stat_get_numscans('tippy.view_state_by_id'::regclass)")
+
+
+def test_a_failover_sends_only_the_shards_that_change_hands(make_cluster):
+    cluster = settle(make_cluster({"singapore": ["sg1", "sg2", "sg3"]}, FAILOVER))
+    reader, other, victim = cluster
+    queries = {"v": "SELECT place, n FROM t"}
+    retry(reader, "CREATE TABLE t (place text, n int) USING tippy")
+    for node, count in ((reader, 2000), (other, 2000), (victim, 10)):
+        retry(node, "INSERT INTO t SELECT %s, generate_series(1, %s::int)", [node.name, count])
+    retry(reader, "SELECT tippy.create_view('v', %s)", [queries["v"]])
+    wait_for_view(reader, "v")
+    before = rows_compared(reader)
+    assert before >= 4010
+
+    # The view misses what each node does before the failover, between it and the handing back, and after both.
+    for disturb in (lambda: (victim.kill(), wait_failed_over(cluster, "sg3")), lambda: settle(cluster)):
+        with contextlib.closing(reader.connect()) as blocker:
+            blocker.sql("BEGIN; REINDEX TABLE v")
+            retry(other, "DELETE FROM t WHERE n = (SELECT min(n) FROM t)")
+            retry(other, "UPDATE t SET n = 3000 + n WHERE n = (SELECT min(n) FROM t)")
+            disturb()
+            retry(other, "DELETE FROM t WHERE n = (SELECT min(n) FROM t)")
+        wait_until(lambda: assert_equal(reader, queries), ignore=psycopg.errors.SerializationFailure)
+    assert rows_compared(reader) - before < 1000
 
 
 def test_a_move_of_shards_never_shows(make_cluster):
