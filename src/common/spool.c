@@ -8,6 +8,8 @@
 #include "executor/tuptable.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/resowner.h"
 #include "utils/tuplestore.h"
 
 #include "common/compat.h"
@@ -19,15 +21,36 @@ struct TippySpool
 	TupleTableSlot *slot;
 };
 
-TippySpool *
-tippy_spool_create(void)
+static TippySpool *
+create_spool(bool lasting)
 {
 	TippySpool *spool = palloc(sizeof(TippySpool));
 	TupleDesc desc = CreateTemplateTupleDesc(1);
 
 	TupleDescInitBuiltinEntry(desc, 1, "message", TEXTOID, -1, 0);
 	spool->slot = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
-	spool->store = tuplestore_begin_heap(false, false, work_mem);
+	spool->store = tuplestore_begin_heap(false, lasting, work_mem);
+	return spool;
+}
+
+TippySpool *
+tippy_spool_create(void)
+{
+	return create_spool(false);
+}
+
+/* A tuplestore goes back to the context and the owner that it finds at its creation. */
+TippySpool *
+tippy_spool_create_lasting(void)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	ResourceOwner owner = CurrentResourceOwner;
+	TippySpool *spool;
+
+	CurrentResourceOwner = NULL;
+	spool = create_spool(true);
+	CurrentResourceOwner = owner;
+	MemoryContextSwitchTo(caller);
 	return spool;
 }
 
@@ -57,10 +80,25 @@ tippy_spool_get(TippySpool *spool, StringInfo message)
 	return true;
 }
 
+int64
+tippy_spool_count(TippySpool *spool)
+{
+	return tuplestore_tuple_count(spool->store);
+}
+
+void
+tippy_spool_rewind(TippySpool *spool)
+{
+	tuplestore_rescan(spool->store);
+}
+
 void
 tippy_spool_free(TippySpool *spool)
 {
+	TupleDesc desc = spool->slot->tts_tupleDescriptor;
+
 	ExecDropSingleTupleTableSlot(spool->slot);
+	FreeTupleDesc(desc);
 	tuplestore_end(spool->store);
 	pfree(spool);
 }

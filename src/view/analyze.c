@@ -497,7 +497,7 @@ tippy_view_definition(Oid view)
 {
 	uint64 generation = tippy_view_generation;
 	TippyDefinition *definition;
-	TippyViewScope scope;
+	TippyRoleScope scope;
 	MemoryContext context;
 	MemoryContext caller;
 	ListCell *cell;
@@ -518,7 +518,7 @@ tippy_view_definition(Oid view)
 	caller = MemoryContextSwitchTo(context);
 	tippy_view_become_owner(&scope, view);
 	definition = tippy_view_analyze(tippy_view_query(view));
-	tippy_view_leave_owner(&scope);
+	tippy_scope_end(&scope);
 	definition->view = view;
 	definition->context = context;
 	definition->generation = generation;

@@ -28,7 +28,6 @@
 #include "view/attempt.h"
 #include "view/catalog.h"
 #include "view/feed.h"
-#include "view/spool.h"
 
 /* Rows are joined this many at a time. */
 #define CHUNK_ROWS 8192
@@ -151,13 +150,14 @@ static void
 read_arrival(Apply *apply, const TippyArrival *arrival)
 {
 	int64 start[TIPPY_MAX_INPUTS] = {0};
+	StringInfoData message;
 
+	initStringInfo(&message);
 	for (int pass = 0; pass < 2; pass++)
 	{
-		tuplestore_rescan(arrival->messages);
-		for (int64 i = 0; i < arrival->count; i++)
+		tippy_spool_rewind(arrival->messages);
+		for (int64 i = 0; i < arrival->count && tippy_spool_get(arrival->messages, &message); i++)
 		{
-			StringInfoData message = tippy_spool_next(arrival->messages);
 			TippyFeedKind kind = pq_getmsgbyte(&message);
 			int input;
 
@@ -379,7 +379,7 @@ bool
 tippy_view_apply(Oid view, bool build, List *arrivals, TippyNodeSet members)
 {
 	Apply apply = {.view = view, .context = CurrentMemoryContext, .batches = 1};
-	TippyViewScope scope;
+	TippyRoleScope scope;
 	Relation rel;
 	bool fits;
 
@@ -397,7 +397,7 @@ tippy_view_apply(Oid view, bool build, List *arrivals, TippyNodeSet members)
 	{
 		tippy_view_become_owner(&scope, view);
 		apply_arrivals(&apply, rel, build, arrivals, members);
-		tippy_view_leave_owner(&scope);
+		tippy_scope_end(&scope);
 	}
 
 	tippy_book_close(apply.join.state);

@@ -9,6 +9,7 @@
 #define TIPPY_VIEW_APPLY_H
 
 #include "cluster/cluster.h"
+#include "common/spool.h"
 #include "view/definition.h"
 #include "view/state.h"
 
@@ -18,7 +19,7 @@
 typedef struct TippyArrival
 {
 	TippyNodeId node;
-	Tuplestorestate *messages;
+	TippySpool *messages;
 	int64 count;
 } TippyArrival;
 

@@ -21,6 +21,7 @@
 #include "am/am.h"
 #include "common/compat.h"
 #include "common/watch.h"
+#include "common/scratch.h"
 #include "move/move.h"
 #include "repl/repl.h"
 #include "view/capture.h"
@@ -105,8 +106,7 @@ identity_at(Relation rel, ItemPointer tid)
 static void
 enqueue(Relation rel, ItemPointer tid, ItemPointer old)
 {
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "tippy capture", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	MemoryContext caller = tippy_enter_scratch();
 	TippyBook *queue = tippy_queue_open(RowExclusiveLock, NULL);
 	TippyQueued change = {U64FromFullTransactionId(GetTopFullTransactionId()), GetCurrentTimestamp(),
 						  identity_at(rel, tid), RelationGetRelid(rel), *tid};
@@ -124,9 +124,7 @@ enqueue(Relation rel, ItemPointer tid, ItemPointer old)
 	tippy_book_close(queue);
 	tippy_watch_arm(watch);
 	wakes = has_queued = true;
-
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(scratch);
+	tippy_leave_scratch(caller);
 }
 
 static void

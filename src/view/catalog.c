@@ -237,21 +237,12 @@ tippy_is_row_index(Oid index)
 }
 
 void
-tippy_view_become_owner(TippyViewScope *scope, Oid view)
+tippy_view_become_owner(TippyRoleScope *scope, Oid view)
 {
 	const char *schema = get_namespace_name(get_rel_namespace(view));
 
-	GetUserIdAndSecContext(&scope->user, &scope->security);
-	SetUserIdAndSecContext(tippy_view_owner(view), scope->security | SECURITY_RESTRICTED_OPERATION);
-	scope->settings = NewGUCNestLevel();
+	tippy_become_owner(scope, tippy_view_owner(view));
 	(void) set_config_option("search_path",
 							 psprintf("%s, public, pg_temp", quote_identifier(schema ? schema : "public")), PGC_USERSET,
 							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-}
-
-void
-tippy_view_leave_owner(const TippyViewScope *scope)
-{
-	AtEOXact_GUC(false, scope->settings);
-	SetUserIdAndSecContext(scope->user, scope->security);
 }

@@ -13,6 +13,8 @@
 #include "nodes/parsenodes.h"
 #include "utils/relcache.h"
 
+#include "common/scope.h"
+
 #define TIPPY_VIEW_METHOD "tippy_view"
 #define TIPPY_MAX_VIEWS 100
 
@@ -43,15 +45,7 @@ extern Oid tippy_link_parent(HeapTuple link);
 /* Is this an index by which the worker can find the rows of its view? */
 extern bool tippy_is_row_index(Oid index);
 
-/* Between these calls the process acts as a view's owner, and cannot leave traces in the session. */
-typedef struct TippyViewScope
-{
-	Oid user;
-	int security;
-	int settings;
-} TippyViewScope;
-
-extern void tippy_view_become_owner(TippyViewScope *scope, Oid view);
-extern void tippy_view_leave_owner(const TippyViewScope *scope);
+/* Act as a view's owner, with its search_path, until tippy_scope_end(). */
+extern void tippy_view_become_owner(TippyRoleScope *scope, Oid view);
 
 #endif /* TIPPY_VIEW_CATALOG_H */

@@ -24,7 +24,6 @@
 #include "view/feed.h"
 #include "view/follow.h"
 #include "view/moves.h"
-#include "view/spool.h"
 #include "view/streams.h"
 
 #define FIRST_RETRY_MS 1000
@@ -39,7 +38,7 @@ typedef struct Subscription
 	bool has_answered;
 
 	/* What has arrived.  The first "complete" messages make whole batches. */
-	Tuplestorestate *messages;
+	TippySpool *messages;
 	int64 complete;
 
 	/* Of the last batch that has arrived, and of the last that was applied. */
@@ -72,7 +71,7 @@ struct TippyFollower
 typedef struct Step
 {
 	TippyFollower *follower;
-	const TippyRound *round;
+	const TippyViewRound *round;
 	TippyNodeSet nodes;
 	bool fits;
 } Step;
@@ -124,7 +123,7 @@ tippy_follower_reset(TippyFollower *follower, TippyNodeSet nodes)
 			tippy_streams_send(node, &request);
 		}
 		if (subscription->messages != NULL)
-			tuplestore_end(subscription->messages);
+			tippy_spool_free(subscription->messages);
 		follower->moves[node].len = 0;
 		*subscription = (Subscription){.behind_since = subscription->behind_since};
 	}
@@ -181,6 +180,16 @@ keep_moves(StringInfo moves, StringInfo message)
 	pq_copymsgbytes(message, moves->data, length);
 }
 
+/* All of it, however much has been read. */
+static void
+keep_message(Subscription *subscription, StringInfoData message)
+{
+	if (subscription->messages == NULL)
+		subscription->messages = tippy_spool_create_lasting();
+	message.cursor = 0;
+	tippy_spool_put(subscription->messages, &message);
+}
+
 static void
 take_message(TippyFollower *follower, TippyNodeId node, TippyFeedKind kind, StringInfo message)
 {
@@ -197,10 +206,10 @@ take_message(TippyFollower *follower, TippyNodeId node, TippyFeedKind kind, Stri
 		return;
 	}
 
-	tippy_spool_add(&subscription->messages, message);
+	keep_message(subscription, *message);
 	if (kind == TIPPY_FEED_COMMIT)
 	{
-		subscription->complete = tuplestore_tuple_count(subscription->messages);
+		subscription->complete = tippy_spool_count(subscription->messages);
 		subscription->barrier = pq_getmsgint64(message);
 		keep_moves(&follower->moves[node], message);
 		subscription->xmin = pq_getmsgint64(message);
@@ -238,7 +247,7 @@ deliver_own(StringInfo message)
 }
 
 static void
-subscribe_to(TippyFollower *follower, const TippyRound *round, TippyNodeId node, StringInfo position)
+subscribe_to(TippyFollower *follower, const TippyViewRound *round, TippyNodeId node, StringInfo position)
 {
 	StringInfoData request;
 	uint32 number = ++last_number != 0 ? last_number : ++last_number;
@@ -314,20 +323,18 @@ apply(void *argument)
 		tippy_view_apply(step->follower->view, step->follower->status.building, arrivals, step->round->members);
 }
 
-/* The beginning of a batch that has yet to end is kept. */
+/* What has not been read is the beginning of a batch that has yet to end, and is kept. */
 static void
 forget_applied(Subscription *subscription)
 {
-	Tuplestorestate *old = subscription->messages;
+	TippySpool *old = subscription->messages;
+	StringInfoData message;
 
 	subscription->messages = NULL;
-	for (int64 i = subscription->complete; i < tuplestore_tuple_count(old); i++)
-	{
-		StringInfoData message = tippy_spool_next(old);
-
-		tippy_spool_add(&subscription->messages, &message);
-	}
-	tuplestore_end(old);
+	initStringInfo(&message);
+	while (tippy_spool_get(old, &message))
+		keep_message(subscription, message);
+	tippy_spool_free(old);
 
 	subscription->complete = 0;
 	subscription->applied_barrier = subscription->barrier;
@@ -354,7 +361,7 @@ try_step(void (*work)(void *argument), Step *step)
 }
 
 static void
-publish(TippyFollower *follower, const TippyRound *round)
+publish(TippyFollower *follower, const TippyViewRound *round)
 {
 	TippyViewStatus *status = &follower->status;
 	uint64 reached = round->primaries != 0 ? PG_UINT64_MAX : 0;
@@ -379,7 +386,7 @@ publish(TippyFollower *follower, const TippyRound *round)
 
 /* A record can outlive its partner, as when a new node gets the number of one that has left. */
 static bool
-awaits_half_of_move(TippyFollower *follower, const TippyRound *round)
+awaits_half_of_move(TippyFollower *follower, const TippyViewRound *round)
 {
 	if (!tippy_moves_are_halved(follower->moves, round))
 		follower->halved_since = 0;
@@ -390,7 +397,7 @@ awaits_half_of_move(TippyFollower *follower, const TippyRound *round)
 
 /* A view that is being built, or has stopped, needs to hear from all before it is known to be sound. */
 static bool
-apply_if_ready(TippyFollower *follower, const TippyRound *round)
+apply_if_ready(TippyFollower *follower, const TippyViewRound *round)
 {
 	Step step = {follower, round};
 
@@ -423,7 +430,7 @@ apply_if_ready(TippyFollower *follower, const TippyRound *round)
 
 /* Returns the nodes that could be subscribed to now, and brings the deadline forward for the others. */
 static TippyNodeSet
-unsubscribed(const TippyFollower *follower, TippyRound *round)
+unsubscribed(const TippyFollower *follower, TippyViewRound *round)
 {
 	TippyNodeSet nodes = 0;
 
@@ -447,13 +454,13 @@ has_own_feed(const TippyFollower *follower)
 
 /* When it may do anything again.  A waiter does not have to sit out the pause of a view that has stopped. */
 static int64
-paused_until(const TippyFollower *follower, const TippyRound *round)
+paused_until(const TippyFollower *follower, const TippyViewRound *round)
 {
 	return Max(follower->apply_at, round->barrier == follower->status.failed_after ? follower->retry_at : 0);
 }
 
 bool
-tippy_follower_step(TippyFollower *follower, TippyRound *round)
+tippy_follower_step(TippyFollower *follower, TippyViewRound *round)
 {
 	Step step = {follower, round};
 	bool applied = false;
@@ -493,7 +500,7 @@ note_own_reader(void *argument)
 }
 
 void
-tippy_follower_acknowledge(TippyFollower *follower, const TippyRound *round)
+tippy_follower_acknowledge(TippyFollower *follower, const TippyViewRound *round)
 {
 	StringInfoData request;
 

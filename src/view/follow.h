@@ -11,7 +11,7 @@
 #include "view/shared.h"
 
 /* What the worker knows for one round.  A single server is node 0 of a cluster of one. */
-typedef struct TippyRound
+typedef struct TippyViewRound
 {
 	TippyNodeId self;
 	TippyNodeSet members;
@@ -22,7 +22,7 @@ typedef struct TippyRound
 	uint64 barrier;
 	bool woken;		/* something may have committed here */
 	int64 deadline; /* of the next round; anyone may bring it forward */
-} TippyRound;
+} TippyViewRound;
 
 typedef struct TippyFollower TippyFollower;
 
@@ -40,9 +40,9 @@ extern void tippy_follower_reset(TippyFollower *follower, TippyNodeSet nodes);
 extern void tippy_follower_review(TippyFollower *follower);
 
 /* Subscribe, take this node's changes, and apply what has arrived.  Returns true if it has applied something. */
-extern bool tippy_follower_step(TippyFollower *follower, TippyRound *round);
+extern bool tippy_follower_step(TippyFollower *follower, TippyViewRound *round);
 
 /* Tell the primaries what has been applied, which the caller has made durable. */
-extern void tippy_follower_acknowledge(TippyFollower *follower, const TippyRound *round);
+extern void tippy_follower_acknowledge(TippyFollower *follower, const TippyViewRound *round);
 
 #endif /* TIPPY_VIEW_FOLLOW_H */

@@ -17,6 +17,7 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
+#include "common/scratch.h"
 #include "view/apply.h"
 
 /* The stored hashes of some rows of one input. */
@@ -282,8 +283,7 @@ store_row(TupleTableSlot *row, void *argument)
 void
 tippy_join_rows(TippyJoin *join, int input, Tuplestorestate *rows, int sign)
 {
-	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "tippy view join", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(context);
+	MemoryContext caller = tippy_enter_scratch();
 	TippyDefinition *definition = join->definition;
 	Tuplestorestate *inputs[TIPPY_MAX_INPUTS] = {0};
 
@@ -300,6 +300,5 @@ tippy_join_rows(TippyJoin *join, int input, Tuplestorestate *rows, int sign)
 
 		run_filter(definition, input, rows, store_row, &storing);
 	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(context);
+	tippy_leave_scratch(caller);
 }

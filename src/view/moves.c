@@ -42,13 +42,13 @@ has_batch(const StringInfoData *report, const TippyMoveBatch *batch)
 
 /* A record does not fail over, so it is void once either node's tenure has changed. */
 static bool
-still_counts(const TippyRound *round, TippyNodeId node, uint64 tenure)
+still_counts(const TippyViewRound *round, TippyNodeId node, uint64 tenure)
 {
 	return (round->reachable & TIPPY_NODE_BIT(node)) && round->tenures[node] == tenure;
 }
 
 bool
-tippy_moves_are_halved(const StringInfoData *reports, const TippyRound *round)
+tippy_moves_are_halved(const StringInfoData *reports, const TippyViewRound *round)
 {
 	foreach_node_id (node, round->primaries)
 		for (size_t i = 0; i < reports[node].len / sizeof(TippyMoveBatch); i++)

@@ -19,6 +19,6 @@ extern void tippy_moves_note(const TippyMoveBatch *batch);
 extern void tippy_moves_report(TippyBook *state, StringInfo out);
 
 /* Does one of these reports, by node, have a batch that its partner's lacks, although that can be reached? */
-extern bool tippy_moves_are_halved(const StringInfoData *reports, const TippyRound *round);
+extern bool tippy_moves_are_halved(const StringInfoData *reports, const TippyViewRound *round);
 
 #endif /* TIPPY_VIEW_MOVES_H */

@@ -14,10 +14,7 @@
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "nodes/parsenodes.h"
-#include "pgstat.h"
-#include "postmaster/interrupt.h"
 #include "storage/ipc.h"
-#include "storage/sinval.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -25,6 +22,7 @@
 #include "utils/timeout.h"
 
 #include "cluster/monotonic.h"
+#include "common/spool.h"
 #include "common/waits.h"
 #include "common/wire.h"
 #include "repl/repl.h"
@@ -32,7 +30,6 @@
 #include "view/capture.h"
 #include "view/feed.h"
 #include "view/shared.h"
-#include "view/spool.h"
 
 #define IDLE_MS 60000
 
@@ -45,14 +42,16 @@ typedef struct Request
 
 static List *feeds;
 static uint64 barrier;
-static Tuplestorestate *outgoing;
+static TippySpool *outgoing;
 
 PG_FUNCTION_INFO_V1(tippy_view_feed);
 
 static void
 send_message(StringInfo message)
 {
-	tippy_spool_add(&outgoing, message);
+	if (outgoing == NULL)
+		outgoing = tippy_spool_create_lasting();
+	tippy_spool_put(outgoing, message);
 }
 
 /* Only outside a transaction, since the reader may be busy or frozen. */
@@ -61,14 +60,13 @@ flush_messages(void)
 {
 	if (outgoing != NULL)
 	{
-		for (int64 i = 0; i < tuplestore_tuple_count(outgoing); i++)
-		{
-			StringInfoData message = tippy_spool_next(outgoing);
+		StringInfoData message;
 
+		initStringInfo(&message);
+		while (tippy_spool_get(outgoing, &message))
 			if (pq_putmessage('d', message.data, message.len) != 0)
 				proc_exit(0);
-		}
-		tuplestore_end(outgoing);
+		tippy_spool_free(outgoing);
 		outgoing = NULL;
 	}
 	if (pq_flush() != 0)

@@ -279,7 +279,7 @@ tippy_state_clear(TippyBook *state, Oid owner, int first_part, int64 most)
 }
 
 StringInfo
-tippy_mark_read(TippyBook *state, Oid owner, TippyPart part, int64 hash)
+tippy_mark_read(TippyBook *state, Oid owner, TippyStatePart part, int64 hash)
 {
 	SysScanDesc scan = tippy_state_scan_hash(state, owner, part, hash);
 	HeapTuple tuple = tippy_book_next(scan);
@@ -293,7 +293,7 @@ tippy_mark_read(TippyBook *state, Oid owner, TippyPart part, int64 hash)
 }
 
 uint64
-tippy_mark_number(TippyBook *state, Oid owner, TippyPart part, int64 hash)
+tippy_mark_number(TippyBook *state, Oid owner, TippyStatePart part, int64 hash)
 {
 	StringInfo data = tippy_mark_read(state, owner, part, hash);
 
@@ -302,7 +302,7 @@ tippy_mark_number(TippyBook *state, Oid owner, TippyPart part, int64 hash)
 
 /* Two processes that both made a mark have left it twice. */
 void
-tippy_mark_set(TippyBook *state, Oid owner, TippyPart part, int64 hash, const void *data, Size size)
+tippy_mark_set(TippyBook *state, Oid owner, TippyStatePart part, int64 hash, const void *data, Size size)
 {
 	SysScanDesc scan;
 	HeapTuple tuple;

@@ -56,7 +56,7 @@ extern Oid tippy_queue_next_table(TippyBook *queue, Oid after);
  * MOVED has no owner, and holds the last TippyMoveBatch of each pair of nodes.
  * Columns are stored as minimal tuples.
  */
-typedef enum TippyPart
+typedef enum TippyStatePart
 {
 	TIPPY_PART_MOVED = -5,
 	TIPPY_PART_TRIMMED,
@@ -66,7 +66,7 @@ typedef enum TippyPart
 	TIPPY_PART_INPUTS,
 	TIPPY_PART_GROUPS = 100,
 	TIPPY_PART_VALUES
-} TippyPart;
+} TippyStatePart;
 
 /* The fixed columns of a row of the state. */
 typedef struct TippyEntry
@@ -98,11 +98,11 @@ extern TupleTableSlot *tippy_state_row(TippyBook *state, HeapTuple tuple, TupleT
 extern bool tippy_state_clear(TippyBook *state, Oid owner, int first_part, int64 most);
 
 /* A mark is the only entry with its hash.  Reading gives NULL if it is missing; setting NULL removes it. */
-extern StringInfo tippy_mark_read(TippyBook *state, Oid owner, TippyPart part, int64 hash);
-extern void tippy_mark_set(TippyBook *state, Oid owner, TippyPart part, int64 hash, const void *data, Size size);
+extern StringInfo tippy_mark_read(TippyBook *state, Oid owner, TippyStatePart part, int64 hash);
+extern void tippy_mark_set(TippyBook *state, Oid owner, TippyStatePart part, int64 hash, const void *data, Size size);
 
 /* For marks that hold a number; 0 if it is missing. */
-extern uint64 tippy_mark_number(TippyBook *state, Oid owner, TippyPart part, int64 hash);
+extern uint64 tippy_mark_number(TippyBook *state, Oid owner, TippyStatePart part, int64 hash);
 
 /* The next row of a scan, or NULL once that has ended the scan. */
 extern HeapTuple tippy_book_next(SysScanDesc scan);

@@ -4,10 +4,10 @@
  *
  * docs/views.md describes the design and why it is safe.
  */
-#ifndef TIPPY_VIEWS_H
-#define TIPPY_VIEWS_H
+#ifndef TIPPY_VIEW_VIEW_H
+#define TIPPY_VIEW_VIEW_H
 
 /* Call before the layers that send writes and schema changes to other nodes, so that each node sees its own. */
 extern void tippy_views_init(void);
 
-#endif /* TIPPY_VIEWS_H */
+#endif /* TIPPY_VIEW_VIEW_H */

@@ -32,7 +32,7 @@ PGDLLEXPORT void tippy_view_worker_main(Datum argument);
 
 static TippyViewSlot *slot;
 static TippyFollower *followers[TIPPY_MAX_VIEWS]; /* as in the slot */
-static TippyRound current;
+static TippyViewRound current;
 static bool in_cluster;
 static uint64 wakes_seen;
 
