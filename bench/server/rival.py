@@ -140,16 +140,20 @@ class Rival:
                 break
         return used
 
-    def pgbench(self, script: str, seconds: int, clients: int, *options: str) -> Run:
-        """In the script, :id is a random row's and :any is any number."""
+    def drive(self, script: str, seconds: int, clients: int, *options: str) -> str:
+        """Returns pgbench's report.  In the script, :id is a random row's and :any is any number."""
         self.rounds += 1
-        before = self.cpu_seconds()
-        output = self.server.run(
+        report: str = self.server.run(
             *("pgbench", "--no-vacuum", "--protocol=prepared", "--file=-", f"--random-seed={self.rounds}"),
             *(f"--time={seconds}", f"--client={clients}", *options),
             stdin=f"\\set id random(1, {max(self.rows, 1)})\n\\set any random(1, {POOL_BYTES})\n{script};\n",
         ).stdout
-        done, rate = (float(n) for n in re.findall(r"(?:actually processed: |tps = )([\d.]+)", output))
+        return report
+
+    def pgbench(self, script: str, seconds: int, clients: int) -> Run:
+        before = self.cpu_seconds()
+        report = self.drive(script, seconds, clients)
+        done, rate = (float(n) for n in re.findall(r"(?:actually processed: |tps = )([\d.]+)", report))
         return Run(done, done / rate, self.settle() - before)
 
     def statement(self, query: str, operations: int, times: int = 1) -> Run:
@@ -163,7 +167,7 @@ class Rival:
 
     def latencies_ms(self, script: str, seconds: int, clients: int) -> list[float]:
         directory = workspace().new_directory("latencies")
-        self.pgbench(script, seconds, clients, "--log", f"--log-prefix={directory}/log")
+        self.drive(script, seconds, clients, "--log", f"--log-prefix={directory}/log")
         return [int(line.split()[2]) / 1000 for log in directory.iterdir() for line in log.read_text().splitlines()]
 
     def stat(self, column: str) -> int:

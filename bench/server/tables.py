@@ -94,8 +94,8 @@ def uncached(table: str) -> Iterator[Figure]:
 
 
 def large_values(table: str) -> Iterator[Figure]:
-    """The tables have so few rows that the planner would otherwise scan them."""
-    with running("tippy", "heap", "heap, lz4", settings={"enable_seqscan": False}) as rivals:
+    """The planner would scan tables of so few rows.  Forbidding that makes it compile the one scan that remains."""
+    with running("tippy", "heap", "heap, lz4", settings={"enable_seqscan": False, "jit": False}) as rivals:
         for kilobytes in 16, 100:
             body = functools.partial(piece, "prose", length=kilobytes * 1024)
             for rival in rivals.values():
@@ -112,7 +112,9 @@ def p99_ms(rival: Rival) -> float:
     with rival.server.connect() as session:
         compact = "SELECT tippy.compact()" if rival.is_tippy else "SELECT pg_sleep(0.1)"
         with repeating(lambda: session.sql(compact), 0):
-            return percentile(rival.latencies_ms(UPDATE, SECONDS, CLIENTS), 99)
+            latencies = rival.latencies_ms(UPDATE, SECONDS, CLIENTS)
+    rival.settle()
+    return percentile(latencies, 99)
 
 
 def share_of_waits(rival: Rival) -> float:
