@@ -18,7 +18,10 @@ using leveldb::Status;
 namespace tippy
 {
 
+/* A flush of the WAL waits for what the disk is doing.  Each of these keeps it busy for less than a millisecond. */
 constexpr size_t table_write_size = size_t{256} * 1024;
+constexpr off_t truncation_step = off_t{512} * 1024;
+
 constexpr std::chrono::milliseconds disk_full_pause{200};
 
 /* Run an operation that throws, again and again while the disk is full. */
@@ -110,12 +113,14 @@ public:
 	/* LevelDB flushes after each block of a table, which nobody reads before it is closed. */
 	Status Flush() override
 	{
-		return is_table(name_) && pending_.size() < table_write_size ? Status::OK() : Close();
+		if (!is_table(name_))
+			return Close();
+		return pending_.size() < table_write_size ? Status::OK() : write_pieces();
 	}
 
 	Status Close() override
 	{
-		return owner_->persist([this] { write_pending(); }, true);
+		return owner_->persist([this] { write_until(written_.size + pending_.size()); }, true);
 	}
 
 	Status Sync() override
@@ -131,11 +136,30 @@ public:
 	}
 
 private:
-	void write_pending()
+	/*
+	 * Start whole pieces on their way to the disk, so that Sync() finds little to
+	 * do.  That must not wait for them: the kernel reports a failed write only
+	 * once, and it is Sync() that has to hear of it.
+	 */
+	Status write_pieces()
 	{
-		while (!pending_.empty())
+		uint64_t start = written_.size;
+		uint64_t size = pending_.size() / table_write_size * table_write_size;
+		Status status = owner_->persist([&] { write_until(start + size); }, true);
+
+		if (status.ok() && owner_->options_.sync)
+			sync_file_range(descriptor_.fd, static_cast<off_t>(start), static_cast<off_t>(size), SYNC_FILE_RANGE_WRITE);
+
+		/* A session that woke on this core might otherwise wait for the scheduler's next tick. */
+		std::this_thread::yield();
+		return status;
+	}
+
+	void write_until(uint64_t end)
+	{
+		while (written_.size < end)
 		{
-			ssize_t count = write(descriptor_.fd, pending_.data(), pending_.size());
+			ssize_t count = write(descriptor_.fd, pending_.data(), end - written_.size);
 
 			if (count < 0)
 				throw system_failure("write file", path_, errno);
@@ -300,14 +324,22 @@ Files::capture(bool sync_logs, std::vector<std::string> *obsolete)
 	return extents;
 }
 
-/* An idle backend may hold a table open for ever, which must not keep its space.  A hard link may. */
+/*
+ * An idle backend may hold a table open for ever, which must not keep its space.
+ * A hard link may.  The file system may tell the disk of each freed block at once.
+ */
 static void
 empty_if_nameless(const Descriptor &file)
 {
 	struct stat status;
 
-	if (fstat(file.fd, &status) == 0 && status.st_nlink == 0)
-		std::ignore = ftruncate(file.fd, 0);
+	if (fstat(file.fd, &status) != 0 || status.st_nlink != 0)
+		return;
+	for (off_t size = status.st_size; size > 0;)
+	{
+		size = (size - 1) / truncation_step * truncation_step;
+		std::ignore = ftruncate(file.fd, size);
+	}
 }
 
 void

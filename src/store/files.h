@@ -2,11 +2,12 @@
  * files.h
  *	  The environment through which LevelDB reaches its files.
  *
- * It differs from LevelDB's own in four ways:
+ * It differs from LevelDB's own in five ways:
  *
  * - It knows the length of every file, so that a point can be taken at any time.
  * - It removes no file until told to.
  * - It waits out a full disk, since LevelDB never recovers from a failed write.
+ * - It gives the disk its work in small pieces, between which commits can flush the WAL.
  * - It reads with pread() and maps nothing, so memory does not grow with the data.
  */
 #ifndef TIPPY_FILES_H

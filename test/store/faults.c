@@ -5,6 +5,7 @@
  * TIPPY_FAULTS names a directory that holds:
  *
  *		journal		written here: what has been created and synced, a line each
+ *		pieces		written here: what has been sent ahead to the disk, or cut off a file
  *		full		while it exists, writes to the store fail with ENOSPC
  *		broken		while it exists, syncs of the store fail with EIO
  *		stuck		while it exists, syncs of the store wait
@@ -58,12 +59,12 @@ in_store(int fd, char *path)
 }
 
 static void
-note(const char *line)
+note(const char *file, const char *line)
 {
 	char path[PATH_MAX];
 	int fd;
 
-	control_path(path, "journal");
+	control_path(path, file);
 	fd = REAL(open)(path, O_WRONLY | O_APPEND | O_CREAT, 0666);
 	if (fd < 0 || REAL(write)(fd, line, strlen(line)) < 0)
 		abort();
@@ -84,7 +85,7 @@ open(const char *name, int flags, ...)
 	if (fd >= 0 && (flags & O_TRUNC) && in_store(fd, path) && fstat(fd, &status) == 0)
 	{
 		snprintf(path, sizeof(path), "create - %lu 0\n", (unsigned long) status.st_ino);
-		note(path);
+		note("journal", path);
 	}
 	return fd;
 }
@@ -146,7 +147,7 @@ sync_file(int fd)
 
 	while (store && is_on("stuck"))
 		usleep(1000);
-	note(line);
+	note("journal", line);
 	free(line);
 	return 0;
 }
@@ -161,6 +162,35 @@ int
 fdatasync(int fd)
 {
 	return sync_file(fd);
+}
+
+static void
+note_piece(const char *action, int fd, off_t size)
+{
+	char path[PATH_MAX];
+	char line[PATH_MAX + 64];
+
+	if (!in_store(fd, path))
+		return;
+	snprintf(line, sizeof(line), "%s %ld %s\n", action, (long) size, strrchr(path, '/') + 1);
+	note("pieces", line);
+}
+
+int
+sync_file_range(int fd, off64_t offset, off64_t size, unsigned int flags)
+{
+	note_piece(flags == SYNC_FILE_RANGE_WRITE ? "send" : "wait", fd, size);
+	return 0;
+}
+
+int
+ftruncate(int fd, off_t size)
+{
+	struct stat status;
+
+	if (fstat(fd, &status) == 0)
+		note_piece("cut", fd, status.st_size - size);
+	return REAL(ftruncate)(fd, size);
 }
 
 int

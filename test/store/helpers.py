@@ -121,6 +121,11 @@ class Faults:
     def entries(self):
         return [line.split() for line in self.journal.read_text().split("\n")[:-1]]
 
+    def pieces(self, action, name):
+        """The sizes in which a file of the store was sent ahead to the disk ("send"), or emptied ("cut")."""
+        lines = (line.split() for line in (self.directory / "pieces").read_text().split("\n")[:-1])
+        return [int(size) for done, size, file, *_ in lines if (done, file) == (action, name)]
+
     def synced_paths(self):
         return [path for action, path, *_ in self.entries() if action == "sync"]
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from harness import ServerError, wait_until
-from store.helpers import stat
+from store.helpers import Faults, stat, store_files
 
 MB = 2**20
 
@@ -93,6 +93,25 @@ def test_rows_take_less_disk_than_on_heap(make_server):
     size = directory_size(server) + server.value("SELECT pg_relation_size('tippy')")
     print(size / server.value("SELECT pg_relation_size('heap')"))
     assert size <= 0.7 * server.value("SELECT pg_relation_size('heap')")
+
+
+@pytest.mark.local_disk
+def test_the_disk_gets_its_work_in_small_pieces(make_server):
+    """A commit's flush waits for whatever the disk is doing."""
+    server = make_server(start=False)
+    faults = Faults(server)
+    server.start().sql("CREATE EXTENSION tippy")
+    server.sql(f"CREATE TABLE t USING tippy AS SELECT id, {BODY} FROM generate_series(1, 20000::int8) id")
+    server.sql("SELECT tippy.compact()")
+    table = max(store_files(server, "*.ldb"), key=lambda file: file.stat().st_size)
+    size = table.stat().st_size
+    sent = faults.pieces("send", table.name)
+    assert size > 4 * MB and size - sum(sent) < MB / 2 and max(sent) <= MB / 4
+
+    server.sql("DROP TABLE t")
+    server.sql("SELECT tippy.compact()")
+    wait_until(lambda: sum(faults.pieces("cut", table.name)) == size, "the table to be emptied")
+    assert max(faults.pieces("cut", table.name)) <= MB / 2
 
 
 AUTOMATIC = {"tippy.cache_size": "8MB", "autovacuum_naptime": 1, "tippy.sweep_interval": "200ms"}
