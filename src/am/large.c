@@ -75,7 +75,13 @@ typedef struct HandleBlock
 	bool used[BLOCK_HANDLES];
 } HandleBlock;
 
-static pg_atomic_uint64 *next_block;
+typedef struct BlockCounter
+{
+	pg_atomic_uint64 next;
+	pg_atomic_uint64 drained; /* what "next" was before the write buffer was last drained */
+} BlockCounter;
+
+static BlockCounter *counter;
 static HandleBlock open_blocks[OPEN_BLOCKS];
 static KnownHandle *known_handles;
 static uint64 generation = 1;
@@ -87,13 +93,12 @@ tippy_large_handle_version(uint32 handle, uint64 clock)
 	return (TippyVersion){.id.serial = handle, .clock = clock};
 }
 
-static TippyStoreScan *
-scan_handles(TippySpace space, uint32 first, uint32 last, bool with_data)
+static TippyValueKey
+handle_key(TippySpace space, uint32 handle, uint64 clock)
 {
-	TippyValueKey from = {.space = space, .kind = TIPPY_KIND_HANDLE, .row.serial = first};
-	TippyValueKey to = {.space = space, .kind = TIPPY_KIND_HANDLE, .row.serial = last, .clock = PG_UINT64_MAX};
+	TippyVersion version = tippy_large_handle_version(handle, clock);
 
-	return tippy_store_scan_begin(&from, &to, with_data);
+	return tippy_version_key(space, TIPPY_KIND_HANDLE, &version);
 }
 
 static uint32
@@ -102,15 +107,29 @@ first_handle(const HandleBlock *block)
 	return (uint32) (block->number % BLOCK_COUNT) * BLOCK_HANDLES;
 }
 
-/* Take the block that is "skip" beyond the next one. */
+/*
+ * Take the block that is "skip" beyond the next one.
+ *
+ * Its handles that are in use have left the write buffer.  Those that were
+ * replayed or copied were drained then.  The others were given out at least half
+ * a round of the counter ago, and we drain once in each quarter.
+ */
 static void
 open_block(HandleBlock *block, TippySpace space, uint64 skip)
 {
-	HandleBlock fresh = {.space = space, .number = pg_atomic_fetch_add_u64(next_block, (int64) skip + 1) + skip};
+	HandleBlock fresh = {.space = space, .number = pg_atomic_fetch_add_u64(&counter->next, (int64) skip + 1) + skip};
 	uint32 first = first_handle(&fresh);
-	TippyStoreScan *scan = scan_handles(space, first, first + BLOCK_HANDLES - 1, false);
+	TippyValueKey from = handle_key(space, first, 0);
+	TippyValueKey to = handle_key(space, first + BLOCK_HANDLES - 1, PG_UINT64_MAX);
+	TippyStoreScan *scan;
 	const TippyValue *value;
 
+	if (fresh.number > pg_atomic_read_u64(&counter->drained) + BLOCK_COUNT / 4)
+	{
+		tippy_store_drain();
+		pg_atomic_write_u64(&counter->drained, fresh.number);
+	}
+	scan = tippy_store_glance_begin(&from, &to);
 	while ((value = tippy_store_scan_next(scan)) != NULL)
 		fresh.used[value->key.row.serial - first] = true;
 	tippy_store_scan_end(scan);
@@ -122,7 +141,7 @@ new_handle(TippySpace space)
 {
 	HandleBlock *block = &open_blocks[space.storage % OPEN_BLOCKS];
 
-	if (!tippy_same_space(block->space, space) || pg_atomic_read_u64(next_block) - block->number > BLOCK_COUNT / 2)
+	if (!tippy_same_space(block->space, space) || pg_atomic_read_u64(&counter->next) - block->number > BLOCK_COUNT / 2)
 		open_block(block, space, 0);
 
 	/* Leave a crowded stretch in growing strides. */
@@ -204,7 +223,6 @@ tippy_large_place(Relation rel, const TippyRowId *id, TippyLarge *large, Datum *
 	uint32 size = large->size;
 	TippySpace space = tippy_space_of(rel);
 	TippyVersion version = {*id, tippy_clock_next()};
-	TippyVersion handle;
 	struct varatt_external pointer;
 	struct varlena *result = palloc(TOAST_POINTER_SIZE);
 
@@ -214,8 +232,7 @@ tippy_large_place(Relation rel, const TippyRowId *id, TippyLarge *large, Datum *
 		large->values[i].key = tippy_version_key(space, TIPPY_KIND_LARGE, &version);
 		large->values[i].key.part = i - 1;
 	}
-	handle = tippy_large_handle_version(large->handle, version.clock);
-	large->values[0] = (TippyValue){tippy_version_key(space, TIPPY_KIND_HANDLE, &handle),
+	large->values[0] = (TippyValue){handle_key(space, large->handle, version.clock),
 									(const char *) &large->values[1].key.row, sizeof(TippyRowId)};
 
 	pointer.va_rawsize = (int32) toast_raw_datum_size(*value);
@@ -283,7 +300,9 @@ look_up_handle(Oid toast, uint32 handle)
 {
 	Relation rel = table_open(owner_of(toast), AccessShareLock);
 	TippySpace space = tippy_space_of(rel);
-	TippyStoreScan *scan = scan_handles(space, handle, handle, true);
+	TippyValueKey from = handle_key(space, handle, 0);
+	TippyValueKey to = handle_key(space, handle, PG_UINT64_MAX);
+	TippyStoreScan *scan = tippy_store_scan_begin(&from, &to, true);
 	const TippyValue *value = tippy_store_scan_next(scan);
 	TippyVersion large = {0};
 
@@ -365,14 +384,17 @@ forget_at_subabort(SubXactEvent event, SubTransactionId subid, SubTransactionId 
 static Size
 counter_size(void)
 {
-	return sizeof(pg_atomic_uint64);
+	return sizeof(BlockCounter);
 }
 
 static void
 start_counter(void *memory, LWLockPadded *locks)
 {
-	next_block = memory;
-	pg_atomic_init_u64(next_block, pg_prng_uint32(&pg_global_prng_state));
+	uint32 first = pg_prng_uint32(&pg_global_prng_state);
+
+	counter = memory;
+	pg_atomic_init_u64(&counter->next, first);
+	pg_atomic_init_u64(&counter->drained, first);
 }
 
 void

@@ -252,6 +252,9 @@ tippy_space_copy(TippySpace from, TippySpace to, bool logged)
 	}
 	tippy_store_scan_end(scan);
 	MemoryContextDelete(context);
+
+	/* Whoever gives out handles in the new space must see the copied ones. */
+	tippy_store_drain();
 }
 
 /*

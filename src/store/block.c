@@ -80,7 +80,7 @@ tippy_block_unpack(const TippyDirectSource *source, const char *stored, size_t s
 }
 
 bool
-tippy_block_open(TippyBlock *block, const TippyBytes *contents)
+tippy_block_open(TippyTableBlock *block, const TippyBytes *contents)
 {
 	size_t words = contents->size / sizeof(uint32_t);
 
@@ -96,7 +96,7 @@ tippy_block_open(TippyBlock *block, const TippyBytes *contents)
 }
 
 static inline bool
-step(TippyBlock *block)
+step(TippyTableBlock *block)
 {
 	const char *at = block->next;
 	uint64_t shared;
@@ -116,19 +116,19 @@ step(TippyBlock *block)
 }
 
 bool
-tippy_block_next(TippyBlock *block)
+tippy_block_next(TippyTableBlock *block)
 {
 	return step(block);
 }
 
 static inline int
-compare_current(const TippyBlock *block, const TippyEntry *entry)
+compare_current(const TippyTableBlock *block, const TippyEntry *entry)
 {
 	return tippy_compare_keys(block->key, block->key_length - TIPPY_KEY_TRAILER, entry->key, entry->key_length);
 }
 
 static bool
-restart(TippyBlock *block, uint32_t number)
+restart(TippyTableBlock *block, uint32_t number)
 {
 	uint32_t offset = tippy_fixed32(block->end + number * sizeof(uint32_t));
 
@@ -141,7 +141,7 @@ restart(TippyBlock *block, uint32_t number)
 
 /* Go to the last restart point before a key, or else to the first. */
 static bool
-approach(TippyBlock *block, const TippyEntry *entry)
+approach(TippyTableBlock *block, const TippyEntry *entry)
 {
 	uint32_t low = 0;
 	uint32_t high = block->restarts - 1;
@@ -162,7 +162,7 @@ approach(TippyBlock *block, const TippyEntry *entry)
 
 /* The current entry has the key, but may be its deletion. */
 static inline bool
-take_value(const TippyBlock *block, TippyEntry *entry)
+take_value(const TippyTableBlock *block, TippyEntry *entry)
 {
 	if (block->key[entry->key_length] != TYPE_VALUE)
 		return false;
@@ -172,13 +172,13 @@ take_value(const TippyBlock *block, TippyEntry *entry)
 }
 
 bool
-tippy_block_next_is(TippyBlock *block, TippyEntry *entry)
+tippy_block_next_is(TippyTableBlock *block, TippyEntry *entry)
 {
 	return step(block) && compare_current(block, entry) == 0 && take_value(block, entry);
 }
 
 bool
-tippy_block_find(TippyBlock *block, TippyEntry *entry)
+tippy_block_find(TippyTableBlock *block, TippyEntry *entry)
 {
 	int order;
 

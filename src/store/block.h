@@ -32,7 +32,7 @@ typedef struct TippyBlockPlace
 } TippyBlockPlace;
 
 /* A walk through an unpacked block. */
-typedef struct TippyBlock
+typedef struct TippyTableBlock
 {
 	const char *start;
 	const char *end; /* of the entries; their restart points follow */
@@ -44,7 +44,7 @@ typedef struct TippyBlock
 	uint32_t value_length;
 	uint32_t key_length;
 	char key[TIPPY_ENGINE_KEY_MAX + TIPPY_KEY_TRAILER];
-} TippyBlock;
+} TippyTableBlock;
 
 static inline uint32_t
 tippy_fixed32(const char *from)
@@ -77,13 +77,13 @@ extern bool tippy_block_place(const char **from, const char *end, const TippyTab
 /* Check a block that is followed by its trailer, and decompress it. */
 extern bool tippy_block_unpack(const TippyDirectSource *source, const char *stored, size_t size, TippyBytes *contents);
 
-extern bool tippy_block_open(TippyBlock *block, const TippyBytes *contents);
+extern bool tippy_block_open(TippyTableBlock *block, const TippyBytes *contents);
 
 /* Also returns false at the end. */
-extern bool tippy_block_next(TippyBlock *block);
+extern bool tippy_block_next(TippyTableBlock *block);
 
 /* Look for an entry's key in a data block, or only in its next entry, and fill in the data. */
-extern bool tippy_block_next_is(TippyBlock *block, TippyEntry *entry);
-extern bool tippy_block_find(TippyBlock *block, TippyEntry *entry);
+extern bool tippy_block_next_is(TippyTableBlock *block, TippyEntry *entry);
+extern bool tippy_block_find(TippyTableBlock *block, TippyEntry *entry);
 
 #endif /* TIPPY_BLOCK_H */

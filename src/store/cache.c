@@ -16,15 +16,13 @@
  */
 #include "postgres.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "miscadmin.h"
 #include "port/atomics.h"
 #include "storage/shmem.h"
 
 #include "common/shared.h"
 #include "store/internal.h"
+#include "store/mapping.h"
 
 #define LOCKS 128
 #define MAX_LANES 32
@@ -37,7 +35,6 @@
 #define PREFETCH_BYTES 448
 #define PREFETCH_STEP 64
 #define READ_AHEAD 2048
-#define MAP_AT_ONCE ((Size) 32 * 1024)
 #define HITS_PER_COUNT 64
 
 /*
@@ -106,6 +103,7 @@ static Size nlanes;
 static Size nsegments;
 static Size nbuckets;
 static Size segment_size;
+static TippyMapping mapping;
 
 /* Memory that is zero is a valid atomic zero, and is left untouched until it is needed. */
 static void
@@ -122,6 +120,7 @@ start_cache(void *memory, LWLockPadded *tranche)
 	buckets = (Bucket *) (segments + nsegments);
 	ring = (char *) (buckets + nbuckets);
 	segment_size = TYPEALIGN_DOWN(ALIGNMENT, ((char *) memory + bytes - ring) / nsegments);
+	tippy_mapping_init(&mapping, memory, bytes);
 
 	/* Turn zero is never taken, so a lane that names it finds its segment unfit. */
 	pg_atomic_init_u64(&cache->next_turn, 1);
@@ -323,32 +322,12 @@ lock_room(Size size)
 	}
 }
 
-/*
- * A backend takes a fault for each page of shared memory that it writes for the
- * first time.  Before a large write, one call is cheaper.  Older kernels refuse it.
- */
-void
-tippy_map_pages(const char *start, Size size)
-{
-#ifdef MADV_POPULATE_WRITE
-	if (size >= MAP_AT_ONCE)
-	{
-		char *first = (char *) TYPEALIGN_DOWN(sysconf(_SC_PAGESIZE), start);
-
-		(void) madvise(first, start + size - first, MADV_POPULATE_WRITE);
-	}
-#endif
-}
-
 /* Passes over values without data. */
 void
 tippy_cache_add(const TippyValue *values, int count)
 {
 	Spot spot = {0};
-	Size left = 0;
 
-	for (int i = 0; i < count; i++)
-		left += entry_size(values[i].length);
 	for (int i = 0; i < Min(count, PREFETCH_DISTANCE); i++)
 		__builtin_prefetch(bucket_of(hash_key(&values[i].key)));
 	for (int i = 0; i < count; i++)
@@ -366,17 +345,16 @@ tippy_cache_add(const TippyValue *values, int count)
 			if (spot.segment != NULL)
 				LWLockRelease(lock_of(spot.segment));
 			spot = lock_room(size);
-			tippy_map_pages((const char *) entry_at(&spot), Min(left, segment_size - (spot.position & OFFSET_MASK)));
 		}
 
 		entry = (Entry *) entry_at(&spot);
+		tippy_mapping_prepare(&mapping, entry, size);
 		*entry = (Entry){database_and_kind(key), key->space.storage, key->row, key->clock, key->part, values[i].length};
 		memcpy(entry + 1, values[i].data, values[i].length);
 		pg_write_barrier();
 		pg_atomic_write_u64(&spot.segment->end, spot.position + size);
 		index_entry(key, spot.position);
 		spot.position += size;
-		left -= size;
 	}
 	if (spot.segment != NULL)
 		LWLockRelease(lock_of(spot.segment));

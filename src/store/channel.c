@@ -41,8 +41,8 @@ typedef struct Channel
 	pg_atomic_uint64 calls;
 	sem_t sent;
 	sem_t answered;
-	TippyRequest request;
-	TippyReply reply;
+	TippyStoreRequest request;
+	TippyStoreReply reply;
 	char input[TIPPY_REQUEST_MAX];
 	char output[TIPPY_REPLY_MAX];
 } Channel;
@@ -140,10 +140,10 @@ check_or_abandon(Channel *channel, TippyWait *wait, bool needs_writes)
 	PG_END_ENSURE_ERROR_CLEANUP(abandon, PointerGetDatum(channel));
 }
 
-static const TippyReply *
-exchange(const TippyRequest *request)
+static const TippyStoreReply *
+exchange(const TippyStoreRequest *request)
 {
-	static TippyReply reply;
+	static TippyStoreReply reply;
 	bool needs_writes = request->operation == TIPPY_OP_MEASURE;
 	TippyWait wait = {0};
 	Channel *channel;
@@ -184,10 +184,10 @@ exchange(const TippyRequest *request)
  * Have the worker serve a request, and raise its error if it fails.  The reply
  * is valid until the next call.  A request that is cancelled may still be served.
  */
-const TippyReply *
-tippy_channel_call(const TippyRequest *request)
+const TippyStoreReply *
+tippy_channel_call(const TippyStoreRequest *request)
 {
-	const TippyReply *reply;
+	const TippyStoreReply *reply;
 
 	for (reply = exchange(request); tippy_waits_out(&reply->error); reply = exchange(request))
 		tippy_wait_nap(&(TippyWait){0}, WAIT_STEP_MS);
@@ -198,7 +198,7 @@ tippy_channel_call(const TippyRequest *request)
 
 /* Serve the request in a channel, or else sleep until there may be one. */
 void
-tippy_channel_serve(int number, void (*serve)(const TippyRequest *request, TippyReply *reply))
+tippy_channel_serve(int number, void (*serve)(const TippyStoreRequest *request, TippyStoreReply *reply))
 {
 	Channel *channel = &channels->each[number];
 	uint32 state = pg_atomic_read_u32(&channel->state);

@@ -29,7 +29,7 @@ typedef struct Cursor
 	const TippyIndexLink *link;
 	TippyBound after; /* the leaf's keys lie between these two */
 	TippyBound last;
-	TippyBlock block;
+	TippyTableBlock block;
 
 	uint64_t window_offset; /* of "window" in the table */
 	int streak;

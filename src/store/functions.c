@@ -87,6 +87,6 @@ tippy_store_stats(PG_FUNCTION_ARGS)
 
 	if (get_call_result_type(fcinfo, NULL, &descriptor) != TYPEFUNC_COMPOSITE)
 		elog(ERROR, "return type must be a row type");
-	memcpy(&stats, tippy_channel_call(&(TippyRequest){TIPPY_OP_STATS})->out.data, sizeof(stats));
+	memcpy(&stats, tippy_channel_call(&(TippyStoreRequest){TIPPY_OP_STATS})->out.data, sizeof(stats));
 	PG_RETURN_DATUM(HeapTupleGetDatum(stats_row(descriptor, &stats)));
 }

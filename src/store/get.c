@@ -24,10 +24,11 @@ entry_of(const Miss *miss)
 	return (TippyEntry){miss->key, NULL, miss->key_length, TIPPY_ABSENT};
 }
 
-static const TippyReply *
+static const TippyStoreReply *
 ask_worker(const char *keys, Size size)
 {
-	const TippyReply *reply = tippy_channel_call(&(TippyRequest){TIPPY_OP_GET, .entries = keys, .size = size});
+	const TippyStoreReply *reply =
+		tippy_channel_call(&(TippyStoreRequest){TIPPY_OP_GET, .entries = keys, .size = size});
 
 	tippy_reader_missed(reply->ticket);
 	return reply;
@@ -108,7 +109,7 @@ fetch(const Miss *miss, const Miss *end, TippyRoom *room)
 	Size count = Min(end - miss, TIPPY_REQUEST_MAX / TIPPY_KEY_ENTRY_MAX);
 	char *request = palloc(count * TIPPY_KEY_ENTRY_MAX);
 	char *to = request;
-	const TippyReply *reply;
+	const TippyStoreReply *reply;
 	TippyEntry entry;
 
 	for (const Miss *each = miss; each < miss + count; each++)

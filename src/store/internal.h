@@ -74,7 +74,6 @@ typedef enum TippyCount
 	TIPPY_COUNTS
 } TippyCount;
 
-extern void tippy_map_pages(const char *start, Size size);
 extern void tippy_cache_init(void);
 extern void tippy_cache_add(const TippyValue *values, int count);
 extern bool tippy_cache_get(const TippyValueKey *key, StringInfo out, TippyReading *reading);
@@ -115,10 +114,11 @@ extern sem_t *tippy_queue_bell(void);
 #define TIPPY_REPLY_MAX (256 * 1024)
 
 /* Each stands for the function of that name in engine.h. */
-typedef enum TippyOperation
+typedef enum TippyStoreOperation
 {
 	TIPPY_OP_GET,
 	TIPPY_OP_SCAN,
+	TIPPY_OP_GLANCE, /* a scan that does not wait for the queue */
 	TIPPY_OP_TABLES,
 	TIPPY_OP_MEASURE,
 	TIPPY_OP_SYNC,
@@ -126,31 +126,31 @@ typedef enum TippyOperation
 	TIPPY_OP_COMPACT,
 	TIPPY_OP_COMPACTED,
 	TIPPY_OP_STATS
-} TippyOperation;
+} TippyStoreOperation;
 
-typedef struct TippyRequest
+typedef struct TippyStoreRequest
 {
-	TippyOperation operation;
+	TippyStoreOperation operation;
 	bool with_data;
 	uint64 number; /* a limit, a position or a ticket */
 	const char *entries;
 	Size size;
-} TippyRequest;
+} TippyStoreRequest;
 
-typedef struct TippyReply
+typedef struct TippyStoreReply
 {
 	TippyEngineError error;
 	uint64 ticket; /* or the generation of the tables */
 	bool yes;	   /* there is more, or it is done */
 	TippyEngineBuffer out;
-} TippyReply;
+} TippyStoreReply;
 
 extern void tippy_channel_init(void);
-extern const TippyReply *tippy_channel_call(const TippyRequest *request);
+extern const TippyStoreReply *tippy_channel_call(const TippyStoreRequest *request);
 extern uint64 tippy_channel_calls(void);
 
 /* Any thread. */
-extern void tippy_channel_serve(int number, void (*serve)(const TippyRequest *request, TippyReply *reply));
+extern void tippy_channel_serve(int number, void (*serve)(const TippyStoreRequest *request, TippyStoreReply *reply));
 extern void tippy_channel_wake(int number);
 
 /* service.c */

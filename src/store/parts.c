@@ -60,7 +60,7 @@ read_block(Cutter *cutter, TippyBlockPlace place, TippyBytes *contents)
 }
 
 static bool
-place_in_entry(const Cutter *cutter, const TippyBlock *block, TippyBlockPlace *place)
+place_in_entry(const Cutter *cutter, const TippyTableBlock *block, TippyBlockPlace *place)
 {
 	const char *at = block->value;
 
@@ -78,7 +78,7 @@ read_index_and_filters(Cutter *cutter)
 	TippyBlockPlace names;
 	TippyBlockPlace index;
 	TippyBlockPlace filters;
-	TippyBlock block;
+	TippyTableBlock block;
 
 	return table->size >= FOOTER_SIZE &&
 		   cutter->source->read(cutter->source->self, table, table->size - FOOTER_SIZE, FOOTER_SIZE, footer) &&
@@ -166,7 +166,7 @@ deliver(Cutter *cutter, uint32_t number, const TippyBytes *drafts)
 
 /* Add the index's current entry to the leaf, and finish that if it is time. */
 static bool
-add_link(Cutter *cutter, const TippyBlock *index)
+add_link(Cutter *cutter, const TippyTableBlock *index)
 {
 	TippyBytes *root = &cutter->scratch[ROOT];
 	TippyBytes *leaf = &cutter->scratch[LEAF];
@@ -201,7 +201,7 @@ static bool
 cut(Cutter *cutter)
 {
 	TippyBytes *scratch = cutter->scratch;
-	TippyBlock index;
+	TippyTableBlock index;
 
 	scratch[ROOT].size = scratch[LEAF].size = 0;
 	if (cutter->table->size > UINT32_MAX || !read_index_and_filters(cutter) ||

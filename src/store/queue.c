@@ -20,6 +20,7 @@
 
 #include "common/shared.h"
 #include "store/internal.h"
+#include "store/mapping.h"
 
 #define CLOSED UINT64CONST(1)
 #define WORD sizeof(pg_atomic_uint64)
@@ -43,6 +44,7 @@ typedef struct Queue
 
 static Queue *queue;
 static Size ring_size;
+static TippyMapping mapping;
 
 static Size
 queue_size(void)
@@ -55,6 +57,7 @@ start_queue(void *memory, LWLockPadded *locks)
 {
 	queue = memory;
 	ring_size = tippy_queue_bytes();
+	tippy_mapping_init(&mapping, queue->ring, ring_size);
 	pg_atomic_init_u64(&queue->head, CLOSED);
 	pg_atomic_init_u64(&queue->tail, 0);
 	pg_atomic_init_u64(&queue->stalls, 0);
@@ -125,7 +128,7 @@ push_record(const char *entries, Size size)
 	uint64 start = claim(record_size(size));
 	Size first = before_wrap(start + WORD, size);
 
-	tippy_map_pages((char *) word_at(start + WORD), first);
+	tippy_mapping_prepare(&mapping, word_at(start + WORD), first);
 	memcpy(word_at(start + WORD), entries, first);
 	memcpy(queue->ring, entries + first, size - first);
 	pg_write_barrier();

@@ -6,6 +6,9 @@
  * trip to the worker, whose answer tells whether there is a newer list.  Files
  * are opened through PostgreSQL's virtual descriptors, and so within
  * max_files_per_process.  The tables' indexes live in the shared cache.
+ *
+ * Of a level with very many tables, the list holds only those around the key
+ * that was wanted when it was fetched, so that it does not grow with the data.
  */
 #include "postgres.h"
 
@@ -15,11 +18,15 @@
 #include "utils/memutils.h"
 #include "utils/wait_event.h"
 
-#include "store/direct.h"
+#include "store/block.h"
 #include "store/internal.h"
 
 /* Fetching the list costs about as much as one trip for each so many tables. */
 #define TABLES_PER_TRIP 128
+
+/* The list holds a table of each level for so much of the cache, which is less than a table's index takes there. */
+#define CACHE_PER_TABLE ((Size) 32 * 1024)
+#define LEAST_TABLES 64
 
 /* Keys of this kind, in no database, name the parts of indexes in the cache. */
 #define KIND_INDEX_PART 0xFF
@@ -31,8 +38,9 @@ static MemoryContext list_context;
 static const TippyTable *tables;
 static File *files; /* of each table; zero until it is opened */
 static Size ntables;
+static Size nlisted; /* by the worker; more than "ntables" if some were left out */
 static uint64 generation;
-static Size stale_trips; /* since the worker has had another generation */
+static Size stale_trips; /* that another list might have saved */
 
 static bool
 read_table(void *self, const TippyTable *table, uint64_t offset, size_t size, char *to)
@@ -83,13 +91,38 @@ forget_tables(void)
 	MemoryContextReset(list_context);
 }
 
+/*
+ * Add a table to a list whose last run begins at "*run_start".  A run that is full
+ * gives up its first quarter, for as long as the wanted key lies in or beyond its last.
+ */
+static void
+add_table(StringInfo list, Size *run_start, const TippyTable *table, const TippyEntry *wanted)
+{
+	Size quarter = Max(tippy_cache_bytes() / CACHE_PER_TABLE, LEAST_TABLES) / 4;
+	Size count = list->len / sizeof(TippyTable) - *run_start;
+	TippyTable *run = (TippyTable *) list->data + *run_start;
+
+	if (count > 0 && run->run != table->run)
+		*run_start += count;
+	else if (count == 4 * quarter)
+	{
+		if (tippy_compare_bound(&run[3 * quarter].first, wanted) > 0)
+			return;
+		memmove(run, run + quarter, 3 * quarter * sizeof(TippyTable));
+		list->len -= (int) (quarter * sizeof(TippyTable));
+	}
+	appendBinaryStringInfo(list, (const char *) table, sizeof(TippyTable));
+}
+
 /* A list that changes while it is fetched is only less complete, and its first generation says that it is old. */
 static void
-fetch_tables(void)
+fetch_tables(const TippyEntry *wanted)
 {
-	const TippyReply *reply;
+	const TippyStoreReply *reply;
 	MemoryContext caller;
 	StringInfoData list;
+	Size run_start = 0;
+	Size listed = 0;
 	uint64 first = 0;
 
 	forget_tables();
@@ -99,15 +132,22 @@ fetch_tables(void)
 	MemoryContextSwitchTo(caller);
 	do
 	{
-		reply = tippy_channel_call(&(TippyRequest){TIPPY_OP_TABLES, .number = list.len / sizeof(TippyTable)});
-		if (list.len == 0)
+		reply = tippy_channel_call(&(TippyStoreRequest){TIPPY_OP_TABLES, .number = listed});
+		if (listed == 0)
 			first = reply->ticket;
-		appendBinaryStringInfo(&list, reply->out.data, (int) reply->out.size);
+		for (Size at = 0; at < reply->out.size; at += sizeof(TippyTable), listed++)
+		{
+			TippyTable table;
+
+			memcpy(&table, reply->out.data + at, sizeof(table));
+			add_table(&list, &run_start, &table, wanted);
+		}
 	} while (reply->yes);
 
 	files = MemoryContextAllocZero(list_context, list.len / sizeof(TippyTable) * sizeof(File));
 	tables = (const TippyTable *) list.data;
 	ntables = list.len / sizeof(TippyTable);
+	nlisted = listed;
 	generation = first;
 	stale_trips = 0;
 	tippy_direct_use(reader, tables, ntables);
@@ -117,7 +157,7 @@ fetch_tables(void)
 void
 tippy_reader_missed(uint64 current)
 {
-	if (current != generation)
+	if (current != generation || ntables < nlisted)
 		stale_trips++;
 }
 
@@ -129,13 +169,13 @@ tippy_reader_get(TippyEntry *entry)
 
 	if (!tippy_direct_reads)
 		return false;
-	if (unlikely(stale_trips > ntables / TABLES_PER_TRIP))
+	if (unlikely(stale_trips > nlisted / TABLES_PER_TRIP))
 	{
 		if (list_context == NULL)
 			list_context = AllocSetContextCreate(TopMemoryContext, "tippy tables", ALLOCSET_DEFAULT_SIZES);
 		if (reader == NULL && (reader = tippy_direct_create(&source)) == NULL)
 			return false;
-		fetch_tables();
+		fetch_tables(entry);
 	}
 	return reader != NULL && tippy_direct_get(reader, entry);
 }

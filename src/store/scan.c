@@ -22,6 +22,7 @@ struct TippyStoreScan
 	StringInfoData batch; /* its cursor is at the next entry */
 	TippyValueKey last;
 	TippyValue current;
+	TippyStoreOperation operation;
 	uint32 limit;
 	bool with_data;
 	bool more;
@@ -53,17 +54,27 @@ tippy_store_scan_begin(const TippyValueKey *first, const TippyValueKey *last, bo
 	tippy_append_key(&scan->range, first);
 	tippy_append_key(&scan->range, last);
 	scan->last = *last;
+	scan->operation = TIPPY_OP_SCAN;
 	scan->limit = FIRST_LIMIT;
 	scan->with_data = with_data;
 	scan->more = true;
 	return scan;
 }
 
+TippyStoreScan *
+tippy_store_glance_begin(const TippyValueKey *first, const TippyValueKey *last)
+{
+	TippyStoreScan *scan = tippy_store_scan_begin(first, last, false);
+
+	scan->operation = TIPPY_OP_GLANCE;
+	return scan;
+}
+
 static void
 fetch_batch(TippyStoreScan *scan)
 {
-	TippyRequest request = {TIPPY_OP_SCAN, scan->with_data, scan->limit, scan->range.data, scan->range.len};
-	const TippyReply *reply;
+	TippyStoreRequest request = {scan->operation, scan->with_data, scan->limit, scan->range.data, scan->range.len};
+	const TippyStoreReply *reply;
 
 	CHECK_FOR_INTERRUPTS();
 	reply = tippy_channel_call(&request);
@@ -126,6 +137,15 @@ tippy_store_seek(const TippyValueKey *first, const TippyValueKey *last, TippyVal
 		*found = value->key;
 	tippy_store_scan_end(scan);
 	return value != NULL;
+}
+
+/* Any walk waits for the queue. */
+void
+tippy_store_drain(void)
+{
+	TippyValueKey key = {0};
+
+	(void) tippy_store_seek(&key, &key, &key);
 }
 
 TippySpace *

@@ -140,7 +140,7 @@ has_absent(const TippyEngineBuffer *entries)
 
 /* What the engine lacks may still be in the queue, though the cache has lost it. */
 static void
-serve_get(const TippyRequest *request, TippyReply *reply)
+serve_get(const TippyStoreRequest *request, TippyStoreReply *reply)
 {
 	if (!tippy_engine_get(engine, request->entries, request->size, &reply->out, &reply->error) ||
 		!has_absent(&reply->out))
@@ -151,7 +151,7 @@ serve_get(const TippyRequest *request, TippyReply *reply)
 }
 
 static void
-serve(const TippyRequest *request, TippyReply *reply)
+serve(const TippyStoreRequest *request, TippyStoreReply *reply)
 {
 	TippyEngineError *error = &reply->error;
 	TippyEngineStats stats;
@@ -166,7 +166,8 @@ serve(const TippyRequest *request, TippyReply *reply)
 			tippy_engine_tables(engine, request->number, &reply->out, &reply->ticket, &reply->yes, error);
 			break;
 		case TIPPY_OP_SCAN:
-			if (drain(error))
+		case TIPPY_OP_GLANCE:
+			if (request->operation == TIPPY_OP_GLANCE || drain(error))
 				tippy_engine_scan(engine, request->entries, request->with_data, request->number, &reply->out,
 								  &reply->yes, error);
 			break;

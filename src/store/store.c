@@ -122,12 +122,12 @@ tippy_store_measure(const TippyValueKey *bounds, int nranges, uint64 *bytes)
 	for (int done = 0; done < nranges; done += RANGES_PER_REQUEST)
 	{
 		int count = Min(nranges - done, RANGES_PER_REQUEST);
-		const TippyReply *reply;
+		const TippyStoreReply *reply;
 
 		resetStringInfo(&ranges);
 		for (int i = 0; i < 2 * count; i++)
 			tippy_append_key(&ranges, bounds++);
-		reply = tippy_channel_call(&(TippyRequest){TIPPY_OP_MEASURE, .entries = ranges.data, .size = ranges.len});
+		reply = tippy_channel_call(&(TippyStoreRequest){TIPPY_OP_MEASURE, .entries = ranges.data, .size = ranges.len});
 		memcpy(bytes + done, reply->out.data, count * sizeof(uint64));
 	}
 	pfree(ranges.data);
@@ -147,7 +147,7 @@ tippy_store_space_size(TippySpace space)
 void
 tippy_store_sync(uint64 position)
 {
-	tippy_channel_call(&(TippyRequest){TIPPY_OP_SYNC, .number = position});
+	tippy_channel_call(&(TippyStoreRequest){TIPPY_OP_SYNC, .number = position});
 }
 
 void
@@ -159,7 +159,7 @@ tippy_store_flush(void)
 void
 tippy_store_check_files(void)
 {
-	tippy_channel_call(&(TippyRequest){TIPPY_OP_CHECK});
+	tippy_channel_call(&(TippyStoreRequest){TIPPY_OP_CHECK});
 }
 
 /* Takes as long as the data is large, so only each question to the worker has a deadline. */
@@ -182,10 +182,11 @@ tippy_store_compact(Oid database)
 		{
 			worker = tippy_status_worker_pid();
 			ticket =
-				tippy_channel_call(&(TippyRequest){TIPPY_OP_COMPACT, .entries = range.data, .size = range.len})->ticket;
+				tippy_channel_call(&(TippyStoreRequest){TIPPY_OP_COMPACT, .entries = range.data, .size = range.len})
+					->ticket;
 		}
 		tippy_wait_nap(&(TippyWait){0}, COMPACT_POLL_MS);
-	} while (!tippy_channel_call(&(TippyRequest){TIPPY_OP_COMPACTED, .number = ticket})->yes ||
+	} while (!tippy_channel_call(&(TippyStoreRequest){TIPPY_OP_COMPACTED, .number = ticket})->yes ||
 			 worker != tippy_status_worker_pid());
 	pfree(range.data);
 

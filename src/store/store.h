@@ -110,6 +110,13 @@ extern const TippyValue *tippy_store_scan_next(TippyStoreScan *scan);
 extern void tippy_store_scan_end(TippyStoreScan *scan);
 
 /*
+ * Begin a walk, without data, that does not wait for the write buffer.  It is
+ * sure to find only what was put before the server's start or the latest drain.
+ */
+extern TippyStoreScan *tippy_store_glance_begin(const TippyValueKey *first, const TippyValueKey *last);
+extern void tippy_store_drain(void);
+
+/*
  * Remove values that nothing refers to any more.  The removal reaches LevelDB
  * only after all WAL written before the call is flushed, so a crash cannot
  * bring back a reference to them.  If "logged", standbys follow.

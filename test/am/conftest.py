@@ -41,6 +41,7 @@ def probe():
         "locate_rows(regclass) RETURNS void": "probe_locate_rows",
         "spaces(database oid) RETURNS int": "probe_spaces",
         "lose_value(regclass, kind int) RETURNS void": "probe_lose_value",
+        "skip_handles(blocks bigint) RETURNS void": "probe_skip_handles",
     }
     script = "".join(f"CREATE FUNCTION {f} AS '{library}', '{symbol}' LANGUAGE C;" for f, symbol in functions.items())
     return {"library": library, "functions": script}

@@ -14,6 +14,7 @@
 #include "executor/executor.h"
 #include "replication/logical.h"
 #include "replication/output_plugin.h"
+#include "storage/shmem.h"
 #include "utils/builtins.h"
 #include "utils/fmgrprotos.h"
 #include "utils/snapmgr.h"
@@ -32,6 +33,7 @@ PG_FUNCTION_INFO_V1(probe_copy_find);
 PG_FUNCTION_INFO_V1(probe_locate_rows);
 PG_FUNCTION_INFO_V1(probe_spaces);
 PG_FUNCTION_INFO_V1(probe_lose_value);
+PG_FUNCTION_INFO_V1(probe_skip_handles);
 
 PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks);
 
@@ -221,6 +223,16 @@ probe_lose_value(PG_FUNCTION_ARGS)
 		tippy_store_delete(&value->key, 1, true);
 	tippy_store_scan_end(scan);
 	table_close(rel, AccessShareLock);
+	PG_RETURN_VOID();
+}
+
+/* Advance the counter of blocks of handles, which is the first of two words. */
+Datum
+probe_skip_handles(PG_FUNCTION_ARGS)
+{
+	bool found;
+
+	pg_atomic_fetch_add_u64(ShmemInitStruct("tippy handles", 2 * sizeof(pg_atomic_uint64), &found), PG_GETARG_INT64(0));
 	PG_RETURN_VOID();
 }
 

@@ -1,8 +1,11 @@
 """What large columns cost, and how large they can be."""
 
+import psycopg
 import pytest
 
-from am.helpers import problems, stored
+from am.helpers import NOISE, problems, stored
+from harness import wait_until
+from store.helpers import Faults, stat
 
 
 @pytest.mark.parametrize(
@@ -16,6 +19,37 @@ def test_an_update_beside_a_large_column_logs_under_1_kb(tippy_db, body):
         [plan] = session.value("EXPLAIN (ANALYZE, WAL, FORMAT JSON) UPDATE t SET hits = hits + 1")
         assert 0 < plan["Plan"]["WAL Bytes"] < 1024
         assert session.sql(f"SELECT hits, length(body), body = {body} FROM t") == [(1, 102400, True)]
+
+
+@pytest.mark.local_disk
+def test_a_large_column_waits_for_leveldb_only_when_its_handle_may_come_round_again(make_server, probe):
+    server = make_server({"tippy.cache_size": "32MB", "autovacuum": False}, start=False)
+    faults = Faults(server)
+    server.start().sql("CREATE EXTENSION tippy")
+    server.sql(probe["functions"] + NOISE)
+    server.sql("CREATE TABLE t (id int, body text) USING tippy; CREATE TABLE flood (body text) USING tippy")
+    server.sql("ALTER TABLE flood ALTER body SET STORAGE EXTERNAL; INSERT INTO flood VALUES ('')")
+    insert = "INSERT INTO t SELECT id, noise(id, 70) FROM generate_series(%s::int, %s) id"
+
+    with faults.disk("stuck"), server.connect() as session:
+        while not stat(session, "leveldb_stalls"):
+            session.sql("INSERT INTO flood VALUES (repeat('x', 500000))")
+            wait_until(lambda: stat(session, "leveldb_stalls") or not stat(session, "buffered_bytes"), "LevelDB")
+        server.sql(insert, [1, 300])
+        assert stat(session, "buffered_bytes") > 300 * 2240
+
+        # The next block is the first of the two that this took.
+        session.sql("SELECT skip_handles(%s)", [2**24 - 2])
+        session.sql("SET statement_timeout = 300")
+        with pytest.raises(psycopg.errors.QueryCanceled):
+            session.sql(insert, [301, 301])
+
+    server.sql("SELECT skip_handles(%s)", [2**24 - 1])
+    server.sql(insert, [301, 600])
+
+    # A session knows one column for each handle, and the sort holds all rows' pointers before it reads any.
+    rows = "SELECT * FROM t ORDER BY id DESC OFFSET 0"
+    assert server.value(f"SELECT count(*) FROM ({rows}) sorted WHERE body = noise(id, 70)") == 600
 
 
 def test_row_bytes_are_not_in_the_pages(server, tippy_db):

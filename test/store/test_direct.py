@@ -143,10 +143,10 @@ def test_a_hard_link_keeps_a_removed_table_whole(filled):
 
 @pytest.mark.local_disk
 def test_more_tables_than_descriptors(make_server):
-    server = make_server(SETTINGS | {"max_files_per_process": 64})
+    server = make_server(SETTINGS | {"max_files_per_process": 64, "tippy.cache_size": "4MB"})
     install_probes(server)
     rng = random.Random(3)
-    values = {make_key(clock=i): rng.randbytes(40000) for i in range(80)}
+    values = {make_key(clock=i): rng.randbytes(100000) for i in range(80)}
     with server.connect() as session:
         # Measuring moves the newest values to a table of their own.
         for key, value in values.items():
@@ -157,6 +157,31 @@ def test_more_tables_than_descriptors(make_server):
             assert [session.value("SELECT probe_get(%s)", [key]) for key in values] == list(values.values())
         assert len(open_tables(session)) > 20
         assert psutil.Process(session.info.backend_pid).num_fds() <= 64 + 10
+
+
+@pytest.mark.local_disk
+def test_a_session_lists_only_the_tables_around_its_reads(make_server):
+    """With this cache it lists 64 of each level."""
+    server = make_server(SETTINGS)
+    install_probes(server)
+    rng = random.Random(5)
+    values = {make_key(clock=i): rng.randbytes(34000) for i in range(400)}
+    with server.connect() as session:
+        for key, value in values.items():
+            put(session, {key: value})
+            session.sql("SELECT FROM probe_spaces()")
+        levels = stat(session, "level_files")
+        assert sum(levels) >= len(values)
+
+        # Each batch of tables costs a miss, and the trips that fetch the list.
+        for keys in list(values), list(reversed(values)):
+            before = stat(session, "worker_requests")
+            assert all(session.value("SELECT probe_get(%s)", [key]) == values[key] for key in keys)
+            assert stat(session, "worker_requests") - before < len(values) / 3
+            assert len(open_tables(session)) <= sum(min(count, 64) for count in levels) < len(values) / 2
+        assert all(session.value("SELECT probe_get(%s)", [key]) == values[key] for key in rng.sample(list(values), 100))
+        listed = "SELECT total_bytes FROM pg_backend_memory_contexts WHERE name = 'tippy tables'"
+        assert session.value(listed) < 144 * len(values)
 
 
 @pytest.mark.local_disk
