@@ -220,7 +220,11 @@ log_in(const char *endpoint, Failure *failure)
 	return answer != NULL;
 }
 
-/* A token is fetched when etcd asks for one, which also serves when it expires or etcd restarts. */
+/*
+ * A token is fetched when etcd asks for one, which also serves when it expires or etcd restarts.
+ * It is dropped when a request fails otherwise: a token names a place in etcd's log, and an etcd
+ * that has lost its data does not refuse it, but waits for its log to get that far.
+ */
 static json_t *
 post_as_user(const char *endpoint, const char *method, const char *body, Failure *failure)
 {
@@ -228,6 +232,8 @@ post_as_user(const char *endpoint, const char *method, const char *body, Failure
 
 	if (answer == NULL && is_turned_away(failure) && tippy_etcd_user[0] != '\0' && log_in(endpoint, failure))
 		answer = post(endpoint, method, body, failure);
+	else if (answer == NULL && failure->code != CODE_OUT_OF_RANGE && tippy_etcd_user[0] != '\0')
+		tippy_http_authorize(NULL);
 	return answer;
 }
 

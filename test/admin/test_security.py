@@ -5,7 +5,7 @@ import json
 import psycopg
 import pytest
 
-from cluster.helpers import TWO, records, refusal, self_signed
+from cluster.helpers import TWO, records, refusal, replace_data, self_signed
 from failover.helpers import COLUMNS, FAILOVER, add_row, assert_sound, retry, settle, wait_failed_over
 from harness import Cluster, free_port, wait_until, workspace
 from repl.helpers import assert_copies_match
@@ -34,6 +34,22 @@ def findings(node):
     return "\n".join(node.column("SELECT node || ': ' || problem FROM tippy.check()"))
 
 
+def enable_authentication(etcd):
+    etcd.user = ""
+    for command in (
+        "user add root:root",
+        "role add root",
+        "user grant-role root root",
+        f"user add tippy:{ETCD_PASSWORD}",
+        "role add tippy",
+        "role grant-permission tippy --prefix readwrite /tippy/",
+        "user grant-role tippy tippy",
+        "auth enable",
+    ):
+        etcd.ctl(*command.split())
+    etcd.user = "root:root"
+
+
 @pytest.fixture(scope="module")
 def secured():
     certificate, key = self_signed("servers")
@@ -59,18 +75,7 @@ def secured():
         (node.directory / "pg_hba.conf").write_text(HBA.format("scram-sha-256"))
     try:
         cluster.start(join=False)
-        for command in (
-            "user add root:root",
-            "role add root",
-            "user grant-role root root",
-            f"user add tippy:{ETCD_PASSWORD}",
-            "role add tippy",
-            "role grant-permission tippy --prefix readwrite /tippy/",
-            "user grant-role tippy tippy",
-            "auth enable",
-        ):
-            etcd.ctl(*command.split())
-        etcd.user = "root:root"
+        enable_authentication(etcd)
         for node in cluster:
             node.sql("SET log_statement = none; CREATE ROLE app LOGIN; GRANT CREATE ON SCHEMA public TO app")
             with node.connect() as session:
@@ -246,6 +251,26 @@ def test_wrong_credentials_are_named_and_no_secret_shows(secured):
     for text in (settings, findings(a), stored, a.log(), b.log()):
         assert "Secret" not in text
         assert "Sécret" not in text
+
+
+def test_a_token_that_a_new_etcd_never_judges_is_given_up(secured):
+    a, b = secured
+    etcd = secured.etcd
+
+    # A token names a place in etcd's log, and etcd says nothing until its log has got that far.
+    for _ in range(30):
+        etcd.ctl("put", "filler", "1")
+    etcd.stop()
+    etcd.start()
+    wait_until(lambda: a.sql("SELECT tippy.set_policy('copies', '3')"), ignore=psycopg.OperationalError)
+    wait_until(lambda: b.sql("SELECT FROM tippy.policies WHERE (name, value) = ('copies', '3')"), "the watch")
+
+    since = b.log_position()
+    replace_data(etcd)
+    enable_authentication(etcd)
+    wait_until(lambda: "tippy.restore_etcd()" in b.log(since), "the loss to be noticed")
+    wait_until(lambda: b.sql("SELECT tippy.restore_etcd()"), ignore=psycopg.Error)
+    wait_until(lambda: secured.wait_ready() is None, ignore=psycopg.OperationalError)
 
 
 def test_a_password_in_etcds_url_is_refused_unseen(make_cluster):
