@@ -12,8 +12,8 @@
 #include "utils/rel.h"
 
 #include "am/am.h"
-#include "keys/shelf.h"
 #include "keys/registry.h"
+#include "keys/shelf.h"
 #include "sequence/sequence.h"
 
 PG_FUNCTION_INFO_V1(tippy_home_column_name);
@@ -42,7 +42,7 @@ tippy_home_column_name(PG_FUNCTION_ARGS)
 Datum
 tippy_has_unhomed_ids(PG_FUNCTION_ARGS)
 {
-	const TippySource *source = tippy_in_cluster() ? tippy_source_of(PG_GETARG_OID(0)) : NULL;
+	const TippyKeySource *source = tippy_in_cluster() ? tippy_source_of(PG_GETARG_OID(0)) : NULL;
 	const TippyBlocks *blocks = source != NULL ? tippy_shelf_get(source->token) : NULL;
 	bool found = source != NULL && source->unhomed.count > 0;
 

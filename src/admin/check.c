@@ -10,6 +10,7 @@
 
 #include "admin/admin.h"
 #include "cluster/database.h"
+#include "cluster/placement.h"
 #include "cluster/secrets.h"
 #include "cluster/settings.h"
 
@@ -102,12 +103,11 @@ check_peers(ReturnSetInfo *result, const TippyDatabase *database, const TippyMap
 static void
 check_etcd(ReturnSetInfo *result, const TippyDatabase *database, const TippyMap *map, const char *prefix)
 {
-	const char *region = NameStr(map->nodes[map->self].region);
 	int members = tippy_etcd_count_members();
 	int32 abroad = PG_INT32_MAX;
 
-	foreach_node_id (id, map->members)
-		if (strcmp(NameStr(map->nodes[id].region), region) != 0 && database->distances[id] != TIPPY_NO_DISTANCE)
+	foreach_node_id (id, map->members & ~tippy_region_of(map, map->self))
+		if (database->distances[id] != TIPPY_NO_DISTANCE)
 			abroad = Min(abroad, database->distances[id]);
 
 	if (members < 3)
@@ -117,7 +117,8 @@ check_etcd(ReturnSetInfo *result, const TippyDatabase *database, const TippyMap 
 					"Run three members, at three sites.");
 	if (abroad != PG_INT32_MAX && 2 * tippy_etcd_count_within(psprintf("%sleader", prefix), abroad / 2) >= members)
 		add_finding(result, "warning",
-					psprintf("etcd has no majority without region \"%s\", so nobody could take over from it", region),
+					psprintf("etcd has no majority without region \"%s\", so nobody could take over from it",
+							 NameStr(map->nodes[map->self].region)),
 					"Move members of etcd to a third site, so that no region has half of them.");
 }
 

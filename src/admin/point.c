@@ -22,19 +22,18 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
-#include "catalog/namespace.h"
 #include "commands/dbcommands.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
-#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "admin/point.h"
 #include "cluster/mapfile.h"
 #include "cluster/settings.h"
+#include "common/bookkeeping.h"
 #include "common/compat.h"
 #include "common/wire.h"
 #include "peer/link.h"
@@ -56,7 +55,7 @@ static char pending[MAXFNAMELEN];
 static Relation
 open_points(LOCKMODE mode)
 {
-	return table_open(get_relname_relid("restore_points", get_namespace_oid("tippy", false)), mode);
+	return table_open(tippy_own_relid("restore_points"), mode);
 }
 
 char *

@@ -54,15 +54,6 @@ static Oid stranded_database; /* a dropped member on a server without tippy.etcd
 static TippyDatabase *joining;
 
 static void
-nap(void)
-{
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS,
-					 tippy_wait_event(TIPPY_WAIT_CLUSTER));
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
-}
-
-static void
 set_pending(TippyDatabase *database, TippyPhase on_commit, TippyPhase on_abort)
 {
 	tippy_watch_arm(watch);
@@ -117,7 +108,7 @@ find_settled_entry(Oid oid)
 
 		if (database != NULL ? database->loaded || database->problem.code != 0 : tippy_cluster_shared->scouted)
 			break;
-		nap();
+		tippy_nap(POLL_MS, TIPPY_WAIT_CLUSTER);
 	}
 	return tippy_database_find(oid);
 }
@@ -386,7 +377,7 @@ await_joining(bool committed)
 
 	deadline = tippy_now_ms() + JOIN_PATIENCE_MS;
 	while (!database->open && database->join_problem[0] == '\0' && may_wait(database, deadline))
-		nap();
+		tippy_nap(POLL_MS, TIPPY_WAIT_CLUSTER);
 	if (!database->open)
 	{
 		tippy_database_report(WARNING, database, psprintf("node \"%s\" has not joined its cluster yet", tippy_node));
@@ -396,7 +387,7 @@ await_joining(bool committed)
 	/* Commits wait only for followers that have caught up, which takes a moment unless there is much to copy. */
 	deadline = tippy_now_ms() + COPY_PATIENCE_MS;
 	while (!tippy_placement_is_settled(tippy_records()) && may_wait(database, deadline))
-		nap();
+		tippy_nap(POLL_MS, TIPPY_WAIT_CLUSTER);
 }
 
 void

@@ -134,10 +134,7 @@ tippy_spans_await_users(int64 roster, int64 deadline)
 
 			if (tippy_now_ms() >= deadline && pid != 0)
 				return pid;
-			(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS,
-							 tippy_wait_event(TIPPY_WAIT_CLUSTER));
-			ResetLatch(MyLatch);
-			CHECK_FOR_INTERRUPTS();
+			tippy_nap(POLL_MS, TIPPY_WAIT_CLUSTER);
 		}
 	}
 	pfree(tickets);

@@ -14,18 +14,17 @@
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_database.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
-#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "cluster/membership.h"
 #include "cluster/settings.h"
+#include "common/bookkeeping.h"
 #include "common/identity.h"
 
 static bool changing;
@@ -60,8 +59,7 @@ tippy_membership_set_changing(bool value)
 Oid
 tippy_membership_table(void)
 {
-	Oid schema = get_namespace_oid("tippy", true);
-	Oid table = OidIsValid(schema) ? get_relname_relid("membership", schema) : InvalidOid;
+	Oid table = tippy_own_relid("membership");
 
 	return OidIsValid(table) && OidIsValid(get_extension_oid("tippy", true)) ? table : InvalidOid;
 }

@@ -24,8 +24,8 @@ distance(const TippyRecords *records, TippyNodeId from, TippyNodeId to)
 	return measured != TIPPY_NO_DISTANCE ? measured : records->members[to].distances[from];
 }
 
-static TippyNodeSet
-same_region(const TippyMap *map, TippyNodeId node)
+TippyNodeSet
+tippy_region_of(const TippyMap *map, TippyNodeId node)
 {
 	return tippy_nodes_in_region(map, NameStr(map->nodes[node].region));
 }
@@ -40,7 +40,7 @@ prefer(TippyNodeSet candidates, TippyNodeSet preferred)
 static TippyNodeSet
 nearest(const TippyRecords *records, TippyNodeId primary, TippyNodeSet candidates, TippyNodeSet incumbents)
 {
-	TippyNodeSet neighbours = same_region(&records->map, primary);
+	TippyNodeSet neighbours = tippy_region_of(&records->map, primary);
 	int64 least = PG_INT32_MAX;
 
 	foreach_node_id (id, candidates)
@@ -104,7 +104,7 @@ tippy_place_synchronous(TippyRecords *records, TippyNodeId primary)
 	TippyNodeSet candidates = node->caught_up & ~tippy_nodes_in_state(&records->map, TIPPY_NODE_DOWN);
 	TippyNodeSet heard = candidates & ~node->unheard;
 	TippyNodeSet staying = ~records->duties[TIPPY_DUTY_DRAIN];
-	TippyNodeSet abroad = ~same_region(&records->map, primary);
+	TippyNodeSet abroad = ~tippy_region_of(&records->map, primary);
 
 	node->synchronous = 0;
 	if (tippy_least_demand(records).abroad)
@@ -177,7 +177,7 @@ successors(const TippyRecords *records, TippyNodeId primary)
 static TippyNodeSet
 shared_followers(const TippyRecords *records, TippyNodeId primary)
 {
-	TippyNodeSet earlier = same_region(&records->map, primary) & available(records) & (TIPPY_NODE_BIT(primary) - 1);
+	TippyNodeSet earlier = tippy_region_of(&records->map, primary) & available(records) & (TIPPY_NODE_BIT(primary) - 1);
 
 	return earlier != 0 ? records->map.nodes[pg_rightmost_one_pos64(earlier)].followers : 0;
 }
@@ -188,7 +188,7 @@ tippy_place_followers(TippyRecords *records, TippyNodeId primary, TippyNodeSet a
 	TippyNode *node = &records->map.nodes[primary];
 	TippyNodeSet before = node->followers;
 	TippyNodeSet up = available(records) & ~TIPPY_NODE_BIT(primary);
-	TippyNodeSet abroad = ~same_region(&records->map, primary);
+	TippyNodeSet abroad = ~tippy_region_of(&records->map, primary);
 	TippyNodeSet extra = successors(records, primary);
 	TippyDemand demand = tippy_most_demand(records);
 	int count = records->policies[TIPPY_POLICY_COPIES] - 1;

@@ -20,6 +20,9 @@ extern bool tippy_place_synchronous(TippyRecords *records, TippyNodeId primary);
 /* May a log's sets be changed now?  A handover goes faster if its compare-and-swap finds them as they were. */
 extern bool tippy_placement_may_change(const TippyMap *map, TippyNodeId primary);
 
+/* The members in a node's region. */
+extern TippyNodeSet tippy_region_of(const TippyMap *map, TippyNodeId node);
+
 /* There must be a candidate. */
 extern TippyNodeId tippy_nearest_node(const TippyRecords *records, TippyNodeId node, TippyNodeSet candidates);
 

@@ -28,6 +28,7 @@
 #include "utils/rel.h"
 
 #include "cluster/membership.h"
+#include "cluster/placement.h"
 #include "cluster/policy.h"
 
 #define QUOTA_PREFIX "copies."
@@ -306,8 +307,7 @@ warn_if_capped(const TippyRecords *records, Relation rel)
 												 errhint("It takes full effect when %d nodes are up.", tolerate + 1)));
 
 	if (value_for(records, rel, TIPPY_POLICY_SURVIVE_REGION) &&
-		(Min(tolerate, secondaries) == 0 ||
-		 (map->primaries & ~tippy_nodes_in_region(map, NameStr(map->nodes[map->self].region))) == 0))
+		(Min(tolerate, secondaries) == 0 || (map->primaries & ~tippy_region_of(map, map->self)) == 0))
 		ereport(WARNING, (errmsg("policy \"survive\" is \"region\", but commits wait for no other region"),
 						  errhint("That needs nodes in two regions, \"tolerate\" above 0 and \"copies\" above 1.")));
 }

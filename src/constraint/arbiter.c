@@ -33,6 +33,7 @@
 #include "route/unique/probe.h"
 #include "route/unique/rival.h"
 #include "route/xact/call.h"
+#include "route/xact/serial.h"
 
 typedef struct Inquiry
 {
@@ -143,7 +144,7 @@ read_verdict(TippyQuestion *question, TippyNodeId node, StringInfo reply)
 		return;
 	question->index = get_relname_relid(tippy_wire_get_string(reply), RelationGetNamespace(rel));
 	question->rival = tippy_image_get_tid(reply);
-	tippy_snapshot_check_isolation(node);
+	tippy_serial_use(node);
 	if (node != tippy_map()->self)
 		question->rival = tippy_far_tid(node, &question->rival);
 	if (pq_getmsgbyte(reply))

@@ -180,27 +180,18 @@ rescan_peek(CustomScanState *node)
 	elog(ERROR, "the source of an upsert cannot be rescanned");
 }
 
-static void
-end_peek(CustomScanState *node)
-{
-	ExecEndNode(outerPlanState(node));
-}
-
 static const CustomExecMethods exec_methods = {
 	.CustomName = PEEK_NAME,
 	.BeginCustomScan = begin_peek,
 	.ExecCustomScan = exec_peek,
-	.EndCustomScan = end_peek,
+	.EndCustomScan = tippy_end_wrapper,
 	.ReScanCustomScan = rescan_peek,
 };
 
 static Node *
 create_state(CustomScan *plan)
 {
-	CustomScanState *node = (CustomScanState *) newNode(sizeof(PeekState), T_CustomScanState);
-
-	node->methods = &exec_methods;
-	return (Node *) node;
+	return tippy_node_state(sizeof(PeekState), &exec_methods);
 }
 
 static const CustomScanMethods plan_methods = {PEEK_NAME, create_state};

@@ -32,9 +32,9 @@
 #include "constraint/reference.h"
 #include "keys/home.h"
 #include "repl/repl.h"
-#include "route/snapshot/snapshot.h"
 #include "route/unique/probe.h"
 #include "route/xact/call.h"
+#include "route/xact/serial.h"
 
 /* A request, as the node that answers has read it. */
 typedef struct Lookup
@@ -192,7 +192,7 @@ tippy_reference_lock(TippyReference *reference, List *parents)
 	else
 		foreach (cell, parents)
 			if (((TippyParent *) lfirst(cell))->locked)
-				tippy_snapshot_check_isolation(tippy_map()->self);
+				tippy_serial_use(tippy_map()->self);
 }
 
 static bool

@@ -30,6 +30,7 @@
 #include "route/unique/probe.h"
 #include "route/unique/unique.h"
 #include "route/xact/call.h"
+#include "route/xact/serial.h"
 
 static const TableAmRoutine *next;
 static uint32 token; /* of the trial here */
@@ -144,7 +145,7 @@ begin_there(const TippyArbiters *arbiters, TupleTableSlot *row, CommandId cid, T
 	HeapTuple tuple;
 	ListCell *cell;
 
-	tippy_snapshot_check_isolation(node);
+	tippy_serial_use(node);
 	initStringInfo(&request);
 	tippy_viewpoint_put(&request, &(TippyViewpoint){.command = cid});
 	tippy_writes_put_claims(&request);

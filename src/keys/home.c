@@ -30,7 +30,7 @@ AttrNumber
 tippy_home_of(Relation rel)
 {
 	AttrNumber column = tippy_home_column(rel);
-	const TippySource *source;
+	const TippyKeySource *source;
 
 	if (column != InvalidAttrNumber || (source = tippy_source_of(RelationGetRelid(rel))) == NULL)
 		return column;
@@ -72,7 +72,7 @@ claim(TippyBlocks *blocks, void *arg)
 static bool
 key_of(Oid table, Datum value, Oid type, bool writing, TippyKey *key)
 {
-	const TippySource *source;
+	const TippyKeySource *source;
 	const TippyBlocks *blocks;
 	const TippyBlock *block;
 	int64 number;

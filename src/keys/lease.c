@@ -15,6 +15,7 @@
 
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
+#include "cluster/records.h"
 #include "common/waits.h"
 #include "keys/shelf.h"
 
@@ -27,12 +28,6 @@ char *
 tippy_lease_prefix(void)
 {
 	return tippy_sequences_prefix(tippy_records()->prefix);
-}
-
-static char *
-key_of(TippyToken token)
-{
-	return psprintf("%016llx", (unsigned long long) token);
 }
 
 static json_t *
@@ -132,8 +127,8 @@ tippy_lease_write(TippyBlocks *blocks, int64 revision)
 	TippyEtcdTxn *txn = tippy_etcd_begin(tippy_lease_prefix());
 
 	blocks->era = Max(blocks->era, current_era());
-	tippy_etcd_if_modified(txn, key_of(blocks->token), revision);
-	tippy_etcd_put(txn, key_of(blocks->token), to_json(blocks), 0);
+	tippy_etcd_if_modified(txn, tippy_hex(blocks->token), revision);
+	tippy_etcd_put(txn, tippy_hex(blocks->token), to_json(blocks), 0);
 	return tippy_etcd_commit(txn);
 }
 
@@ -142,7 +137,7 @@ tippy_lease_delete(TippyToken token)
 {
 	TippyEtcdTxn *txn = tippy_etcd_begin(tippy_lease_prefix());
 
-	tippy_etcd_delete(txn, key_of(token));
+	tippy_etcd_delete(txn, tippy_hex(token));
 	tippy_etcd_commit(txn);
 }
 
@@ -152,7 +147,7 @@ read_sound(TippyToken token, int64 *revision)
 {
 	const TippyBlocks *own = tippy_shelf_get(token);
 	int64 known = own != NULL ? own->version : 0;
-	List *pairs = tippy_lease_read(key_of(token));
+	List *pairs = tippy_lease_read(tippy_hex(token));
 	TippyBlocks *blocks;
 
 	if (pairs == NIL)

@@ -19,6 +19,7 @@
 
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
+#include "common/bookkeeping.h"
 #include "common/worker.h"
 #include "keys/leaser.h"
 #include "keys/registry.h"
@@ -92,7 +93,7 @@ read_records(void)
 	foreach (cell, tippy_shelf_tokens())
 		record_of(*(TippyToken *) lfirst(cell));
 	foreach (cell, tippy_sources())
-		record_of(((TippySource *) lfirst(cell))->token)->registered = true;
+		record_of(((TippyKeySource *) lfirst(cell))->token)->registered = true;
 	commit();
 }
 

@@ -9,7 +9,6 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/indexing.h"
-#include "catalog/namespace.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
@@ -19,6 +18,7 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+#include "common/bookkeeping.h"
 #include "common/compat.h"
 #include "keys/registry.h"
 
@@ -36,25 +36,17 @@ typedef struct Cached
 {
 	Oid relid;
 	bool valid;
-	TippySource *source;
+	TippyKeySource *source;
 } Cached;
 
 static HTAB *cache;
 static uint64 invalidations;
 static object_access_hook_type next_access_hook;
 
-Oid
-tippy_own_relid(const char *name)
-{
-	Oid schema = get_namespace_oid("tippy", true);
-
-	return OidIsValid(schema) ? get_relname_relid(name, schema) : InvalidOid;
-}
-
-static TippySource *
+static TippyKeySource *
 deform(Relation registry, HeapTuple tuple)
 {
-	TippySource *source = palloc0(sizeof(TippySource));
+	TippyKeySource *source = palloc0(sizeof(TippyKeySource));
 	Datum values[COLUMNS];
 	bool nulls[COLUMNS];
 	bytea *unhomed;
@@ -121,7 +113,7 @@ invalidate(Datum arg, Oid relid)
 		cached->valid = false;
 }
 
-const TippySource *
+const TippyKeySource *
 tippy_source_of(Oid relid)
 {
 	Cached *cached;
@@ -143,9 +135,9 @@ tippy_source_of(Oid relid)
 		List *sources = visit(relid, false);
 
 		if (sources != NIL && cached->source == NULL)
-			cached->source = MemoryContextAlloc(TopMemoryContext, sizeof(TippySource));
+			cached->source = MemoryContextAlloc(TopMemoryContext, sizeof(TippyKeySource));
 		if (cached->source != NULL)
-			*cached->source = sources != NIL ? *(TippySource *) linitial(sources) : (TippySource){0};
+			*cached->source = sources != NIL ? *(TippyKeySource *) linitial(sources) : (TippyKeySource){0};
 		cached->valid = invalidations == seen;
 		list_free_deep(sources);
 	}
@@ -162,7 +154,7 @@ tippy_source_remove(Oid relid)
 }
 
 void
-tippy_source_put(const TippySource *source)
+tippy_source_put(const TippyKeySource *source)
 {
 	Relation registry = table_open(tippy_own_relid("key_sources"), RowExclusiveLock);
 	Datum values[COLUMNS] = {
@@ -202,68 +194,4 @@ tippy_registry_init(void)
 {
 	next_access_hook = object_access_hook;
 	object_access_hook = on_object_access;
-}
-
-bool
-tippy_ranges_contain(const TippyRanges *ranges, int64 value)
-{
-	for (int i = ranges->count - 1; i >= 0 && value <= ranges->ranges[i].last; i--)
-		if (value >= ranges->ranges[i].first)
-			return true;
-	return false;
-}
-
-static void
-join_with_next(TippyRanges *ranges, int index)
-{
-	TippyRange *range = &ranges->ranges[index];
-
-	range->last = Max(range->last, range[1].last);
-	ranges->count--;
-	memmove(range + 1, range + 2, (ranges->count - index - 1) * sizeof(TippyRange));
-}
-
-/* How far the next range begins after this one's end; 0 if they overlap. */
-static uint64
-distance_to_next(const TippyRange *range)
-{
-	return range[1].first > range->last ? (uint64) range[1].first - (uint64) range->last : 0;
-}
-
-void
-tippy_ranges_add(TippyRanges *ranges, TippyRange range)
-{
-	int place = ranges->count++;
-
-	for (; place > 0 && ranges->ranges[place - 1].first > range.first; place--)
-		ranges->ranges[place] = ranges->ranges[place - 1];
-	ranges->ranges[place] = range;
-
-	while (ranges->count > 1)
-	{
-		int nearest = 0;
-
-		for (int i = 1; i < ranges->count - 1; i++)
-			if (distance_to_next(&ranges->ranges[i]) < distance_to_next(&ranges->ranges[nearest]))
-				nearest = i;
-		if (ranges->count <= TIPPY_MAX_RANGES && distance_to_next(&ranges->ranges[nearest]) > 1)
-			break;
-		join_with_next(ranges, nearest);
-	}
-}
-
-int64
-tippy_integer_of(Datum value, Oid type)
-{
-	switch (type < FirstNormalObjectId ? type : getBaseType(type))
-	{
-		case INT2OID:
-			return DatumGetInt16(value);
-		case INT4OID:
-			return DatumGetInt32(value);
-		case INT8OID:
-			return DatumGetInt64(value);
-		default:
-			elog(ERROR, "type %u cannot be that of a home column", type);
-	}
 }

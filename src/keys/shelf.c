@@ -27,6 +27,7 @@
 
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
+#include "common/bookkeeping.h"
 #include "common/shared.h"
 #include "common/waits.h"
 #include "keys/registry.h"

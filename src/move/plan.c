@@ -31,12 +31,6 @@ tippy_fit_nodes(const TippyRecords *records)
 	return fit;
 }
 
-static TippyNodeSet
-region_of(const TippyRecords *records, TippyNodeId node)
-{
-	return tippy_nodes_in_region(&records->map, NameStr(records->map.nodes[node].region));
-}
-
 static bool
 is_busy(const TippyRecords *records, TippyNodeSet nodes)
 {
@@ -91,9 +85,9 @@ takers_for(const TippyRecords *records, TippyNodeId node)
 	TippyNodeSet fit = tippy_fit_nodes(records);
 	TippyNodeSet counted = map->nodes[node].phase == TIPPY_LOG_DEPOSED ? map->primaries : map->admitted;
 
-	if (fit == 0 || (region_of(records, node) & counted & ~records->duties[TIPPY_DUTY_DRAIN]) != 0)
-		return fit & region_of(records, node);
-	return fit & region_of(records, tippy_nearest_node(records, node, fit));
+	if (fit == 0 || (tippy_region_of(&records->map, node) & counted & ~records->duties[TIPPY_DUTY_DRAIN]) != 0)
+		return fit & tippy_region_of(&records->map, node);
+	return fit & tippy_region_of(&records->map, tippy_nearest_node(records, node, fit));
 }
 
 /* Give the lightest node the first of the shards that are left, up to its fair share. */
@@ -109,7 +103,7 @@ tippy_plan_drain(TippyRecords *records, TippyNodeId node)
 	uint64 bytes;
 	int count;
 
-	if (is_busy(records, takers | region_of(records, node)))
+	if (is_busy(records, takers | tippy_region_of(&records->map, node)))
 		return false;
 	shards = tippy_carved_shards(records, node, &count);
 	if (count == 0)
@@ -192,7 +186,7 @@ bool
 tippy_plan_rebalance(TippyRecords *records)
 {
 	TippyNodeId self = records->map.self;
-	TippyNodeSet region = region_of(records, self);
+	TippyNodeSet region = tippy_region_of(&records->map, self);
 	TippyNodeSet nodes = region & tippy_fit_nodes(records);
 	TippyWeight weights[TIPPY_MAX_NODES];
 	TippyEtcdTxn *txn;
@@ -247,7 +241,7 @@ best_receiver(const TippyRecords *records, TippyNodeId issuer, TippyNodeSet node
 	TippyNodeId self = records->map.self;
 
 	/* It has come back from being drained, to a region of its own. */
-	if (!(region_of(records, self) & TIPPY_NODE_BIT(issuer)))
+	if (!(tippy_region_of(&records->map, self) & TIPPY_NODE_BIT(issuer)))
 		return tippy_fit_nodes(records) & TIPPY_NODE_BIT(issuer) ? issuer : self;
 
 	if ((nodes & TIPPY_NODE_BIT(issuer)) && weights[issuer].bytes <= weights[lightest].bytes + margin)
@@ -266,7 +260,7 @@ bool
 tippy_plan_redirect(TippyRecords *records, bool *again)
 {
 	TippyNodeId self = records->map.self;
-	TippyNodeSet nodes = region_of(records, self) & tippy_fit_nodes(records);
+	TippyNodeSet nodes = tippy_region_of(&records->map, self) & tippy_fit_nodes(records);
 	TippyWeight weights[TIPPY_MAX_NODES];
 	bool weighed = false;
 
@@ -283,7 +277,8 @@ tippy_plan_redirect(TippyRecords *records, bool *again)
 		if (issuer == self &&
 			(nodes == TIPPY_NODE_BIT(self) || tippy_weigh_here(records, self).bytes <= 2 * tippy_shard_bytes()))
 			continue;
-		if (is_busy(records, region_of(records, self)) || tippy_has_duty(records, self, TIPPY_DUTY_REBALANCE) ||
+		if (is_busy(records, tippy_region_of(&records->map, self)) ||
+			tippy_has_duty(records, self, TIPPY_DUTY_REBALANCE) ||
 			(records->map.primaries & ~tippy_nodes_in_state(&records->map, TIPPY_NODE_UP)) != 0)
 		{
 			*again = true;

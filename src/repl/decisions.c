@@ -12,17 +12,16 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/tableam.h"
-#include "catalog/namespace.h"
-#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "common/bookkeeping.h"
 #include "repl/decisions.h"
 #include "repl/state.h"
 
 Oid
 tippy_decisions_table(void)
 {
-	return get_relname_relid("decisions", get_namespace_oid("tippy", true));
+	return tippy_own_relid("decisions");
 }
 
 void

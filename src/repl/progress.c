@@ -27,10 +27,7 @@ tippy_repl_covering_position(void)
 		if (tippy_now_ms() >= deadline)
 			return InvalidXLogRecPtr;
 		tippy_repl_wake(&state->decoder_latch);
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, nap_ms,
-						 tippy_wait_event(TIPPY_WAIT_DECODER));
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
+		tippy_nap(nap_ms, TIPPY_WAIT_DECODER);
 	}
 	return tippy_repl_read(&state->last);
 }

@@ -12,7 +12,6 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/indexing.h"
-#include "catalog/namespace.h"
 #include "commands/defrem.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -21,6 +20,7 @@
 #include "utils/syscache.h"
 
 #include "cluster/cluster.h"
+#include "common/bookkeeping.h"
 #include "repl/shared.h"
 
 typedef struct RegistryRow
@@ -69,9 +69,7 @@ tippy_is_shared_relid(Oid table)
 Oid
 tippy_registry_relid(void)
 {
-	Oid schema = get_namespace_oid("tippy", true);
-
-	return OidIsValid(schema) ? get_relname_relid("shared_objects", schema) : InvalidOid;
+	return tippy_own_relid("shared_objects");
 }
 
 /* Like a catalog, the registry is read as it is now, whatever the isolation level. */

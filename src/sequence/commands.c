@@ -37,7 +37,7 @@ moves_bounds(const AlterSeqStmt *command)
 
 /* Have PostgreSQL take a shared sequence to have come as far as an ordinal. */
 static void
-unseal(const TippySource *source, int64 ordinal)
+unseal(const TippyKeySource *source, int64 ordinal)
 {
 	FormData_pg_sequence form = tippy_sequence_form(source->relid);
 	int64 value = tippy_ordinal(source->increment, ordinal);
@@ -52,7 +52,7 @@ unseal(const TippySource *source, int64 ordinal)
 static Oid
 before_alter_sequence(const AlterSeqStmt *command)
 {
-	const TippySource *source;
+	const TippyKeySource *source;
 	int64 highest;
 	int64 set;
 	Oid sequence;
@@ -77,7 +77,7 @@ check_restarts(void)
 
 	foreach (cell, tippy_sources())
 	{
-		const TippySource *source = lfirst(cell);
+		const TippyKeySource *source = lfirst(cell);
 		LOCKTAG tag;
 		Oid table;
 		int32 column;
@@ -113,7 +113,7 @@ release_sequences(void)
 
 	foreach (cell, tippy_sources())
 	{
-		const TippySource *source = lfirst(cell);
+		const TippyKeySource *source = lfirst(cell);
 		const TippyBlocks *blocks = source->column == InvalidAttrNumber ? tippy_shelf_get(source->token) : NULL;
 		int64 highest;
 

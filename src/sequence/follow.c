@@ -97,7 +97,7 @@ put_sources(StringInfo out, List *sources)
 	pq_sendint32(out, list_length(sources));
 	foreach (cell, sources)
 	{
-		const TippySource *source = lfirst(cell);
+		const TippyKeySource *source = lfirst(cell);
 
 		tippy_wire_put_relation(out, source->relid);
 		tippy_wire_put_string(
@@ -116,7 +116,7 @@ install_sources(StringInfo in)
 
 	for (uint32 count = pq_getmsgint(in, 4); count > 0; count--)
 	{
-		TippySource *source = palloc0(sizeof(TippySource));
+		TippyKeySource *source = palloc0(sizeof(TippyKeySource));
 
 		source->relid = tippy_wire_get_relation(in, AccessExclusiveLock);
 		source->column = get_attnum(source->relid, tippy_wire_get_string(in));
@@ -160,7 +160,7 @@ is_stored_under(const TippyRowId *id, TippyKey key)
 
 /* Gather the values of the rows that are not where the blocks say, among all that a snapshot may still see. */
 static void
-find_misplaced(TippySource *source)
+find_misplaced(TippyKeySource *source)
 {
 	Relation rel = table_open(source->relid, NoLock);
 	Oid type = getBaseType(TupleDescAttr(RelationGetDescr(rel), source->column - 1)->atttypid);
@@ -207,7 +207,7 @@ serve_install(StringInfo request, StringInfo reply)
 
 	foreach (cell, survey ? sources : NIL)
 	{
-		TippySource *source = lfirst(cell);
+		TippyKeySource *source = lfirst(cell);
 
 		/* From the commit on, this node must be able to issue values without etcd. */
 		if (source->token != NO_TOKEN && source->column == InvalidAttrNumber)
@@ -238,7 +238,7 @@ install_everywhere(List *sources, bool survey)
 
 	foreach (cell, sources)
 	{
-		TippySource *source = lfirst(cell);
+		TippyKeySource *source = lfirst(cell);
 
 		foreach_node_id (node, nodes)
 			add_ranges(&replies[node], &source->unhomed);
@@ -248,10 +248,10 @@ install_everywhere(List *sources, bool survey)
 	install_everywhere(with_rows, false);
 }
 
-static TippySource *
-make_source(Oid relid, AttrNumber column, const TippySource *sequence)
+static TippyKeySource *
+make_source(Oid relid, AttrNumber column, const TippyKeySource *sequence)
 {
-	TippySource *source = palloc0(sizeof(TippySource));
+	TippyKeySource *source = palloc0(sizeof(TippyKeySource));
 
 	source->relid = relid;
 	source->column = column;
@@ -261,7 +261,7 @@ make_source(Oid relid, AttrNumber column, const TippySource *sequence)
 }
 
 /* Make the record of a new token in etcd, with a first block for every primary. */
-static TippySource *
+static TippyKeySource *
 renew(const FormData_pg_sequence *form, TippyPosition position)
 {
 	TippyBlocks blocks = {.version = 1,
@@ -279,7 +279,7 @@ renew(const FormData_pg_sequence *form, TippyPosition position)
 	} while (blocks.token == NO_TOKEN || !tippy_lease_write(&blocks, 0));
 
 	return make_source(form->seqrelid, InvalidAttrNumber,
-					   &(TippySource){.token = blocks.token, .increment = blocks.increment});
+					   &(TippyKeySource){.token = blocks.token, .increment = blocks.increment});
 }
 
 static bool
@@ -304,10 +304,10 @@ check_shareable(const FormData_pg_sequence *form)
 }
 
 /* The sequence's new entry, or NULL if its old one stands. */
-static TippySource *
+static TippyKeySource *
 follow_sequence(Oid sequence)
 {
-	const TippySource *old = tippy_shared_sequence(sequence);
+	const TippyKeySource *old = tippy_shared_sequence(sequence);
 	FormData_pg_sequence form;
 	TippyPosition native;
 	int64 limit;
@@ -369,13 +369,13 @@ serial_sequence(Oid table, const char *column)
 	return InvalidOid;
 }
 
-static const TippySource *
+static const TippyKeySource *
 find_source(List *sources, Oid relid)
 {
 	ListCell *cell;
 
 	foreach (cell, sources)
-		if (((TippySource *) lfirst(cell))->relid == relid)
+		if (((TippyKeySource *) lfirst(cell))->relid == relid)
 			return lfirst(cell);
 	return tippy_shared_sequence(relid);
 }
@@ -416,9 +416,9 @@ retypes_columns(const Node *statement)
 }
 
 static bool
-needs_survey(const TippySource *source, const Node *statement)
+needs_survey(const TippyKeySource *source, const Node *statement)
 {
-	const TippySource *old = tippy_source_of(source->relid);
+	const TippyKeySource *old = tippy_source_of(source->relid);
 
 	if (old == NULL)
 		return source->token != NO_TOKEN;
@@ -433,9 +433,9 @@ tables_homed_by(TippyToken token)
 	ListCell *cell;
 
 	foreach (cell, tippy_sources())
-		if (((TippySource *) lfirst(cell))->token == token &&
-			((TippySource *) lfirst(cell))->column != InvalidAttrNumber)
-			tables = lappend_oid(tables, ((TippySource *) lfirst(cell))->relid);
+		if (((TippyKeySource *) lfirst(cell))->token == token &&
+			((TippyKeySource *) lfirst(cell))->column != InvalidAttrNumber)
+			tables = lappend_oid(tables, ((TippyKeySource *) lfirst(cell))->relid);
 	return tables;
 }
 
@@ -463,8 +463,8 @@ tippy_sequences_follow(List *relids, Node *statement)
 
 	foreach (cell, sequences)
 	{
-		const TippySource *old = tippy_shared_sequence(lfirst_oid(cell));
-		TippySource *source = follow_sequence(lfirst_oid(cell));
+		const TippyKeySource *old = tippy_shared_sequence(lfirst_oid(cell));
+		TippyKeySource *source = follow_sequence(lfirst_oid(cell));
 
 		if (source != NULL)
 			changed = lappend(changed, source);
@@ -476,7 +476,7 @@ tippy_sequences_follow(List *relids, Node *statement)
 	{
 		Oid sequence;
 		AttrNumber column = tippy_serial_key(lfirst_oid(cell), &sequence);
-		TippySource *source = make_source(lfirst_oid(cell), column, find_source(changed, sequence));
+		TippyKeySource *source = make_source(lfirst_oid(cell), column, find_source(changed, sequence));
 
 		if (needs_survey(source, statement))
 			changed = lappend(changed, source);

@@ -26,7 +26,7 @@ extern FormData_pg_sequence tippy_sequence_form(Oid sequence);
 extern int64 tippy_sequence_limit(const FormData_pg_sequence *form);
 
 /* The entry of a shared sequence; NULL for any other relation. */
-extern const TippySource *tippy_shared_sequence(Oid relid);
+extern const TippyKeySource *tippy_shared_sequence(Oid relid);
 
 /* PostgreSQL's own state of a sequence.  Unlike setval(), setting it is undone by a rollback. */
 extern TippyPosition tippy_native_get(Oid sequence);
@@ -39,7 +39,7 @@ extern void tippy_values_init(void);
 extern void tippy_values_discard(void);
 
 /* Where a shared sequence stands: at the furthest value that any node has issued. */
-extern TippyPosition tippy_sequence_position(const TippySource *source);
+extern TippyPosition tippy_sequence_position(const TippyKeySource *source);
 
 /* redirect.c */
 

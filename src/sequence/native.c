@@ -46,10 +46,10 @@ tippy_sequence_limit(const FormData_pg_sequence *form)
 	return form->seqincrement > 0 ? form->seqmax : ~form->seqmin;
 }
 
-const TippySource *
+const TippyKeySource *
 tippy_shared_sequence(Oid relid)
 {
-	const TippySource *source = tippy_in_cluster() ? tippy_source_of(relid) : NULL;
+	const TippyKeySource *source = tippy_in_cluster() ? tippy_source_of(relid) : NULL;
 
 	return source != NULL && source->column == InvalidAttrNumber ? source : NULL;
 }

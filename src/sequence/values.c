@@ -47,7 +47,7 @@ PG_FUNCTION_INFO_V1(tippy_sequence_last_value);
 PG_FUNCTION_INFO_V1(tippy_sequence_data);
 PG_FUNCTION_INFO_V1(tippy_sequence_row);
 
-static const TippySource *
+static const TippyKeySource *
 lock_shared(Oid sequence)
 {
 	LockRelationOid(sequence, RowExclusiveLock);
@@ -105,7 +105,7 @@ Datum
 tippy_nextval(PG_FUNCTION_ARGS)
 {
 	Oid sequence = PG_GETARG_OID(0);
-	const TippySource *source = lock_shared(sequence);
+	const TippyKeySource *source = lock_shared(sequence);
 	bool checked = !is_for_identity(fcinfo);
 	FormData_pg_sequence form;
 	int64 value;
@@ -188,7 +188,7 @@ tippy_setval(PG_FUNCTION_ARGS)
 {
 	Oid sequence = PG_GETARG_OID(0);
 	Setting setting = {{PG_GETARG_INT64(1), PG_NARGS() < 3 || PG_GETARG_BOOL(2)}};
-	const TippySource *source = lock_shared(sequence);
+	const TippyKeySource *source = lock_shared(sequence);
 	FormData_pg_sequence form = {0};
 	StringInfoData request;
 
@@ -241,7 +241,7 @@ is_among(TippyHolder holder, const TippyHolder *holders, int count)
 }
 
 TippyPosition
-tippy_sequence_position(const TippySource *source)
+tippy_sequence_position(const TippyKeySource *source)
 {
 	FormData_pg_sequence form = tippy_sequence_form(source->relid);
 	StringInfoData replies[TIPPY_MAX_NODES];
@@ -283,7 +283,7 @@ tippy_sequence_position(const TippySource *source)
 Datum
 tippy_sequence_last_value(PG_FUNCTION_ARGS)
 {
-	const TippySource *source = lock_shared(PG_GETARG_OID(0));
+	const TippyKeySource *source = lock_shared(PG_GETARG_OID(0));
 	TippyPosition position;
 
 	if (source == NULL || !permits(source->relid, ACL_SELECT | ACL_USAGE))

@@ -46,6 +46,21 @@ tippy_begin_wrapper(CustomScanState *node, EState *estate, int eflags)
 	node->ss.ps.resultopsfixed = false;
 }
 
+void
+tippy_end_wrapper(CustomScanState *node)
+{
+	ExecEndNode(outerPlanState(node));
+}
+
+Node *
+tippy_node_state(Size size, const CustomExecMethods *methods)
+{
+	CustomScanState *node = (CustomScanState *) newNode(size, T_CustomScanState);
+
+	node->methods = methods;
+	return (Node *) node;
+}
+
 Plan *
 tippy_top_plan(Plan *local, List *accesses, List *whole, List *attempt)
 {

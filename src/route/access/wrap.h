@@ -29,5 +29,9 @@ extern List *tippy_modify_plans(const PlannedStmt *plan);
 /* A node for a finished plan that returns the rows of its outer plan unchanged. */
 extern CustomScan *tippy_wrap_plan(Plan *outer, const CustomScanMethods *methods);
 extern void tippy_begin_wrapper(CustomScanState *node, EState *estate, int eflags);
+extern void tippy_end_wrapper(CustomScanState *node);
+
+/* The state of any node of tippy's: a zeroed struct of that size, which begins with a CustomScanState. */
+extern Node *tippy_node_state(Size size, const CustomExecMethods *methods);
 
 #endif /* TIPPY_WRAP_H */

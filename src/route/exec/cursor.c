@@ -36,6 +36,7 @@
 #include "route/unique/unique.h"
 #include "route/xact/call.h"
 #include "route/xact/commit.h"
+#include "route/xact/serial.h"
 
 #define LARGEST_BATCH (4 * 1024 * 1024)
 
@@ -106,7 +107,7 @@ start_cursor(TippyNodeId node, TippyRemoteQuery *query, const char *procedure, S
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	TippyCursor *cursor = palloc0(sizeof(TippyCursor));
 
-	tippy_snapshot_check_isolation(node);
+	tippy_serial_use(node);
 	cursor->context = context;
 	cursor->node = node;
 	cursor->query = query;

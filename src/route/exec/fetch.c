@@ -18,6 +18,7 @@
 #include "route/access/ship.h"
 #include "route/exec/fetch.h"
 #include "route/exec/lookup.h"
+#include "route/xact/serial.h"
 
 void
 tippy_fetch_set_nodes(TippyFetch *fetch, TippyNodeSet nodes)
@@ -149,7 +150,7 @@ tippy_fetch_prepare(TippyFetch *fetch, ExprContext *econtext)
 	}
 
 	if (fetch->reaches_self)
-		tippy_snapshot_check_isolation(self);
+		tippy_serial_use(self);
 	if (fetch->far_nodes != 0)
 	{
 		initStringInfo(&fetch->values);

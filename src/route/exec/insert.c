@@ -125,27 +125,18 @@ rescan_insert(CustomScanState *node)
 	elog(ERROR, "the source of an INSERT cannot be rescanned");
 }
 
-static void
-end_insert(CustomScanState *node)
-{
-	ExecEndNode(outerPlanState(node));
-}
-
 static const CustomExecMethods exec_methods = {
 	.CustomName = INSERT_NAME,
 	.BeginCustomScan = tippy_begin_wrapper,
 	.ExecCustomScan = exec_insert,
-	.EndCustomScan = end_insert,
+	.EndCustomScan = tippy_end_wrapper,
 	.ReScanCustomScan = rescan_insert,
 };
 
 static Node *
 create_state(CustomScan *plan)
 {
-	CustomScanState *node = (CustomScanState *) newNode(sizeof(InsertState), T_CustomScanState);
-
-	node->methods = &exec_methods;
-	return (Node *) node;
+	return tippy_node_state(sizeof(InsertState), &exec_methods);
 }
 
 static const CustomScanMethods plan_methods = {INSERT_NAME, create_state};

@@ -11,6 +11,7 @@
 #include "access/xact.h"
 #include "executor/executor.h"
 
+#include "cluster/placement.h"
 #include "route/exec/lookup.h"
 #include "route/exec/narrow.h"
 
@@ -18,15 +19,12 @@ static TippyNodeSet
 region_nodes(void)
 {
 	const TippyMap *map = tippy_map();
-	TippyNodeSet region = TIPPY_NODE_BIT(map->self);
+	TippyNodeSet self = TIPPY_NODE_BIT(map->self);
 
 	/* Such a transaction cannot look around. */
 	if (IsolationIsSerializable())
-		return region;
-	foreach_node_id (node, map->primaries)
-		if (strcmp(NameStr(map->nodes[node].region), NameStr(map->nodes[map->self].region)) == 0)
-			region |= TIPPY_NODE_BIT(node);
-	return region;
+		return self;
+	return self | (map->primaries & tippy_region_of(map, map->self));
 }
 
 TippyNodeSet

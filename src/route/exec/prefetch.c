@@ -164,10 +164,7 @@ static const CustomExecMethods exec_methods = {
 static Node *
 create_state(CustomScan *plan)
 {
-	CustomScanState *node = (CustomScanState *) newNode(sizeof(PrefetchState), T_CustomScanState);
-
-	node->methods = &exec_methods;
-	return (Node *) node;
+	return tippy_node_state(sizeof(PrefetchState), &exec_methods);
 }
 
 static const CustomScanMethods plan_methods = {PREFETCH_NAME, create_state};

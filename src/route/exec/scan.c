@@ -15,6 +15,7 @@
 #include "utils/rel.h"
 
 #include "common/compat.h"
+#include "route/access/wrap.h"
 #include "route/exec/scan.h"
 #include "route/exec/statement.h"
 #include "route/rows/far.h"
@@ -325,10 +326,7 @@ static const CustomExecMethods exec_methods = {
 static Node *
 create_state(CustomScan *plan)
 {
-	CustomScanState *node = (CustomScanState *) newNode(sizeof(ScanNodeState), T_CustomScanState);
-
-	node->methods = &exec_methods;
-	return (Node *) node;
+	return tippy_node_state(sizeof(ScanNodeState), &exec_methods);
 }
 
 static const CustomScanMethods plan_methods = {TIPPY_SCAN_NAME, create_state};

@@ -203,10 +203,7 @@ static const CustomExecMethods exec_methods = {
 static Node *
 create_state(CustomScan *plan)
 {
-	CustomScanState *node = (CustomScanState *) newNode(sizeof(TopState), T_CustomScanState);
-
-	node->methods = &exec_methods;
-	return (Node *) node;
+	return tippy_node_state(sizeof(TopState), &exec_methods);
 }
 
 void

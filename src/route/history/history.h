@@ -16,8 +16,6 @@
 /* A reading of the coordinator's clock, and the coordinator. */
 typedef uint64 TippyCommitId;
 
-#define TIPPY_COMMIT_COORDINATOR(id) ((TippyNodeId) ((id) % TIPPY_MAX_NODES))
-
 /*
  * A coordinator has one lane for its commits within its region and one for the
  * rest, so that those of a lane take about equally long.  Each commit gets a mark,

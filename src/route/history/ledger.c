@@ -260,7 +260,7 @@ recover_part(TippyCommitId id, TransactionId xid)
 		TippyPart *part = tippy_history_part(tippy_history_enter(xid, &(TippyMarks){0}));
 
 		part->id = id;
-		part->lane = 2 * TIPPY_COMMIT_COORDINATOR(id) + 1;
+		part->lane = 2 * TippyDecisionCoordinator(id) + 1;
 	}
 	tippy_history_unlock();
 }

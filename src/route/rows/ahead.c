@@ -190,10 +190,7 @@ static const CustomExecMethods exec_methods = {
 static Node *
 create_state(CustomScan *plan)
 {
-	CustomScanState *node = (CustomScanState *) newNode(sizeof(AheadState), T_CustomScanState);
-
-	node->methods = &exec_methods;
-	return (Node *) node;
+	return tippy_node_state(sizeof(AheadState), &exec_methods);
 }
 
 static const CustomScanMethods plan_methods = {AHEAD_NAME, create_state};

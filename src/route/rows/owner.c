@@ -104,7 +104,7 @@ perform_all(Operation perform, LOCKMODE mode, StringInfo in, StringInfo reply)
 
 		CHECK_FOR_INTERRUPTS();
 		ResetPerTupleExprContext(work.estate);
-		if (operation == TIPPY_OP_TABLE)
+		if (operation == TIPPY_FAR_OP_TABLE)
 			switch_table(&work, in, mode);
 		else if (work.table == NULL)
 			elog(ERROR, "another node named no table");
@@ -178,11 +178,11 @@ lock_row(Table *table, ItemPointer tid, StringInfo in, StringInfo reply)
 static bool
 fetch_row(Table *table, ItemPointer tid, char operation)
 {
-	Snapshot snapshot = operation == TIPPY_OP_FETCH_ANY	 ? SnapshotAny :
-						operation == TIPPY_OP_FETCH_SELF ? SnapshotSelf :
-														   GetActiveSnapshot();
+	Snapshot snapshot = operation == TIPPY_FAR_OP_FETCH_ANY	 ? SnapshotAny :
+						operation == TIPPY_FAR_OP_FETCH_SELF ? SnapshotSelf :
+															   GetActiveSnapshot();
 
-	if (operation == TIPPY_OP_FETCH_LATEST)
+	if (operation == TIPPY_FAR_OP_FETCH_LATEST)
 	{
 		TableScanDesc scan = table_beginscan_tid(table->rel, snapshot);
 
@@ -214,7 +214,7 @@ reach_row(Work *work, char operation, StringInfo in, StringInfo reply)
 {
 	Table *table = work->table;
 	ItemPointerData tid = tippy_image_get_tid(in);
-	bool found = operation == TIPPY_OP_LOCK ? lock_row(table, &tid, in, reply) : fetch_row(table, &tid, operation);
+	bool found = operation == TIPPY_FAR_OP_LOCK ? lock_row(table, &tid, in, reply) : fetch_row(table, &tid, operation);
 
 	if (found)
 		check_primary(table);
@@ -269,23 +269,23 @@ write_row(Work *work, char operation, StringInfo in, StringInfo reply)
 	LockTupleMode mode;
 	ItemPointerData tid;
 
-	if (operation != TIPPY_OP_INSERT)
+	if (operation != TIPPY_FAR_OP_INSERT)
 		tid = tippy_image_get_tid(in);
-	if (operation == TIPPY_OP_UPDATE && !table_tuple_fetch_row_version(rel, &tid, SnapshotAny, table->old))
+	if (operation == TIPPY_FAR_OP_UPDATE && !table_tuple_fetch_row_version(rel, &tid, SnapshotAny, table->old))
 		elog(ERROR, "locked row of table \"%s\" is gone", RelationGetRelationName(rel));
-	if (operation == TIPPY_OP_INSERT || operation == TIPPY_OP_UPDATE)
+	if (operation == TIPPY_FAR_OP_INSERT || operation == TIPPY_FAR_OP_UPDATE)
 		ExecForceStoreHeapTuple(
 			tippy_image_get_row(in, table->types, RelationGetDescr(rel), TTS_EMPTY(table->old) ? NULL : table->old),
 			table->row, false);
 
-	if (operation == TIPPY_OP_INSERT)
+	if (operation == TIPPY_FAR_OP_INSERT)
 		table_tuple_insert(rel, table->row, cid, 0, NULL);
-	else if (operation == TIPPY_OP_UPDATE)
+	else if (operation == TIPPY_FAR_OP_UPDATE)
 		result = table_tuple_update(rel, &tid, table->row, cid, GetActiveSnapshot(), InvalidSnapshot, true, &failure,
 									&mode, &indexes);
 	else
 		result = table_tuple_delete(rel, &tid, cid, GetActiveSnapshot(), InvalidSnapshot, true, &failure,
-									operation == TIPPY_OP_MOVE_AWAY);
+									operation == TIPPY_FAR_OP_MOVE_AWAY);
 	if (result != TM_Ok)
 		elog(ERROR, "could not write a locked row of table \"%s\": %d", RelationGetRelationName(rel), result);
 

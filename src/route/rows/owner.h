@@ -10,16 +10,16 @@
 #include "route/rows/image.h"
 
 /* The first byte of an operation; see owner.c. */
-#define TIPPY_OP_TABLE 'T'
-#define TIPPY_OP_INSERT 'I'
-#define TIPPY_OP_UPDATE 'U'
-#define TIPPY_OP_DELETE 'D'
-#define TIPPY_OP_MOVE_AWAY 'M'
-#define TIPPY_OP_LOCK 'K'
-#define TIPPY_OP_FETCH_ANY 'A'
-#define TIPPY_OP_FETCH_SELF 'S'
-#define TIPPY_OP_FETCH_VISIBLE 'V'
-#define TIPPY_OP_FETCH_LATEST 'L'
+#define TIPPY_FAR_OP_TABLE 'T'
+#define TIPPY_FAR_OP_INSERT 'I'
+#define TIPPY_FAR_OP_UPDATE 'U'
+#define TIPPY_FAR_OP_DELETE 'D'
+#define TIPPY_FAR_OP_MOVE_AWAY 'M'
+#define TIPPY_FAR_OP_LOCK 'K'
+#define TIPPY_FAR_OP_FETCH_ANY 'A'
+#define TIPPY_FAR_OP_FETCH_SELF 'S'
+#define TIPPY_FAR_OP_FETCH_VISIBLE 'V'
+#define TIPPY_FAR_OP_FETCH_LATEST 'L'
 
 extern void tippy_owner_init(void);
 

@@ -17,11 +17,12 @@
 #include "route/rows/writes.h"
 #include "route/snapshot/snapshot.h"
 #include "route/xact/call.h"
+#include "route/xact/serial.h"
 
 static void
 begin_request(StringInfo request, TippyNodeId node, CommandId cid)
 {
-	tippy_snapshot_check_isolation(node);
+	tippy_serial_use(node);
 	initStringInfo(request);
 	tippy_viewpoint_put(request, &(TippyViewpoint){.command = cid});
 	tippy_writes_put_claims(request);
@@ -30,7 +31,7 @@ begin_request(StringInfo request, TippyNodeId node, CommandId cid)
 static void
 put_table(StringInfo request, Oid table)
 {
-	pq_sendint8(request, TIPPY_OP_TABLE);
+	pq_sendint8(request, TIPPY_FAR_OP_TABLE);
 	tippy_wire_put_relation(request, table);
 }
 
@@ -47,7 +48,7 @@ static void
 put_lock(StringInfo request, Relation rel, const ItemPointerData *far, LockTupleMode mode, LockWaitPolicy wait_policy,
 		 uint8 flags)
 {
-	put_operation(request, TIPPY_OP_LOCK, rel, far);
+	put_operation(request, TIPPY_FAR_OP_LOCK, rel, far);
 	pq_sendint8(request, mode);
 	pq_sendint8(request, wait_policy);
 	pq_sendint8(request, flags);
@@ -173,9 +174,9 @@ bool
 tippy_far_fetch(Relation rel, const ItemPointerData *far, Snapshot snapshot, TupleTableSlot *slot)
 {
 	MemoryContext caller = tippy_enter_scratch();
-	char operation = snapshot->snapshot_type == SNAPSHOT_ANY ? TIPPY_OP_FETCH_ANY :
-					 IsMVCCSnapshot(snapshot)				 ? TIPPY_OP_FETCH_VISIBLE :
-															   TIPPY_OP_FETCH_SELF;
+	char operation = snapshot->snapshot_type == SNAPSHOT_ANY ? TIPPY_FAR_OP_FETCH_ANY :
+					 IsMVCCSnapshot(snapshot)				 ? TIPPY_FAR_OP_FETCH_VISIBLE :
+															   TIPPY_FAR_OP_FETCH_SELF;
 	TippyKnownRow *known = find_answer(rel, far, snapshot);
 	HeapTuple row = known ? tippy_known_tuple(known) : NULL;
 
@@ -184,8 +185,8 @@ tippy_far_fetch(Relation rel, const ItemPointerData *far, Snapshot snapshot, Tup
 		known = ask_for_row(rel, far, operation, IsMVCCSnapshot(snapshot) ? snapshot->curcid : InvalidCommandId);
 		row = known ? tippy_known_tuple(known) : NULL;
 	}
-	else if ((operation != TIPPY_OP_FETCH_ANY && is_superseded(rel, known)) ||
-			 (operation == TIPPY_OP_FETCH_VISIBLE && !known->visible && !tippy_is_provisional_tid(far)))
+	else if ((operation != TIPPY_FAR_OP_FETCH_ANY && is_superseded(rel, known)) ||
+			 (operation == TIPPY_FAR_OP_FETCH_VISIBLE && !known->visible && !tippy_is_provisional_tid(far)))
 		row = NULL;
 
 	if (slot && row)
@@ -200,7 +201,7 @@ bool
 tippy_far_fetch_latest(Relation rel, const ItemPointerData *far, CommandId cid, TupleTableSlot *slot)
 {
 	MemoryContext caller = tippy_enter_scratch();
-	TippyKnownRow *known = ask_for_row(rel, far, TIPPY_OP_FETCH_LATEST, cid);
+	TippyKnownRow *known = ask_for_row(rel, far, TIPPY_FAR_OP_FETCH_LATEST, cid);
 
 	if (known)
 		tippy_image_store(tippy_known_tuple(known), RelationGetRelid(rel), slot);

@@ -25,6 +25,7 @@
 #include "route/rows/writes.h"
 #include "route/snapshot/snapshot.h"
 #include "route/xact/call.h"
+#include "route/xact/serial.h"
 
 #define BATCH_SIZE (4 * 1024 * 1024)
 
@@ -157,7 +158,7 @@ begin_batch(TippyNodeId node)
 	MemoryContext caller = MemoryContextSwitchTo(queue->context);
 	StringInfo request = &queue->batches[node].request;
 
-	tippy_snapshot_check_isolation(node);
+	tippy_serial_use(node);
 	initStringInfo(request);
 	tippy_viewpoint_put(request, &(TippyViewpoint){.command = queue->command});
 	pq_sendint32(request, queue->command);
@@ -193,7 +194,7 @@ batch_for(Relation rel, TippyNodeId node, CommandId cid)
 
 		batch->table = RelationGetRelid(rel);
 		batch->types = tippy_image_types(RelationGetDescr(rel));
-		pq_sendint8(&batch->request, TIPPY_OP_TABLE);
+		pq_sendint8(&batch->request, TIPPY_FAR_OP_TABLE);
 		tippy_wire_put_relation(&batch->request, batch->table);
 		MemoryContextSwitchTo(caller);
 	}
@@ -299,19 +300,19 @@ queue_write(Relation rel, TippyNodeId node, char operation, const ItemPointerDat
 void
 tippy_far_insert(Relation rel, TippyNodeId node, TupleTableSlot *row, CommandId cid)
 {
-	queue_write(rel, node, TIPPY_OP_INSERT, NULL, row, cid);
+	queue_write(rel, node, TIPPY_FAR_OP_INSERT, NULL, row, cid);
 }
 
 void
 tippy_far_update(Relation rel, const ItemPointerData *old, TupleTableSlot *row, CommandId cid)
 {
-	queue_write(rel, tippy_far_node(old), TIPPY_OP_UPDATE, old, row, cid);
+	queue_write(rel, tippy_far_node(old), TIPPY_FAR_OP_UPDATE, old, row, cid);
 }
 
 void
 tippy_far_delete(Relation rel, const ItemPointerData *old, CommandId cid, bool moves)
 {
-	queue_write(rel, tippy_far_node(old), moves ? TIPPY_OP_MOVE_AWAY : TIPPY_OP_DELETE, old, NULL, cid);
+	queue_write(rel, tippy_far_node(old), moves ? TIPPY_FAR_OP_MOVE_AWAY : TIPPY_FAR_OP_DELETE, old, NULL, cid);
 }
 
 ItemPointerData

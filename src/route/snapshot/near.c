@@ -19,6 +19,7 @@
 #include "am/am.h"
 #include "cluster/database.h"
 #include "cluster/monotonic.h"
+#include "cluster/placement.h"
 #include "common/compat.h"
 #include "common/shared.h"
 #include "common/watch.h"
@@ -155,9 +156,8 @@ tippy_near_choose(MemoryContext context)
 	TippyNodeSet neighbours = 0;
 
 	tippy_near_note_use();
-	foreach_node_id (node, map->primaries & ~TIPPY_NODE_BIT(self))
-		if (strcmp(NameStr(map->nodes[node].region), NameStr(map->nodes[self].region)) == 0 &&
-			!tippy_node_is_silent(MyDatabaseId, node))
+	foreach_node_id (node, map->primaries & tippy_region_of(map, self) & ~TIPPY_NODE_BIT(self))
+		if (!tippy_node_is_silent(MyDatabaseId, node))
 			neighbours |= TIPPY_NODE_BIT(node);
 
 	near->copies[self] = usable_copies(self, wanted);

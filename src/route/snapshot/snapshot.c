@@ -516,12 +516,6 @@ on_transaction_event(XactEvent event)
 }
 
 void
-tippy_snapshot_check_isolation(TippyNodeId node)
-{
-	tippy_serial_use(node);
-}
-
-void
 tippy_snapshot_init(void)
 {
 	tippy_call_register_internal("snapshot", serve_snapshot);

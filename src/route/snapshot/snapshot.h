@@ -42,7 +42,4 @@ extern void tippy_viewpoint_put(StringInfo out, const TippyViewpoint *viewpoint)
 extern StringInfoData tippy_viewpoint_get(StringInfo in);
 extern void tippy_viewpoint_push(StringInfo viewpoint, bool writes);
 
-/* Raise unless the transaction's isolation can be had on that node. */
-extern void tippy_snapshot_check_isolation(TippyNodeId node);
-
 #endif /* TIPPY_SNAPSHOT_H */

@@ -13,8 +13,7 @@
 #include "access/xlog.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
-#include "storage/fd.h"
-#include "storage/procarray.h"
+#include "route/snapshot/export.h"
 #include "tcop/utility.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -37,13 +36,11 @@
 /* A snapshot is dated a little after it was taken, and may miss a part that ended in between. */
 #define DATING_MARGIN_US USECS_PER_SEC
 
-/* One for each backend.  The exported cut is guarded by the history's lock. */
+/* One for each backend. */
 typedef struct Slot
 {
 	pg_atomic_uint64 oldest; /* the moment of its oldest view, or 0 */
 	Oid database;
-	dsa_pointer export;
-	int export_size;
 } Slot;
 
 /* What a query or command takes over from the one around it. */
@@ -197,8 +194,8 @@ tippy_view_snapshot(const TippyView *view)
 	return view->snapshot != NULL ? view->snapshot : GetTransactionSnapshot();
 }
 
-MemoryContext
-tippy_view_context(TippyView *view)
+static MemoryContext
+context_of(TippyView *view)
 {
 	if (view->context == NULL)
 		view->context = AllocSetContextCreate(TopMemoryContext, "tippy view", ALLOCSET_DEFAULT_SIZES);
@@ -213,7 +210,7 @@ tippy_view_cut(TippyView *view)
 		tippy_ledger_recover();
 		if (view != lasting)
 			date_view(view);
-		view->cut = MemoryContextAllocZero(tippy_view_context(view), sizeof(TippyCut));
+		view->cut = MemoryContextAllocZero(context_of(view), sizeof(TippyCut));
 		view->cut->moment = view->moment;
 	}
 	return view->cut;
@@ -355,7 +352,7 @@ choose_copies(TippyView *view, const QueryDesc *query, TippyNodeSet copies)
 {
 	if (copies != 0)
 	{
-		view->near = MemoryContextAllocZero(tippy_view_context(view), sizeof(TippyNear));
+		view->near = MemoryContextAllocZero(context_of(view), sizeof(TippyNear));
 		view->near->copies[tippy_map()->self] = copies;
 	}
 	else if (view->amendable && view != lasting && !tippy_snapshot_latest && !scope.writing &&
@@ -366,7 +363,7 @@ choose_copies(TippyView *view, const QueryDesc *query, TippyNodeSet copies)
 			tippy_cluster_wait_open();
 
 		/* The snapshot has to be as new as the news of the copies. */
-		view->near = tippy_near_choose(tippy_view_context(view));
+		view->near = tippy_near_choose(context_of(view));
 		tippy_view_amend(view, GetLatestSnapshot());
 		tippy_near_check(view->near->copies[tippy_map()->self]);
 	}
@@ -457,23 +454,10 @@ scope_of(const QueryDesc *query)
 static void
 export_view(void)
 {
-	Slot *slot = slot_of(MyProc);
-	StringInfoData cut;
-	dsa_pointer export;
-
-	if (DsaPointerIsValid(slot->export) || lasting->uncovered || !tippy_cluster_is_open() ||
-		!tippy_view_settle_here(lasting))
+	if (tippy_export_exists() || lasting->uncovered || !tippy_cluster_is_open() || !tippy_view_settle_here(lasting))
 		return;
 	lasting->cut->patient = true;
-	initStringInfo(&cut);
-	tippy_cut_put(&cut, lasting->cut);
-	export = dsa_allocate(tippy_history_area(), cut.len);
-	memcpy(dsa_get_address(tippy_history_area(), export), cut.data, cut.len);
-
-	(void) tippy_history_lock(LW_EXCLUSIVE);
-	slot->export = export;
-	slot->export_size = cut.len;
-	tippy_history_unlock();
+	tippy_export_begin(lasting->cut);
 }
 
 static void
@@ -516,45 +500,25 @@ finish_executor(QueryDesc *query)
 	PG_END_TRY();
 }
 
-/* The process that has exported a snapshot, or NULL if its transaction has ended. */
-static PGPROC *
-exporter_of(const char *name)
-{
-	FILE *file = AllocateFile(psprintf("pg_snapshots/%s", name), PG_BINARY_R);
-	int pid = 0;
-
-	if (file == NULL)
-		return NULL;
-	if (fscanf(file, "vxid:%*s pid:%d", &pid) != 1) /* NOLINT(cert-err34-c) */
-		pid = 0;
-	FreeFile(file);
-	return BackendPidGetProc(pid);
-}
-
-/* PostgreSQL has checked the name.  If the file is still there afterwards, the slot was that transaction's. */
+/* PostgreSQL has checked the name.  If the file is still there afterwards, the cut was that transaction's. */
 static void
 import_view(const char *name)
 {
-	PGPROC *exporter = exporter_of(name);
+	PGPROC *exporter = tippy_exporter_of(name);
 	MemoryContext caller;
-	Slot *slot;
 
 	lasting = create_view(NULL);
 	lasting->users = 1;
 	lasting->uncovered = true;
 	tippy_spans_distrust_age();
-	if (exporter == NULL || exporter - ProcGlobal->allProcs >= MaxBackends)
+	if (exporter == NULL)
 		return;
 
-	slot = slot_of(exporter);
-	caller = MemoryContextSwitchTo(tippy_view_context(lasting));
+	caller = MemoryContextSwitchTo(context_of(lasting));
 	(void) tippy_history_lock(LW_SHARED);
-	if (DsaPointerIsValid(slot->export))
+	lasting->cut = tippy_export_read(exporter);
+	if (lasting->cut != NULL)
 	{
-		StringInfoData cut = {.data = dsa_get_address(tippy_history_area(), slot->export), .len = slot->export_size};
-
-		lasting->cut = palloc(sizeof(TippyCut));
-		tippy_cut_get(&cut, lasting->cut);
 		lasting->moment = lasting->cut->moment;
 		publish_oldest();
 	}
@@ -562,7 +526,7 @@ import_view(const char *name)
 	MemoryContextSwitchTo(caller);
 
 	lasting->settled = TIPPY_NODE_BIT(tippy_map()->self);
-	lasting->uncovered = lasting->cut == NULL || IsolationIsSerializable() || exporter_of(name) != exporter;
+	lasting->uncovered = lasting->cut == NULL || IsolationIsSerializable() || tippy_exporter_of(name) != exporter;
 }
 
 /* Does the command do no more than run queries, which are judged by themselves? */
@@ -604,8 +568,6 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only, ProcessUtil
 static void
 on_transaction_event(XactEvent event)
 {
-	Slot *slot;
-
 	committing = event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE;
 	if (committing)
 		stop_lingering(true);
@@ -616,14 +578,7 @@ on_transaction_event(XactEvent event)
 	if (lasting == NULL || committing)
 		return;
 
-	slot = slot_of(MyProc);
-	if (DsaPointerIsValid(slot->export))
-	{
-		(void) tippy_history_lock(LW_EXCLUSIVE);
-		dsa_free(tippy_history_area(), slot->export);
-		slot->export = InvalidDsaPointer;
-		tippy_history_unlock();
-	}
+	tippy_export_end();
 	release_view(lasting);
 	lasting = NULL;
 }
@@ -648,6 +603,7 @@ tippy_view_init(void)
 	static const TippySharedArea area = {"tippy views", 0, slots_size, start_slots};
 
 	tippy_shared_request(&area);
+	tippy_export_init();
 	if (tippy_has_etcd())
 		tippy_watch_events(NULL, on_transaction_event);
 	next_start = ExecutorStart_hook;

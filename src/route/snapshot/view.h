@@ -42,7 +42,6 @@ extern void tippy_view_init(void);
 /* The view of the innermost query that is starting or running, or NULL. */
 extern TippyView *tippy_view_current(void);
 
-extern MemoryContext tippy_view_context(TippyView *view);
 extern TippyCut *tippy_view_cut(TippyView *view);
 extern Snapshot tippy_view_snapshot(const TippyView *view);
 

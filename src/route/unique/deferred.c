@@ -29,7 +29,7 @@
 
 typedef struct Suspects
 {
-	TippyRun run;
+	TippyKeyRun run;
 	int depth; /* that of the statement that wrote them */
 	SubTransactionId made_in;
 	SubTransactionId checked_in;
@@ -55,7 +55,7 @@ static TippyWatch watch;
 static int depth;
 
 void
-tippy_deferred_add(TippyRun *run)
+tippy_deferred_add(TippyKeyRun *run)
 {
 	MemoryContext caller;
 	Suspects *entry;
@@ -111,7 +111,7 @@ check_suspects(int from_depth, bool deferred_too)
 	for (int i = 0; i < list_length(suspects); i++)
 	{
 		Suspects *entry = list_nth(suspects, i);
-		TippyRun run = entry->run;
+		TippyKeyRun run = entry->run;
 		Oid constraint;
 
 		if (entry->checked_in != InvalidSubTransactionId || entry->depth < from_depth)

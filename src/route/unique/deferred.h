@@ -11,6 +11,6 @@
 extern void tippy_deferred_init(void);
 
 /* Look for rivals of a run's keys, and check those that may have one when their time comes. */
-extern void tippy_deferred_add(TippyRun *run);
+extern void tippy_deferred_add(TippyKeyRun *run);
 
 #endif /* TIPPY_DEFERRED_H */

@@ -54,10 +54,10 @@ tippy_lock_constraint_index(Oid table, const char *name, bool may_lack)
 	return usable ? id : InvalidOid;
 }
 
-TippyRun
+TippyKeyRun
 tippy_run_read(const StringInfoData *message)
 {
-	TippyRun run = {.keys = *message};
+	TippyKeyRun run = {.keys = *message};
 	Oid table;
 
 	run.kind = pq_getmsgbyte(&run.keys);
@@ -129,7 +129,7 @@ wait_or_concede(TippySearch *search, TippyRunKind kind)
 
 /* Read a key, and return the node that holds its row. */
 static TippyNodeId
-next_key(TippySearch *search, TippyRun *run)
+next_key(TippySearch *search, TippyKeyRun *run)
 {
 	TippyNodeId holder = pq_getmsgbyte(&run->keys);
 
@@ -138,7 +138,7 @@ next_key(TippySearch *search, TippyRun *run)
 }
 
 static void
-put_run(StringInfo out, const TippyRun *run)
+put_run(StringInfo out, const TippyKeyRun *run)
 {
 	tippy_run_put_start(out, run->kind, run->index);
 	pq_sendint64(out, run->nodes);
@@ -146,7 +146,7 @@ put_run(StringInfo out, const TippyRun *run)
 }
 
 static void
-add_run(StringInfo request, const TippyRun *run)
+add_run(StringInfo request, const TippyKeyRun *run)
 {
 	StringInfoData message;
 
@@ -156,7 +156,7 @@ add_run(StringInfo request, const TippyRun *run)
 	pfree(message.data);
 }
 
-static TippyRun
+static TippyKeyRun
 next_run(StringInfo request)
 {
 	StringInfoData message = {.len = (int) pq_getmsgint(request, 4)};
@@ -166,7 +166,7 @@ next_run(StringInfo request)
 }
 
 static void
-add_key(TippyRun *run, TippyNodeId holder, const TippySearch *search)
+add_key(TippyKeyRun *run, TippyNodeId holder, const TippySearch *search)
 {
 	pq_sendint8(&run->keys, holder);
 	pq_sendbytes(&run->keys, search->key.data, search->key.len);
@@ -186,11 +186,11 @@ find_settled_rival(TippySearch *search, TippyRunKind kind, const ItemPointerData
 }
 
 static void
-probe_run(TippyRun *run, StringInfo reply)
+probe_run(TippyKeyRun *run, StringInfo reply)
 {
 	TippySearch *search = tippy_search_begin(run->index);
 	TippyNodeId self = tippy_map()->self;
-	TippyRun doubtful = {TIPPY_RUN_DEFERRABLE, run->index, TIPPY_NODE_BIT(self)};
+	TippyKeyRun doubtful = {TIPPY_RUN_DEFERRABLE, run->index, TIPPY_NODE_BIT(self)};
 
 	initStringInfo(&doubtful.keys);
 	while (run->keys.cursor < run->keys.len)
@@ -225,7 +225,7 @@ serve_probe(StringInfo request, StringInfo reply)
 	tippy_cluster_wait_open();
 	while (request->cursor < request->len)
 	{
-		TippyRun run = next_run(request);
+		TippyKeyRun run = next_run(request);
 
 		if (OidIsValid(run.index) && (run.nodes & TIPPY_NODE_BIT(tippy_map()->self)))
 			probe_run(&run, reply);
@@ -257,7 +257,7 @@ tippy_probe(TippyNodeSet nodes, const StringInfoData *request)
 }
 
 void
-tippy_probe_again(TippyRun run)
+tippy_probe_again(TippyKeyRun run)
 {
 	StringInfoData request;
 
@@ -272,7 +272,7 @@ tippy_probe_again(TippyRun run)
 static void
 serve_sift(StringInfo request, StringInfo reply)
 {
-	TippyRun run = tippy_run_read(request);
+	TippyKeyRun run = tippy_run_read(request);
 	TippySearch *search = tippy_search_begin(run.index);
 
 	tippy_cluster_wait_open();
@@ -291,11 +291,11 @@ serve_sift(StringInfo request, StringInfo reply)
 }
 
 void
-tippy_probe_sift(TippyRun *run)
+tippy_probe_sift(TippyKeyRun *run)
 {
 	StringInfoData replies[TIPPY_MAX_NODES];
 	StringInfoData request;
-	TippyRun kept;
+	TippyKeyRun kept;
 	TippySearch *search;
 
 	initStringInfo(&request);

@@ -23,13 +23,13 @@ typedef enum TippyRunKind
 	TIPPY_RUN_EXISTING	  /* of the rows that were there before their constraint */
 } TippyRunKind;
 
-typedef struct TippyRun
+typedef struct TippyKeyRun
 {
 	TippyRunKind kind;
 	Oid index; /* invalid if it is unfinished and missing */
 	TippyNodeSet nodes;
 	StringInfoData keys;
-} TippyRun;
+} TippyKeyRun;
 
 extern void tippy_probe_init(void);
 
@@ -40,7 +40,7 @@ extern Oid tippy_lock_constraint_index(Oid table, const char *name, bool may_lac
 extern void tippy_run_put_start(StringInfo out, TippyRunKind kind, Oid index);
 
 /* Locks the index.  The keys point into the message. */
-extern TippyRun tippy_run_read(const StringInfoData *message);
+extern TippyKeyRun tippy_run_read(const StringInfoData *message);
 
 /* Runs are gathered in a request, each after its int32 length. */
 extern void tippy_probe_add(StringInfo request, const StringInfoData *run);
@@ -49,9 +49,9 @@ extern void tippy_probe_add(StringInfo request, const StringInfoData *run);
 extern void tippy_probe(TippyNodeSet nodes, const StringInfoData *request);
 
 /* Without waiting, leave in a deferrable run only the keys that have a live row and may have a rival. */
-extern void tippy_probe_sift(TippyRun *run);
+extern void tippy_probe_sift(TippyKeyRun *run);
 
 /* Sift a deferrable run, and probe for what remains. */
-extern void tippy_probe_again(TippyRun run);
+extern void tippy_probe_again(TippyKeyRun run);
 
 #endif /* TIPPY_PROBE_H */

@@ -426,7 +426,7 @@ tippy_unique_check(TippyUniqueScope *scope)
 		resetStringInfo(&request);
 		while (request.len < REQUEST_SIZE && tippy_unique_take_keys(scope, &message))
 		{
-			TippyRun run = tippy_run_read(&message);
+			TippyKeyRun run = tippy_run_read(&message);
 
 			if (run.kind == TIPPY_RUN_DEFERRABLE)
 				tippy_deferred_add(&run);

@@ -79,10 +79,7 @@ tippy_warden_main(Datum arg)
 
 	for (;;)
 	{
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, round_ms(),
-						 tippy_wait_event(TIPPY_WAIT_IDLE));
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
+		tippy_nap(round_ms(), TIPPY_WAIT_IDLE);
 		tippy_worker_reload();
 		if (!tippy_cluster_is_open())
 			continue;
