@@ -13,7 +13,6 @@ COMMENT ON VIEW tippy.nodes IS 'the members of the cluster, and the round trip f
 
 CREATE FUNCTION tippy.describe_shards() RETURNS bytea
     LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_describe_shards';
-REVOKE ALL ON FUNCTION tippy.describe_shards() FROM PUBLIC;
 COMMENT ON FUNCTION tippy.describe_shards() IS 'internal: this node''s shards, for tippy.shards on another';
 
 CREATE FUNCTION tippy.list_shards(
@@ -26,6 +25,14 @@ COMMENT ON FUNCTION tippy.list_shards() IS 'the rows of tippy.shards';
 CREATE VIEW tippy.shards AS SELECT * FROM tippy.list_shards();
 COMMENT ON VIEW tippy.shards IS 'every node''s shards, each named by its lowest key, and the copies that have caught up';
 
+CREATE FUNCTION tippy.list_progress(OUT pid integer, OUT rel regclass, OUT step text, OUT done bigint, OUT total bigint)
+    RETURNS SETOF record
+    LANGUAGE c ROWS 2 AS 'MODULE_PATHNAME', 'tippy_list_progress';
+COMMENT ON FUNCTION tippy.list_progress() IS 'internal: the rows of tippy.progress';
+
+CREATE VIEW tippy.progress AS SELECT * FROM tippy.list_progress();
+COMMENT ON VIEW tippy.progress IS 'how far VACUUM, tippy.verify() and tippy.compact() are on this node';
+
 CREATE FUNCTION tippy.remote_calls() RETURNS bigint
     LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_remote_calls';
 COMMENT ON FUNCTION tippy.remote_calls() IS 'batches of commands that this server''s sessions have sent to other nodes';
@@ -36,4 +43,3 @@ COMMENT ON FUNCTION tippy.round_trips() IS 'how often this session has waited fo
 
 CREATE VIEW tippy.stats AS SELECT *, tippy.remote_calls() FROM tippy.store_stats();
 COMMENT ON VIEW tippy.stats IS 'counters of this server''s cache, LevelDB and calls to other nodes';
-

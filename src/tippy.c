@@ -13,6 +13,7 @@
 #include "cluster/bypass.h"
 #include "cluster/cluster.h"
 #include "common/identity.h"
+#include "common/progress.h"
 #include "common/shared.h"
 #include "common/watch.h"
 #include "constraint/constraint.h"
@@ -45,6 +46,7 @@ _PG_init(void)
 	tippy_shared_init();
 	tippy_identity_init();
 	tippy_watch_init();
+	tippy_progress_init();
 
 	/* store, after the memory node that may hold it */
 	tippy_memnode_init();

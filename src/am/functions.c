@@ -18,6 +18,7 @@
 #include "utils/snapmgr.h"
 
 #include "am/internal.h"
+#include "common/progress.h"
 
 typedef struct Listing
 {
@@ -85,7 +86,9 @@ tippy_compact(PG_FUNCTION_ARGS)
 	}
 	tippy_janitor_sweep();
 	tippy_janitor_sweep_uncataloged();
+	tippy_progress_begin(InvalidOid, "compacting LevelDB", TIPPY_PROGRESS_UNKNOWN);
 	tippy_store_compact(MyDatabaseId);
+	tippy_progress_end();
 	PG_RETURN_VOID();
 }
 

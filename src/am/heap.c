@@ -31,6 +31,7 @@
 #include "utils/snapmgr.h"
 
 #include "am/internal.h"
+#include "common/progress.h"
 
 #define STUB_FORMAT 1
 #define STUB_HAS_LARGE 0x80
@@ -373,6 +374,7 @@ tippy_stub_walk(Relation rel, Snapshot snapshot, BufferAccessStrategy strategy, 
 {
 	BlockNumber blocks = RelationGetNumberOfBlocks(rel);
 
+	tippy_progress_begin(RelationGetRelid(rel), "reading stubs", blocks);
 	for (BlockNumber block = 0; block < blocks; block++)
 	{
 		HeapTupleData stubs[MaxHeapTuplesPerPage];
@@ -399,5 +401,7 @@ tippy_stub_walk(Relation rel, Snapshot snapshot, BufferAccessStrategy strategy, 
 		for (int i = 0; i < count; i++)
 			visitor(&stubs[i], arg);
 		ReleaseBuffer(buffer);
+		tippy_progress_advance();
 	}
+	tippy_progress_end();
 }

@@ -250,6 +250,7 @@ typedef struct TippyKeyEntry
 
 extern TippyKeySet *tippy_keyset_create(void);
 extern void tippy_keyset_add(TippyKeySet *set, const TippyKeyEntry *entry);
+extern int64 tippy_keyset_count(const TippyKeySet *set);
 extern void tippy_keyset_rewind(TippyKeySet *set);
 extern const TippyKeyEntry *tippy_keyset_peek(TippyKeySet *set);
 extern void tippy_keyset_advance(TippyKeySet *set);

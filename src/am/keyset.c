@@ -31,6 +31,7 @@ typedef union SortItem
 struct TippyKeySet
 {
 	Tuplesortstate *sort;
+	int64 count;
 	bool sorted;
 	bool exhausted;
 	TippyKeyEntry current;
@@ -66,6 +67,13 @@ tippy_keyset_add(TippyKeySet *set, const TippyKeyEntry *entry)
 	SET_VARSIZE(&item, sizeof(item.bytes));
 	memcpy(item.bytes + VARHDRSZ, &swapped, ENTRY_SIZE);
 	tuplesort_putdatum(set->sort, PointerGetDatum(&item), false);
+	set->count++;
+}
+
+int64
+tippy_keyset_count(const TippyKeySet *set)
+{
+	return set->count;
 }
 
 /* Go to the first entry.  No more can be added. */

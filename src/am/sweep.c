@@ -20,12 +20,14 @@
 #include "utils/snapmgr.h"
 
 #include "am/internal.h"
+#include "common/progress.h"
 
 /* Each call flushes the WAL. */
 #define DELETES_PER_CALL 16384
 
 typedef struct Sweep
 {
+	Oid relid;
 	TippySpace space;
 	bool logged;
 	uint64 watermark;
@@ -73,7 +75,10 @@ is_marked(TippyKeySet *marks, TippyValueKey key)
 
 	key.part = 0;
 	while ((mark = tippy_keyset_peek(marks)) != NULL && tippy_keyset_compare(mark, &key) < 0)
+	{
 		tippy_keyset_advance(marks);
+		tippy_progress_advance();
+	}
 	return mark != NULL && tippy_keyset_compare(mark, &key) == 0;
 }
 
@@ -93,6 +98,7 @@ sweep_kind(Sweep *sweep, TippyKind kind, TippyKeySet *marks)
 	TippyStoreScan *scan;
 	const TippyValue *value;
 
+	tippy_progress_begin(sweep->relid, "sweeping values", tippy_keyset_count(marks));
 	tippy_keyset_rewind(marks);
 	scan = tippy_space_scan(sweep->space, kind, NULL, follow);
 	while ((value = tippy_store_scan_next(scan)) != NULL)
@@ -113,6 +119,7 @@ sweep_kind(Sweep *sweep, TippyKind kind, TippyKeySet *marks)
 	}
 	tippy_store_scan_end(scan);
 	delete_doomed(sweep);
+	tippy_progress_end();
 }
 
 static bool
@@ -135,6 +142,7 @@ tippy_sweep(Relation rel, BufferAccessStrategy strategy, bool prune)
 	TippyKeySet *stubs = tippy_keyset_create();
 	uint64 removed;
 
+	sweep->relid = RelationGetRelid(rel);
 	sweep->space = tippy_space_of(rel);
 	sweep->logged = RelationIsPermanent(rel);
 	sweep->watermark = tippy_flight_watermark();

@@ -16,6 +16,7 @@
 #include "utils/snapmgr.h"
 
 #include "am/internal.h"
+#include "common/progress.h"
 
 typedef struct Check
 {
@@ -100,10 +101,13 @@ inspect_locator(Check *check, const TippyKeyEntry *expected, const TippyValue *v
 static void
 check_kind(Check *check, TippyKind kind, TippyKeySet *keys, Inspector inspect, const char *missing)
 {
-	TippyStoreScan *scan = tippy_space_scan(tippy_space_of(check->rel), kind, NULL, true);
-	const TippyValue *value = tippy_store_scan_next(scan);
+	TippyStoreScan *scan;
+	const TippyValue *value;
 	const TippyKeyEntry *expected;
 
+	tippy_progress_begin(RelationGetRelid(check->rel), "checking values", tippy_keyset_count(keys));
+	scan = tippy_space_scan(tippy_space_of(check->rel), kind, NULL, true);
+	value = tippy_store_scan_next(scan);
 	for (tippy_keyset_rewind(keys); (expected = tippy_keyset_peek(keys)) != NULL; tippy_keyset_advance(keys))
 	{
 		while (value != NULL && tippy_keyset_compare(expected, &value->key) > 0)
@@ -112,8 +116,10 @@ check_kind(Check *check, TippyKind kind, TippyKeySet *keys, Inspector inspect, c
 			inspect(check, expected, value);
 		else
 			report(check, &expected->tid, missing);
+		tippy_progress_advance();
 	}
 	tippy_store_scan_end(scan);
+	tippy_progress_end();
 }
 
 static void
