@@ -60,6 +60,7 @@ def test_an_application_moves_in_and_out(make_server, make_cluster):
     dump_in, dump_out = (text for _, text in blocks(page("migrating"), "sh"))
     old = make_server()
     old.sql("CREATE TABLE orders (id serial PRIMARY KEY, item text UNIQUE); INSERT INTO orders (item) VALUES ('tea')")
+    old.sql("CREATE MATERIALIZED VIEW ordered AS SELECT count(*) FROM orders")
     assert "orders_item_key" in old.psql(advise)
     old.psql(convert)
     old.sql("ALTER TABLE orders SET ACCESS METHOD heap; DROP EXTENSION tippy")
