@@ -5,7 +5,6 @@ COMMENT ON FUNCTION tippy.next_key() IS 'a new key homed in this region; never i
 CREATE FUNCTION tippy.flush() RETURNS void
     LANGUAGE c VOLATILE AS 'MODULE_PATHNAME', 'tippy_flush';
 COMMENT ON FUNCTION tippy.flush() IS 'wait until LevelDB durably holds all that was committed here';
-REVOKE ALL ON FUNCTION tippy.flush() FROM PUBLIC;
 
 CREATE FUNCTION tippy.store_stats(
     OUT cache_hits bigint,
@@ -24,4 +23,3 @@ CREATE FUNCTION tippy.store_stats(
     OUT worker_pid integer)
     LANGUAGE c VOLATILE PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_store_stats';
 COMMENT ON FUNCTION tippy.store_stats() IS 'counters of this server''s cache, write buffer and LevelDB';
-

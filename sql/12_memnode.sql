@@ -12,4 +12,3 @@ CREATE FUNCTION tippy.memory_node_stats(
     OUT is_lost boolean)
     LANGUAGE c VOLATILE PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_memory_node_stats';
 COMMENT ON FUNCTION tippy.memory_node_stats() IS 'this server''s traffic with its memory node, and the room there';
-

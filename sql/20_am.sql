@@ -22,9 +22,6 @@ CREATE FUNCTION tippy.stored_values(rel regclass) RETURNS TABLE (kind text, coun
     AS 'MODULE_PATHNAME', 'tippy_stored_values' LANGUAGE C STRICT;
 COMMENT ON FUNCTION tippy.stored_values(regclass) IS 'an exact count of a table''s values in LevelDB, garbage included';
 
-REVOKE ALL ON FUNCTION tippy.compact(), tippy.verify(regclass), tippy.stubs(regclass), tippy.stored_values(regclass)
-    FROM PUBLIC;
-
 CREATE FUNCTION tippy.stored_size(rel regclass) RETURNS bigint
     AS 'MODULE_PATHNAME', 'tippy_stored_size' LANGUAGE C STRICT;
 COMMENT ON FUNCTION tippy.stored_size(regclass) IS 'bytes that a table takes in LevelDB on this node';
@@ -36,4 +33,3 @@ COMMENT ON FUNCTION tippy.table_size(regclass) IS 'pg_table_size(), with LevelDB
 CREATE FUNCTION tippy.total_size(rel regclass) RETURNS bigint LANGUAGE sql STRICT
     RETURN pg_catalog.pg_total_relation_size(rel) + tippy.stored_size(rel);
 COMMENT ON FUNCTION tippy.total_size(regclass) IS 'pg_total_relation_size(), with LevelDB included';
-

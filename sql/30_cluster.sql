@@ -19,23 +19,19 @@ DROP FUNCTION tippy.prepare_to_join();
 
 CREATE FUNCTION tippy.answer_probe(token text) RETURNS boolean
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'tippy_answer_probe';
-REVOKE ALL ON FUNCTION tippy.answer_probe(text) FROM PUBLIC;
 COMMENT ON FUNCTION tippy.answer_probe(text) IS 'internal: is this database the member with that token?';
 
 CREATE FUNCTION tippy.stored_records() RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_stored_records';
-REVOKE ALL ON FUNCTION tippy.stored_records() FROM PUBLIC;
 COMMENT ON FUNCTION tippy.stored_records() IS 'internal: this node''s copy of the records, for tippy.restore_etcd';
 
 CREATE FUNCTION tippy.restore_etcd(gone text[] DEFAULT '{}') RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'tippy_restore_etcd';
-REVOKE ALL ON FUNCTION tippy.restore_etcd(text[]) FROM PUBLIC;
 COMMENT ON FUNCTION tippy.restore_etcd(text[]) IS
     'write the newest records that a member has into an etcd that lost them; returns that member';
 
 CREATE FUNCTION tippy.set_policy(name text, value text, rel regclass DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_set_policy';
-REVOKE ALL ON FUNCTION tippy.set_policy(text, text, regclass) FROM PUBLIC;
 COMMENT ON FUNCTION tippy.set_policy(text, text, regclass) IS 'set a policy of the cluster, or of one table';
 
 CREATE FUNCTION tippy.list_policies(OUT name text, OUT value text, OUT rel regclass) RETURNS SETOF record
@@ -44,4 +40,3 @@ COMMENT ON FUNCTION tippy.list_policies() IS 'the rows of tippy.policies';
 
 CREATE VIEW tippy.policies AS SELECT * FROM tippy.list_policies();
 COMMENT ON VIEW tippy.policies IS 'the policies in force';
-

@@ -11,11 +11,8 @@ CREATE MATERIALIZED VIEW tippy.log_outbox USING heap AS
 ALTER MATERIALIZED VIEW tippy.log_outbox ALTER operations SET STORAGE EXTERNAL;
 COMMENT ON MATERIALIZED VIEW tippy.log_outbox IS 'internal: passes markers and resent tables to the replication log';
 
-REVOKE ALL ON tippy.schema_version, tippy.log_outbox FROM PUBLIC;
-
 CREATE FUNCTION tippy.receive(message bytea) RETURNS bytea
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'tippy_receive';
-REVOKE ALL ON FUNCTION tippy.receive FROM PUBLIC;
 COMMENT ON FUNCTION tippy.receive IS 'internal: store a piece of another node''s replication log';
 
 CREATE FUNCTION tippy.replication_streams(
@@ -36,12 +33,9 @@ COMMENT ON FUNCTION tippy.wait_for_replication IS
 
 CREATE FUNCTION tippy.held_counts(rel regclass, OUT primary_node text, OUT rows bigint) RETURNS SETOF record
     LANGUAGE c STRICT ROWS 3 AS 'MODULE_PATHNAME', 'tippy_held_counts';
-REVOKE ALL ON FUNCTION tippy.held_counts FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION tippy.held_counts TO pg_monitor;
 COMMENT ON FUNCTION tippy.held_counts IS 'how many rows of a table this node holds for each primary, copies included';
 
 CREATE FUNCTION tippy.held_rows(rel regclass, OUT primary_node text, OUT shard_key uuid, OUT contents text)
     RETURNS SETOF record
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'tippy_held_rows';
-REVOKE ALL ON FUNCTION tippy.held_rows FROM PUBLIC;
 COMMENT ON FUNCTION tippy.held_rows IS 'the rows of a table that this node holds, copies included, as text';

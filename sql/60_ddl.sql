@@ -6,7 +6,6 @@ CREATE MATERIALIZED VIEW tippy.shared_objects USING heap AS
 CREATE UNIQUE INDEX ON tippy.shared_objects (classid, objid);
 COMMENT ON MATERIALIZED VIEW tippy.shared_objects IS
     'the objects that every node has, except tables with rows that this node did not receive when it joined';
-GRANT SELECT ON tippy.shared_objects TO PUBLIC;
 
 CREATE FUNCTION tippy.hold_schema() RETURNS bytea
     LANGUAGE c SECURITY DEFINER AS 'MODULE_PATHNAME', 'tippy_hold_schema';
@@ -104,8 +103,8 @@ CREATE FUNCTION tippy.mentioned_by(function oid) RETURNS TABLE (classid oid, obj
         SELECT DISTINCT parse_ident(word[2]) AS parts, p.pronamespace,
                word[1] IS NOT NULL AS counted, word[3] IS NOT NULL AS called
         FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang,
-             regexp_matches(prosrc, format('(nextval\s*\(\s*''+)?(%1$s(?:\.%1$s)?)(\s*\()?',
-                                           '(?:"[^"\n]+"|[[:alpha:]_][[:alnum:]_]*)'), 'gi') AS word
+             regexp_matches(prosrc, format(E'(nextval\\s*[(]\\s*''+)?(%1$s(?:[.]%1$s)?)(\\s*[(])?',
+                                           E'(?:"[^"\n]+"|[[:alpha:]_][[:alnum:]_]*)'), 'gi') AS word
         WHERE p.oid = function AND lanname IN ('sql', 'plpgsql')
     )
     SELECT object.*
@@ -136,8 +135,3 @@ CREATE FUNCTION tippy.is_mentioned(class oid, object oid) RETURNS boolean LANGUA
 $$;
 COMMENT ON FUNCTION tippy.is_mentioned(oid, oid) IS
     'internal: does the body of a shared function seem to use an object?';
-
-REVOKE ALL ON FUNCTION
-    tippy.hold_schema, tippy.set_privileges, tippy.find_object, tippy.relation_is_shared, tippy.obstacles,
-    tippy.materialized_rows, tippy.key_partners, tippy.mentioned_by, tippy.is_mentioned
-FROM PUBLIC;

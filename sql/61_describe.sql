@@ -396,10 +396,3 @@ CREATE FUNCTION tippy.describe_own_uses() RETURNS SETOF text LANGUAGE sql STABLE
 $$;
 COMMENT ON FUNCTION tippy.describe_own_uses() IS
     'internal: the statements that put shared tables in this node''s publications, and make its extended statistics';
-
-REVOKE ALL ON FUNCTION
-    tippy.describe_options, tippy.describe_column_type, tippy.describe_name, tippy.describe_counting,
-    tippy.set_inherited, tippy.describe_relation, tippy.describe_type, tippy.describe_aggregate,
-    tippy.describe_function, tippy.describe_collation, tippy.describe_default_privileges, tippy.describe_schema,
-    tippy.describe_extension, tippy.describe_own_uses
-FROM PUBLIC;

@@ -2,7 +2,6 @@
 
 CREATE FUNCTION tippy.take_over(region text) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'tippy_take_over';
-REVOKE ALL ON FUNCTION tippy.take_over FROM PUBLIC;
 COMMENT ON FUNCTION tippy.take_over IS
     'promote the shards of a region''s failed nodes, giving up what they had not replicated';
 
@@ -19,17 +18,14 @@ CREATE MATERIALIZED VIEW tippy.lost_log USING heap AS
 COMMENT ON MATERIALIZED VIEW tippy.lost_log IS 'internal: the rows of tippy.lost_writes';
 
 CREATE VIEW tippy.lost_writes AS SELECT * FROM tippy.lost_log;
-REVOKE ALL ON tippy.lost_log, tippy.lost_writes FROM PUBLIC;
 COMMENT ON VIEW tippy.lost_writes IS 'changes that this node had committed, but not replicated, when it was failed over';
 
 CREATE FUNCTION tippy.forget_lost_writes() RETURNS bigint
     LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_forget_lost_writes';
-REVOKE ALL ON FUNCTION tippy.forget_lost_writes FROM PUBLIC;
 COMMENT ON FUNCTION tippy.forget_lost_writes IS 'empty tippy.lost_writes on this node, and say how many rows it had';
 
 CREATE FUNCTION tippy.confirm_part() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_confirm_part';
-REVOKE ALL ON FUNCTION tippy.confirm_part FROM PUBLIC;
 COMMENT ON FUNCTION tippy.confirm_part IS 'internal: wait until the followers have what this session last prepared';
 
 CREATE FUNCTION tippy.prepared_writers(OUT gid text) RETURNS SETOF text
@@ -44,5 +40,4 @@ AS $$
         JOIN pg_am ON pg_am.oid = relam
         WHERE own.transactionid = transaction AND other.mode <> 'AccessShareLock' AND amname = 'tippy'))
 $$;
-REVOKE ALL ON FUNCTION tippy.prepared_writers FROM PUBLIC;
 COMMENT ON FUNCTION tippy.prepared_writers IS 'internal: the prepared transactions that may have written shared rows';

@@ -7,15 +7,12 @@ COMMENT ON MATERIALIZED VIEW tippy.restore_points IS
 CREATE FUNCTION tippy.create_restore_point(name text) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'tippy_create_restore_point';
 COMMENT ON FUNCTION tippy.create_restore_point(text) IS 'marks one consistent point in the WAL of all nodes';
-REVOKE ALL ON FUNCTION tippy.create_restore_point(text) FROM PUBLIC;
 
 CREATE FUNCTION tippy.restore_point_step(request bytea) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'tippy_restore_point_step';
 COMMENT ON FUNCTION tippy.restore_point_step(bytea) IS 'internal: does one node''s part of create_restore_point';
-REVOKE ALL ON FUNCTION tippy.restore_point_step(bytea) FROM PUBLIC;
 
 CREATE FUNCTION tippy.resume_from_restore_point(name text) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'tippy_resume_from_restore_point';
 COMMENT ON FUNCTION tippy.resume_from_restore_point(text) IS
     'lets a server that was recovered to a restore point serve as its node again';
-REVOKE ALL ON FUNCTION tippy.resume_from_restore_point(text) FROM PUBLIC;

@@ -2,7 +2,6 @@
 
 CREATE FUNCTION tippy.doc_support(internal) RETURNS internal
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_support';
-REVOKE ALL ON FUNCTION tippy.doc_support FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_support(internal) IS
     'internal: checks constant requests, and adds index conditions to filters';
 

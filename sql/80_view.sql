@@ -19,15 +19,12 @@ CREATE INDEX view_state_by_hash ON tippy.view_state (owner, part, hash, rank);
 CREATE INDEX view_state_by_id ON tippy.view_state (owner, part, key, serial);
 COMMENT ON MATERIALIZED VIEW tippy.view_state IS 'internal: each view''s copy of its inputs, its groups and its cursors';
 
-REVOKE ALL ON tippy.view_queue, tippy.view_state FROM PUBLIC;
-
 CREATE FUNCTION tippy.view_row_hash(record) RETURNS integer
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_view_row_hash';
 COMMENT ON FUNCTION tippy.view_row_hash IS 'a hash of a row''s bytes, by which a view''s rows are indexed';
 
 CREATE PROCEDURE tippy.view_feed()
     LANGUAGE c AS 'MODULE_PATHNAME', 'tippy_view_feed';
-REVOKE ALL ON PROCEDURE tippy.view_feed FROM PUBLIC;
 COMMENT ON PROCEDURE tippy.view_feed IS 'internal: stream this node''s changes to the views of another';
 
 CREATE FUNCTION tippy.create_view(name text, query text) RETURNS void
@@ -55,5 +52,4 @@ COMMENT ON FUNCTION tippy.view_query IS 'the rows of tippy.views get their query
 CREATE VIEW tippy.views AS
     SELECT view::text AS name, btrim(tippy.view_query(view), ' ;') AS query, lag, state, error
     FROM tippy.view_states();
-GRANT SELECT ON tippy.views TO PUBLIC;
 COMMENT ON VIEW tippy.views IS 'the views that tippy maintains, and how far each lags on this node';

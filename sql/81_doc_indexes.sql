@@ -23,7 +23,6 @@ COMMENT ON FUNCTION tippy.doc_keys_within(bytea[], bytea[]) IS 'the function of 
 
 CREATE FUNCTION tippy.doc_keys_selectivity(internal, oid, internal, integer) RETURNS float8
     LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_keys_selectivity';
-REVOKE ALL ON FUNCTION tippy.doc_keys_selectivity FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_keys_selectivity(internal, oid, internal, integer) IS
     'internal: the selectivity of the operator <@>';
 
@@ -34,19 +33,16 @@ COMMENT ON OPERATOR tippy.<@> (bytea[], bytea[]) IS 'whether any key lies within
 CREATE FUNCTION tippy.doc_gin_extract_query(bytea[], internal, smallint, internal, internal, internal, internal)
     RETURNS internal
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_gin_extract_query';
-REVOKE ALL ON FUNCTION tippy.doc_gin_extract_query FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_gin_extract_query(bytea[], internal, smallint, internal, internal, internal, internal) IS
     'internal: support for GIN';
 
 CREATE FUNCTION tippy.doc_gin_compare_partial(bytea, bytea, smallint, internal) RETURNS integer
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_gin_compare_partial';
-REVOKE ALL ON FUNCTION tippy.doc_gin_compare_partial FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_gin_compare_partial(bytea, bytea, smallint, internal) IS 'internal: support for GIN';
 
 CREATE FUNCTION tippy.doc_gin_consistent(internal, smallint, bytea[], integer, internal, internal, internal)
     RETURNS "char"
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_gin_consistent';
-REVOKE ALL ON FUNCTION tippy.doc_gin_consistent FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_gin_consistent(internal, smallint, bytea[], integer, internal, internal, internal) IS
     'internal: support for GIN';
 

@@ -2,52 +2,42 @@
 
 CREATE FUNCTION tippy.doc_sum_step(internal, jsonb) RETURNS internal
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_sum_step';
-REVOKE ALL ON FUNCTION tippy.doc_sum_step FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_sum_step(internal, jsonb) IS 'internal: a step of an aggregate';
 
 CREATE FUNCTION tippy.doc_push_step(internal, jsonb) RETURNS internal
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_push_step';
-REVOKE ALL ON FUNCTION tippy.doc_push_step FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_push_step(internal, jsonb) IS 'internal: a step of an aggregate';
 
 CREATE FUNCTION tippy.doc_add_to_set_step(internal, jsonb) RETURNS internal
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_add_to_set_step';
-REVOKE ALL ON FUNCTION tippy.doc_add_to_set_step FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_add_to_set_step(internal, jsonb) IS 'internal: a step of an aggregate';
 
 CREATE FUNCTION tippy.doc_sum_final(internal) RETURNS jsonb
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_sum_final';
-REVOKE ALL ON FUNCTION tippy.doc_sum_final FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_sum_final(internal) IS 'internal: the result of an aggregate';
 
 CREATE FUNCTION tippy.doc_avg_final(internal) RETURNS jsonb
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_avg_final';
-REVOKE ALL ON FUNCTION tippy.doc_avg_final FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_avg_final(internal) IS 'internal: the result of an aggregate';
 
 CREATE FUNCTION tippy.doc_gather_final(internal) RETURNS jsonb
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_gather_final';
-REVOKE ALL ON FUNCTION tippy.doc_gather_final FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_gather_final(internal) IS 'internal: the result of an aggregate';
 
 CREATE FUNCTION tippy.doc_min_step(jsonb, jsonb) RETURNS jsonb
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_min_step';
-REVOKE ALL ON FUNCTION tippy.doc_min_step FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_min_step(jsonb, jsonb) IS 'internal: a step of an aggregate';
 
 CREATE FUNCTION tippy.doc_max_step(jsonb, jsonb) RETURNS jsonb
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_max_step';
-REVOKE ALL ON FUNCTION tippy.doc_max_step FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_max_step(jsonb, jsonb) IS 'internal: a step of an aggregate';
 
 CREATE FUNCTION tippy.doc_first_step(jsonb, jsonb) RETURNS jsonb
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_first_step';
-REVOKE ALL ON FUNCTION tippy.doc_first_step FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_first_step(jsonb, jsonb) IS 'internal: a step of an aggregate';
 
 CREATE FUNCTION tippy.doc_last_step(jsonb, jsonb) RETURNS jsonb
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'tippy_doc_last_step';
-REVOKE ALL ON FUNCTION tippy.doc_last_step FROM PUBLIC;
 COMMENT ON FUNCTION tippy.doc_last_step(jsonb, jsonb) IS 'internal: a step of an aggregate';
 
 CREATE AGGREGATE tippy.doc_sum(jsonb) (

@@ -21,12 +21,15 @@ CREATE FUNCTION tippy.node_findings() RETURNS TABLE (severity text, problem text
 AS $$
 DECLARE
     is_member boolean = EXISTS (TABLE tippy.membership);
+    cause text;
+    advice text;
 BEGIN
     RETURN QUERY SELECT * FROM tippy.member_findings();
     BEGIN
         RETURN QUERY SELECT * FROM tippy.etcd_findings();
     EXCEPTION WHEN sqlclient_unable_to_establish_sqlconnection THEN
-        RETURN QUERY VALUES ('error', SQLERRM, 'Check that etcd is running and has a quorum.');
+        GET STACKED DIAGNOSTICS cause = PG_EXCEPTION_DETAIL, advice = PG_EXCEPTION_HINT;
+        RETURN QUERY VALUES ('error', SQLERRM || ': ' || cause, advice);
     END;
 
     RETURN QUERY
@@ -67,7 +70,8 @@ BEGIN
         ((SELECT bool_or(in_clear) FROM peers),
          'warning', 'other nodes connect without TLS',
          'Set ssl = on, and add sslmode=verify-full to their tippy.peer_conninfo.'),
-        (is_member AND current_setting('tippy.etcd') ~ '(^|[,\s])(?!https://|(http://)?(127\.|localhost:|\[::1]))[^,\s]',
+        (is_member AND current_setting('tippy.etcd')
+                       ~ E'(^|[,\\s])(?!https://|(http://)?(127[.]|localhost:|\\[::1]))[^,\\s]',
          'warning', 'etcd is reached without TLS', 'Use https:// in tippy.etcd.'),
         (EXISTS (TABLE tippy.lost_writes),
          'warning', 'a failover has undone writes of this node',
@@ -118,7 +122,7 @@ BEGIN
         FROM tippy.shards
     ), wanted AS (
         SELECT nullif(substr(name, 8), '') AS region, value::int AS required
-        FROM tippy.policies WHERE name ~ '^copies($|\.)' AND rel IS NULL
+        FROM tippy.policies WHERE name ~ '^copies($|[.])' AND rel IS NULL
     )
     SELECT severity, current_setting('tippy.node'), problem, cure FROM tippy.node_findings()
     UNION ALL
@@ -155,9 +159,3 @@ EXCEPTION WHEN object_not_in_prerequisite_state THEN
 END
 $$;
 COMMENT ON FUNCTION tippy.check IS 'what is wrong or risky on any node, and the cure for each; no rows if all is well';
-
-REVOKE ALL ON FUNCTION
-    tippy.is_serving, tippy.member_findings, tippy.etcd_findings, tippy.ask_for_findings, tippy.node_findings,
-    tippy.check
-FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION tippy.check TO pg_monitor;

@@ -87,10 +87,10 @@ check_peers(ReturnSetInfo *result, const TippyDatabase *database, const TippyMap
 		LWLockAcquire(tippy_cluster_lock, LW_SHARED);
 		reason = pstrdup(database->silences[id]);
 		LWLockRelease(tippy_cluster_lock);
-		add_finding(result, "error",
-					with_reason(psprintf("node \"%s\" does not answer", NameStr(map->nodes[id].name)), reason),
-					"Start it, or remove it with tippy.remove_node().  If it runs, check the network, its pg_hba.conf, "
-					"that the peers' role may connect, and this node's tippy.peer_conninfo.");
+		add_finding(
+			result, "error", with_reason(psprintf("node \"%s\" does not answer", NameStr(map->nodes[id].name)), reason),
+			"If it runs, check the network, its pg_hba.conf, that the peers' role may connect, and this node's "
+			"tippy.peer_conninfo; tippy.check() there may say more.  If not, start it, or remove it with tippy.remove_node().");
 	}
 
 	if (tippy_failure_timeout < longest / 1000 * ROUND_TRIPS_PER_TIMEOUT)

@@ -43,6 +43,10 @@ def test_a_cluster(make_cluster):
     wait_for_findings(b, *(f'warning {name}: its shards have 1 of 2 copies in region "west"' for name in "abw"))
     a.sql("SELECT tippy.set_policy('copies.west', 'default'); CREATE TABLE t (pad text) USING tippy")
 
+    a.sql("SELECT tippy.set_policy('tolerate', '0')")
+    wait_for_findings(b, 'warning : policy "tolerate" is 0')
+    a.sql("SELECT tippy.set_policy('tolerate', 'default')")
+
     w.reload({"tippy.failover": False, "tippy.failure_timeout": "300ms"})
     wait_for_findings(a, "warning w: tippy.failover is off", "warning w: tippy.failure_timeout is too short")
     w.reload(FAILOVER)
@@ -61,6 +65,16 @@ def test_a_cluster(make_cluster):
 
     cluster.etcd.kill()
     wait_until(lambda: any(text.startswith("error b: could not reach etcd") for text in a.column(CHECK)))
+
+
+def test_one_region_with_careless_settings(make_cluster):
+    careless = {"tippy.peer_conninfo": "user=postgres", "max_prepared_transactions": 8, "tippy.peer_connections": 16}
+    a, _ = make_cluster({"east": ["a", "b"]}, FAILOVER | careless | {"standard_conforming_strings": False})
+    a.sql("SELECT tippy.set_policy('copies', '2'), tippy.set_policy('survive', 'region')")
+    faults = ["max_prepared_transactions is below", "other nodes connect as a superuser"]
+    expected = [f"warning {name}: {fault}" for name in "ab" for fault in faults]
+    wait_for_findings(a, *expected, 'warning : policy "survive" is "region"')
+    assert "nonstandard use" not in a.log()
 
 
 def test_every_object_has_a_comment(db):
