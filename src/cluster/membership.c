@@ -36,11 +36,21 @@ static uint64 invalidations = 1;
 static uint64 answered_at;
 static bool was_member;
 
+/* The answer holds, and makes this process standalone. */
+static bool known_standalone;
+
+static void
+forget_answer(void)
+{
+	invalidations++;
+	known_standalone = false;
+}
+
 static void
 invalidate_answer(Datum argument, Oid relid)
 {
 	if (!OidIsValid(relid) || !OidIsValid(answer_table) || relid == answer_table)
-		invalidations++;
+		forget_answer();
 }
 
 void
@@ -53,7 +63,7 @@ void
 tippy_membership_set_changing(bool value)
 {
 	changing = value;
-	invalidations++;
+	forget_answer();
 }
 
 Oid
@@ -172,7 +182,7 @@ ask_catalog(void)
 bool
 tippy_in_cluster(void)
 {
-	if (!OidIsValid(MyDatabaseId))
+	if (known_standalone || !OidIsValid(MyDatabaseId))
 		return false;
 	if (!changing && tippy_database_find(MyDatabaseId) != NULL)
 		return true;
@@ -187,6 +197,7 @@ tippy_in_cluster(void)
 		answer = ask_catalog();
 		answered_at = seen;
 		was_member |= answer;
+		known_standalone = seen == invalidations && !was_member && !tippy_has_etcd();
 	}
 	return answer;
 }
@@ -195,7 +206,7 @@ tippy_in_cluster(void)
 bool
 tippy_is_standalone(void)
 {
-	return !tippy_has_etcd() && (answered_at == invalidations || !tippy_in_cluster()) && !was_member;
+	return known_standalone || (!tippy_has_etcd() && !tippy_in_cluster() && !was_member);
 }
 
 TippyDatabase *

@@ -27,7 +27,6 @@
 #include "cluster/settings.h"
 #include "common/shared.h"
 #include "common/waits.h"
-#include "common/watch.h"
 #include "repl/demand.h"
 #include "repl/repl.h"
 #include "repl/state.h"
@@ -55,6 +54,8 @@ typedef struct Awaited
 	Writer *writer;
 	uint32 ticket;
 } Awaited;
+
+TippyWatch tippy_commit_watch;
 
 static Writer *writers;
 static ProcessUtility_hook_type next_utility_hook;
@@ -100,6 +101,7 @@ tippy_table_bit(Oid relid)
 void
 tippy_repl_note_write(Relation rel)
 {
+	tippy_watch_arm(tippy_commit_watch);
 	written_tables |= tippy_table_bit(RelationGetRelid(rel));
 	tippy_demand_raise(&tippy_own_demand, rel);
 	tippy_schema_note_write(rel);
@@ -109,6 +111,7 @@ tippy_repl_note_write(Relation rel)
 void
 tippy_commit_note_entry(void)
 {
+	tippy_watch_arm(tippy_commit_watch);
 	written_tables |= tippy_table_bit(InvalidOid);
 	tippy_demand_raise(&tippy_own_demand, NULL);
 }
@@ -187,6 +190,7 @@ enter_register(TransactionId xid, uint64 tables)
 	/* An abort releases this, though it is the session's. */
 	(void) LockAcquire(&tag, ShareLock, true, false);
 
+	tippy_watch_arm(tippy_commit_watch);
 	registration = &writers[MyProc - ProcGlobal->allProcs];
 	registration->database = MyDatabaseId;
 	registration->xid = xid;
@@ -445,7 +449,10 @@ process_utility(PlannedStmt *statement, const char *text, bool read_only_tree, P
 				   !IsTransactionBlock() && !IsSubTransaction() && !RecoveryInProgress() && tippy_in_cluster();
 
 	if (IsA(tree, TransactionStmt) && castNode(TransactionStmt, tree)->kind == TRANS_STMT_PREPARE)
+	{
+		tippy_watch_arm(tippy_commit_watch);
 		strlcpy(prepared_gid, castNode(TransactionStmt, tree)->gid, sizeof(prepared_gid));
+	}
 
 	if (commits)
 	{
@@ -573,8 +580,8 @@ tippy_commit_init(void)
 	static const TippySharedArea area = {"tippy writers", 0, area_size, area_start};
 
 	tippy_shared_request(&area);
-	tippy_watch_events(NULL, transaction_event);
-	tippy_watch_release(NULL, after_transaction);
+	tippy_watch_events(&tippy_commit_watch, transaction_event);
+	tippy_watch_release(&tippy_commit_watch, after_transaction);
 	RegisterSubXactCallback(subtransaction_event, NULL);
 	next_utility_hook = ProcessUtility_hook;
 	ProcessUtility_hook = process_utility;

@@ -23,6 +23,7 @@ TippyDemand tippy_own_demand;
 void
 tippy_demand_all_followers(void)
 {
+	tippy_watch_arm(tippy_commit_watch);
 	tippy_own_demand.followers = ALL_FOLLOWERS;
 }
 

@@ -146,6 +146,7 @@ enter(void)
 	}
 	if (deadline != 0)
 		ConditionVariableCancelSleep();
+	tippy_watch_arm(tippy_commit_watch);
 	holder = mine;
 
 	if ((ActiveSnapshotSet() && predates_inheritance(state, GetActiveSnapshot())) ||
@@ -240,6 +241,7 @@ tippy_repl_wait_vouched(void)
 void
 tippy_repl_work_for_peer(void)
 {
+	tippy_watch_arm(tippy_commit_watch);
 	for_peer = true;
 }
 

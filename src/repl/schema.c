@@ -182,6 +182,7 @@ remember_table(Relation rel)
 	table->written_in = GetCurrentSubTransactionId();
 	initStringInfo(&table->shape);
 	describe_shape(&table->shape, rel);
+	tippy_watch_arm(tippy_commit_watch);
 	written = lappend(written, table);
 	MemoryContextSwitchTo(caller);
 	return table;
@@ -465,6 +466,7 @@ tippy_repl_mark_schema_change(void)
 	CommandCounterIncrement();
 	find_outdated_tables();
 	version = write_version(NULL);
+	tippy_watch_arm(tippy_commit_watch);
 	marked = true;
 
 	tippy_entry_init(&writer, post_frame);
@@ -488,6 +490,7 @@ tippy_repl_admit_apply(Oid relid)
 	CurrentResourceOwner = CurTransactionResourceOwner;
 	(void) LockAcquire(&tag, ExclusiveLock, false, false);
 	CurrentResourceOwner = caller;
+	tippy_watch_arm(tippy_commit_watch);
 	admitted++;
 
 	for (TippyNodeId source = 0; source < TIPPY_MAX_NODES; source++)

@@ -34,6 +34,7 @@
 #include "utils/snapshot.h"
 
 #include "cluster/cluster.h"
+#include "common/watch.h"
 #include "repl/decisions.h"
 #include "repl/demand.h"
 #include "repl/log.h"
@@ -123,6 +124,9 @@ typedef enum TippyReplLock
 
 extern int tippy_commit_timeout;
 extern int tippy_max_log_size;
+
+/* Arm it with any state of a transaction in commit.c, demand.c, permit.c or schema.c. */
+extern TippyWatch tippy_commit_watch;
 
 /* repl.c */
 extern bool tippy_is_replicated_kind(Relation rel);
