@@ -420,6 +420,7 @@ transaction_event(XactEvent event)
 	written_tables = 0;
 	tippy_own_demand = (TippyDemand){0};
 	tippy_schema_end_transaction();
+	tippy_drain_end_transaction();
 	tippy_permit_end_transaction();
 }
 

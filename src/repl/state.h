@@ -4,7 +4,8 @@
  *
  *	commit.c, gate.c	backends: wait for acknowledgement
  *	permit.c			backends: the right to use this node's shards
- *	schema.c			backends: fences, markers and resent tables
+ *	schema.c			backends: markers and resent tables
+ *	drain.c				backends: wait for the followers to apply
  *	decode.c			one worker: WAL to the outgoing log
  *	send.c, stream.c	one worker: the outgoing log to the followers
  *	build.c				a worker for each new copy: a snapshot to the sender
@@ -125,7 +126,7 @@ typedef enum TippyReplLock
 extern int tippy_commit_timeout;
 extern int tippy_max_log_size;
 
-/* Arm it with any state of a transaction in commit.c, demand.c, permit.c or schema.c. */
+/* Arm it with any state of a transaction in commit.c, demand.c, drain.c, permit.c or schema.c. */
 extern TippyWatch tippy_commit_watch;
 
 /* repl.c */
@@ -178,7 +179,11 @@ extern void tippy_schema_end_transaction(void);
 extern int64 tippy_schema_version_at(Snapshot snapshot);
 extern bool tippy_schema_has_reached(int64 version);
 extern bool tippy_is_outbox(Relation rel);
+
+/* drain.c */
 extern void tippy_drain(long timeout_ms, bool builds_too);
+extern TippyNodeSet tippy_drained_followers(void);
+extern void tippy_drain_end_transaction(void);
 
 /* apply.c */
 extern RepOriginId tippy_source_origin(TippyNodeId source, const XLogRecPtr *position);
