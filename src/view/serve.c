@@ -58,6 +58,9 @@ send_message(StringInfo message)
 static void
 flush_messages(void)
 {
+	/* A node that has ceased to serve must look unreachable, for its errors would stop the reader's views. */
+	if (!tippy_cluster_is_open())
+		proc_exit(0);
 	if (outgoing != NULL)
 	{
 		StringInfoData message;
@@ -224,6 +227,7 @@ tippy_view_feed(PG_FUNCTION_ARGS)
 		castNode(CallContext, fcinfo->context)->atomic)
 		ereport(ERROR,
 				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("only another node can call tippy.view_feed()")));
+	tippy_cluster_wait_joined();
 	(void) tippy_views_wake(true);
 	start_copying();
 

@@ -10,12 +10,11 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
-#include "catalog/namespace.h"
 #include "miscadmin.h"
 #include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "common/bookkeeping.h"
 #include "common/compat.h"
 #include "view/state.h"
 
@@ -45,9 +44,9 @@ enum
 };
 
 static Oid
-find_relation(Oid schema, const char *name)
+find_relation(const char *name)
 {
-	Oid relid = get_relname_relid(name, schema);
+	Oid relid = tippy_own_relid(name);
 
 	if (!OidIsValid(relid))
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE), errmsg("relation \"tippy.%s\" does not exist", name)));
@@ -58,12 +57,11 @@ static TippyBook *
 open_book(const char *const *names, int nindexes, LOCKMODE mode, Snapshot snapshot)
 {
 	TippyBook *book = palloc(sizeof(TippyBook));
-	Oid schema = get_namespace_oid("tippy", false);
 
-	book->rel = table_open(find_relation(schema, names[0]), mode);
+	book->rel = table_open(find_relation(names[0]), mode);
 	book->nindexes = nindexes;
 	for (int i = 0; i < nindexes; i++)
-		book->indexes[i] = index_open(find_relation(schema, names[i + 1]), mode);
+		book->indexes[i] = index_open(find_relation(names[i + 1]), mode);
 	book->snapshot = snapshot;
 	return book;
 }

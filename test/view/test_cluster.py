@@ -1,11 +1,13 @@
 """Views on nodes that hold only some of the rows."""
 
 import contextlib
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
+from cluster.helpers import records
 from failover.helpers import FAILOVER, retry, settle, wait_failed_over, wait_silent
 from harness import wait_until
 from view.helpers import assert_equal, create_view, status, wait_for_view, workers
@@ -124,6 +126,25 @@ def test_views_come_along_into_a_cluster_and_through_a_rebuild(make_cluster):
     for node in cluster:
         assert node.value("TABLE ordinary") == 4
         assert assert_equal(node, TIMELINE) == {"timeline"}
+
+
+def test_a_node_that_refuses_to_serve_leaves_views_waiting(make_cluster):
+    cluster = make_cluster({"singapore": ["sg1", "sg2", "sg3"]})
+    reader, refuser, upgraded = cluster
+    reader.sql("CREATE TABLE t USING tippy AS SELECT 1 AS n")
+    create_view(reader, "v", "TABLE t")
+    wait_for_view(reader, "v")
+
+    alive = records(cluster.etcd)["alive/sg3"] | {"protocol": 99}
+    refuser.stop()
+    upgraded.stop()
+    lease = json.loads(cluster.etcd.ctl("lease", "grant", "600", "--write-out=json"))["ID"]
+    cluster.etcd.ctl("put", f"--lease={lease:x}", "/tippy/postgres/alive/sg3", json.dumps(alive))
+    refuser.start()
+    wait_until(lambda: "CALL tippy.view_feed()" in refuser.log().partition("speaks version 99")[2], "a refused feed")
+    with pytest.raises(psycopg.errors.QueryCanceled, match="some node are not arriving"):
+        reader.sql("SELECT tippy.wait_for_view('v', '0')")
+    assert status(reader, "v") == ("waiting", None)
 
 
 def rows_compared(node):
