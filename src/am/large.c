@@ -48,6 +48,13 @@
 #define KNOWN_HANDLES 4096
 #define PARTS_PER_FETCH 16
 
+/*
+ * Of so many parts that a backend unpacks, the cache gets one as it is then, under
+ * a kind of its own.  So popular ones soon need no unpacking, and a scan adds little.
+ */
+#define KEEP_UNPACKED 7
+#define KIND_UNPACKED (TIPPY_KIND_LARGE | 0x80)
+
 #define BLOCK_HANDLES 256
 #define BLOCK_COUNT (1 << 24)
 #define OPEN_BLOCKS 16
@@ -329,12 +336,67 @@ tippy_large_resolve(Oid toast, uint32 handle)
 	return tippy_version_key(known->space, TIPPY_KIND_LARGE, &known->large);
 }
 
+/* Some bytes of a column, and where they are to go. */
+typedef struct Slice
+{
+	uint32 size; /* of the column */
+	uint32 start;
+	uint32 end;
+	char *to;
+} Slice;
+
+/* Where a part goes, or NULL if not all of it is wanted. */
+static char *
+place_of_whole(const Slice *slice, uint32 part)
+{
+	uint32 start = part * TIPPY_LARGE_PART;
+
+	if (start < slice->start || start + tippy_large_part_size(slice->size, part) > slice->end)
+		return NULL;
+	return slice->to + (start - slice->start);
+}
+
+static bool
+recall_part(const Slice *slice, TippyValueKey key)
+{
+	char *to = place_of_whole(slice, key.part);
+	uint32 length = tippy_large_part_size(slice->size, key.part);
+
+	key.kind = KIND_UNPACKED;
+	return to != NULL && tippy_store_recall(&key, to, length) == length;
+}
+
+static bool
+deliver_part(const Slice *slice, const TippyValue *piece)
+{
+	static uint32 unpackings;
+	uint32 start = piece->key.part * TIPPY_LARGE_PART;
+	uint32 length = tippy_large_part_size(slice->size, piece->key.part);
+	uint32 from = Max(start, slice->start);
+	char *whole = place_of_whole(slice, piece->key.part);
+	char *to = whole != NULL ? whole : palloc(length);
+
+	if (!tippy_large_unpack(piece, slice->size, to))
+		return false;
+	if (whole == NULL)
+		memcpy(slice->to + (from - slice->start), to + (from - start), Min(start + length, slice->end) - from);
+	else if (piece->length < length && ++unpackings % KEEP_UNPACKED == 0)
+	{
+		TippyValue unpacked = {piece->key, to, length};
+
+		unpacked.key.kind = KIND_UNPACKED;
+		tippy_store_remember(&unpacked);
+	}
+	return true;
+}
+
 void
 tippy_fetch_toast_slice(Relation toast, Oid handle, int32 size, int32 offset, int32 length, struct varlena *result)
 {
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "tippy large value", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	TippyValueKey key = tippy_large_resolve(RelationGetRelid(toast), handle);
+	Slice slice = {size, offset, offset + length, VARDATA(result)};
 	uint32 last_part = (offset + length - 1) / TIPPY_LARGE_PART;
 
 	tippy_keep_freed_memory();
@@ -345,22 +407,13 @@ tippy_fetch_toast_slice(Relation toast, Oid handle, int32 size, int32 offset, in
 
 		CHECK_FOR_INTERRUPTS();
 		for (; count < PARTS_PER_FETCH && key.part <= last_part; key.part++)
-			parts[count++].key = key;
+			if (!recall_part(&slice, key))
+				parts[count++].key = key;
 		tippy_store_get_many(parts, count, NULL);
 
 		for (int i = 0; i < count; i++)
-		{
-			int32 start = (int32) parts[i].key.part * TIPPY_LARGE_PART;
-			int32 end = start + (int32) tippy_large_part_size(size, parts[i].key.part);
-			int32 from = Max(start, offset);
-			bool whole = start >= offset && end <= offset + length;
-			char *to = whole ? VARDATA(result) + (start - offset) : palloc(end - start);
-
-			if (!tippy_large_unpack(&parts[i], size, to))
+			if (!deliver_part(&slice, &parts[i]))
 				report_missing(RelationGetRelid(toast), handle);
-			if (!whole)
-				memcpy(VARDATA(result) + (from - offset), to + (from - start), Min(end, offset + length) - from);
-		}
 		MemoryContextReset(context);
 	}
 	MemoryContextSwitchTo(caller);

@@ -408,6 +408,25 @@ tippy_cache_get(const TippyValueKey *key, StringInfo out, TippyReading *reading)
 	return look_up(key, &spot, &length) && append_from(&spot, key, length, out, reading);
 }
 
+void
+tippy_store_remember(const TippyValue *value)
+{
+	tippy_cache_add(value, 1);
+}
+
+uint32
+tippy_store_recall(const TippyValueKey *key, char *to, uint32 room)
+{
+	uint32 length;
+	Spot spot;
+
+	if (!look_up(key, &spot, &length) || length > room || !copy_out(&spot, to, length))
+		return 0;
+	if (is_due(&spot, key))
+		tippy_store_remember(&(TippyValue){*key, to, length});
+	return length;
+}
+
 /* An atomic count for each row would slow a scan, so these hits are counted in heaps. */
 bool
 tippy_store_get_next(const TippyValueKey *key, StringInfo out, TippyReading *reading)

@@ -69,16 +69,15 @@ part_key(const TippyTable *table, uint32 part)
 static void
 remember_part(void *self, const TippyTable *table, uint32_t part, const char *data, size_t size)
 {
-	tippy_cache_add(&(TippyValue){part_key(table, part), data, size}, 1);
+	tippy_store_remember(&(TippyValue){part_key(table, part), data, size});
 }
 
 static size_t
 recall_part(void *self, const TippyTable *table, uint32_t part, char *to)
 {
-	TippyValue value = {part_key(table, part)};
+	TippyValueKey key = part_key(table, part);
 
-	tippy_cache_get_many(&value, 1, &(TippyRoom){to, TIPPY_INDEX_PART_MAX}, NULL);
-	return value.data == to ? value.length : 0;
+	return tippy_store_recall(&key, to, TIPPY_INDEX_PART_MAX);
 }
 
 static void

@@ -99,6 +99,14 @@ extern bool tippy_store_get_passing(const TippyValueKey *key, StringInfo out, Ti
 extern void tippy_store_get_many(TippyValue *values, int count, TippyReading *reading);
 
 /*
+ * Keep in the cache alone what can be made again from other values.  Its key
+ * obeys the same rule as theirs.  "recall" returns the length, or zero if the
+ * cache has nothing that fits in "room"; it may have written to "to" even so.
+ */
+extern void tippy_store_remember(const TippyValue *value);
+extern uint32 tippy_store_recall(const TippyValueKey *key, char *to, uint32 room);
+
+/*
  * Walk the keys from "first" to "last", both included, in order.  The walk
  * finds all that was put before it began, reads LevelDB and not the cache, and
  * lives in the current context.

@@ -52,6 +52,29 @@ def test_a_large_column_waits_for_leveldb_only_when_its_handle_may_come_round_ag
     assert server.value(f"SELECT count(*) FROM ({rows}) sorted WHERE body = noise(id, 70)") == 600
 
 
+def test_a_packed_column_that_is_read_often_is_kept_unpacked(make_server):
+    server = make_server({"autovacuum": False})
+    line = "noise(id * 10000 + n, 1) || repeat('x', 32)"
+    body = f"(SELECT string_agg({line}, '' ORDER BY n) FROM generate_series(1, 1800) n)"
+    server.sql(f"{NOISE}; CREATE TABLE t USING tippy AS SELECT id, {body} AS body FROM generate_series(1, 2) id")
+    assert server.value("SELECT bytes FROM tippy.stored_values('t') WHERE kind = 'large'") < 2 * 100_000
+    bodies = server.column(f"SELECT {body} FROM generate_series(1, 2) id")
+
+    with server.connect() as session:
+
+        def hits_to_read():
+            before = stat(session, "cache_hits")
+            assert session.column("SELECT body FROM t ORDER BY id") == bodies
+            return stat(session, "cache_hits") - before
+
+        # Each row has two parts, and the hits count only those that are still fetched packed.
+        hits = [hits_to_read() for _ in range(20)]
+        assert hits[-1] == hits[0] - 4
+        for start, length in (0, 65536), (1, 65536), (65536, 99999), (65535, 99999), (0, 65537), (70000, 5):
+            found = session.column("SELECT substr(body, %s::int + 1, %s::int) FROM t ORDER BY id", [start, length])
+            assert found == [each[start : start + length] for each in bodies]
+
+
 def test_row_bytes_are_not_in_the_pages(server, tippy_db):
     tippy_db.sql("CREATE TABLE t (small text, large text); INSERT INTO t VALUES ('needle', noise(1, 4000)); CHECKPOINT")
     assert b"needle" not in (server.directory / tippy_db.value("SELECT pg_relation_filepath('t')")).read_bytes()
