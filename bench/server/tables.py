@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness import workspace
 
-from ..frame import Figure, at_least, at_most, interleave, medians, percentile
+from ..frame import Figure, Target, at_least, at_most, interleave, medians, percentile
 from .rival import FILLER, HALF_BODY, POOL_BYTES, Rival, Run, noise, piece, repeating, running, small_body
 
 CLIENTS = 4
@@ -157,14 +157,14 @@ def growth(table: str) -> Iterator[Figure]:
     settings = {"tippy.cache_size": "16MB", "shared_buffers": "16MB", "maintenance_work_mem": "4MB"}
     with running("tippy", settings=settings) as small, running("tippy", settings=settings) as large:
         rivals = {"tippy": large["tippy"], "a tenth of the rows": small["tippy"]}
-        peaks = dict.fromkeys(rivals, 0.0)
+        peaks: dict[str, dict[Work, float]] = {name: {} for name in rivals}
         for rival, rows in zip(rivals.values(), (2_000_000, 200_000), strict=True):
             rival.fill(rows)
             rival.server.restart()
 
         def cost(name: str, work: Work) -> float:
             def watch() -> None:
-                peaks[name] = max(peaks[name], rivals[name].private_mb())
+                peaks[name][work] = max(peaks[name].get(work, 0), rivals[name].private_mb())
 
             with repeating(watch, 0.2):
                 return work(rivals[name]).cpu_us
@@ -172,6 +172,15 @@ def growth(table: str) -> Iterator[Figure]:
         def scan(rival: Rival) -> Run:
             return rival.statement(SCAN, rival.rows, rivals["tippy"].rows // rival.rows)
 
+        def plain_scan(rival: Rival) -> Run:
+            return rival.statement(f"SET jit = off; {SCAN}", rival.rows, rivals["tippy"].rows // rival.rows * 3)
+
+        def peak(title: str, without: Work, target: Target | None) -> Figure:
+            most = {name: max(mb for work, mb in each.items() if work != without) for name, each in peaks.items()}
+            return Figure(table, title, "MB", most.pop("tippy"), most, target)
+
+        for name in rivals:
+            cost(name, plain_scan)
         for title, work in {
             "point read": transactions(READ, 1),
             "scan": scan,
@@ -180,4 +189,5 @@ def growth(table: str) -> Iterator[Figure]:
         }.items():
             costs = medians({name: functools.partial(cost, name, work) for name in rivals})
             yield Figure(table, title, "µs of CPU a row", costs.pop("tippy"), costs, at_most(1.5))
-        yield Figure(table, "peak private memory", "MB", peaks.pop("tippy"), peaks, at_most(1))
+        yield peak("peak private memory", plain_scan, at_most(1))
+        yield peak("the same with `jit = off` for the scan", scan, None)
