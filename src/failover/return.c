@@ -25,6 +25,7 @@
 #include "repl/repl.h"
 #include "route/xact/call.h"
 #include "route/xact/resolve.h"
+#include "store/store.h"
 
 #define GRACE_MS 500
 #define STEP_MS 5000
@@ -197,7 +198,7 @@ tippy_return(void)
 {
 	XLogRecPtr birth;
 	XLogRecPtr last;
-	bool doubtful_schema;
+	bool doubtful_tables;
 
 	deposed = tippy_map()->nodes[tippy_map()->self];
 	if (!tippy_permits_terminate(tippy_now_ms() + GRACE_MS, tippy_now_ms() + STEP_MS) ||
@@ -217,7 +218,8 @@ tippy_return(void)
 		tippy_worker_commit();
 	}
 
-	doubtful_schema = damage != NULL && damage->schema;
+	/* Rows that have lost their values cannot be brought up to date, only dropped. */
+	doubtful_tables = (damage != NULL && damage->schema) || tippy_store_salvage;
 
 	/* Then it may be any older copy of the node. */
 	if (damage == NULL || !tippy_log_has_entry(TIPPY_OUTGOING, deposed.end, last, false))
@@ -228,7 +230,7 @@ tippy_return(void)
 				"this node's log does not fit the one that its heir took over, so its copies will be built again")));
 		give_up_copies();
 	}
-	tippy_ddl_rejoin(doubtful_schema, give_up_copies, readmit);
+	tippy_ddl_rejoin(doubtful_tables, give_up_copies, readmit);
 	return tippy_map()->nodes[tippy_map()->self].phase != TIPPY_LOG_DEPOSED;
 }
 

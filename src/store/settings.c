@@ -24,7 +24,7 @@ bool tippy_direct_reads = true;
 
 static int cache_size = 128 * 1024;
 static int max_open_files = 100;
-static bool salvage = false;
+bool tippy_store_salvage = false;
 
 void
 tippy_store_settings_init(void)
@@ -43,8 +43,8 @@ tippy_store_settings_init(void)
 	DefineCustomBoolVariable("tippy.direct_reads", "Lets a session read LevelDB's tables without the storage worker.",
 							 NULL, &tippy_direct_reads, true, PGC_USERSET, 0, NULL, NULL, NULL);
 	DefineCustomBoolVariable("tippy.salvage", "Gives up the damaged parts of LevelDB's files at startup.",
-							 "The rows that they held are lost, and reading them raises an error.", &salvage, false,
-							 PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
+							 "The rows that they held are lost, and reading them raises an error.",
+							 &tippy_store_salvage, false, PGC_POSTMASTER, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
 }
 
 static Size
@@ -85,7 +85,7 @@ tippy_engine_options(void)
 		.block_cache_size = eighth_of_cache(MB, 256 * MB),
 		.max_open_files = affordable_open_files(),
 		.sync = enableFsync,
-		.salvage = salvage,
+		.salvage = tippy_store_salvage,
 		.crc = tippy_extend_crc,
 		.backup_is_running = tippy_backup_is_running,
 		.save_state = tippy_save_state,

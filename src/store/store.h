@@ -19,6 +19,9 @@
 /* The largest value; callers cut larger things into parts. */
 #define TIPPY_VALUE_MAX (128 * 1024)
 
+/* The setting tippy.salvage: values may be missing. */
+extern bool tippy_store_salvage;
+
 /* The values of one physical relation. */
 typedef struct TippySpace
 {

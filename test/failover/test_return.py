@@ -103,6 +103,22 @@ def test_a_node_with_a_wiped_disk_is_rebuilt(quad, table):
     assert add_row(new, table) > key
 
 
+def test_a_node_with_a_salvaged_store_is_rebuilt(quad, table):
+    node = quad["va1"]
+    keys = [add_row(each, table, 1) for each in quad]
+    quad.wait_for_replication()
+    node.stop()
+    wait_failed_over(quad, "va1")
+    for file in node.store.glob("leveldb/*"):
+        file.unlink()
+
+    node.restart({"tippy.salvage": True})
+    assert assert_sound(quad, table) == 4
+    assert [read(node, table, key) for key in keys] == [1] * 4
+    assert node.sql("SELECT * FROM tippy.verify(%s)", [table]) == []
+    node.restart({"tippy.salvage": None})
+
+
 def test_the_whole_cluster_restarts(quad, table):
     for node in quad:
         add_row(node, table, 1)
