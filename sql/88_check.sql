@@ -21,6 +21,8 @@ CREATE FUNCTION tippy.node_findings() RETURNS TABLE (severity text, problem text
 AS $$
 DECLARE
     is_member boolean = EXISTS (TABLE tippy.membership);
+    is_lost boolean = (SELECT node.is_lost FROM tippy.memory_node_stats() node);
+    lacks_worker boolean;
     cause text;
     advice text;
 BEGIN
@@ -30,6 +32,18 @@ BEGIN
     EXCEPTION WHEN sqlclient_unable_to_establish_sqlconnection THEN
         GET STACKED DIAGNOSTICS cause = PG_EXCEPTION_DETAIL, advice = PG_EXCEPTION_HINT;
         RETURN QUERY VALUES ('error', SQLERRM || ': ' || cause, advice);
+    END;
+
+    BEGIN
+        IF is_lost IS NOT TRUE THEN
+            lacks_worker = (SELECT worker_pid IS NULL FROM tippy.stats);
+        END IF;
+    EXCEPTION WHEN connection_failure OR object_not_in_prerequisite_state OR out_of_memory THEN
+        -- It may have been lost while we asked.
+        is_lost = (SELECT node.is_lost FROM tippy.memory_node_stats() node);
+        IF is_lost IS NOT TRUE THEN
+            RAISE;
+        END IF;
     END;
 
     RETURN QUERY
@@ -45,10 +59,10 @@ BEGIN
         (current_setting('tippy.salvage')::boolean,
          'error', 'tippy.salvage is on, so damage would not stop the server',
          'Set tippy.salvage = off and restart.'),
-        ((SELECT is_lost FROM tippy.memory_node_stats()),
-         'error', 'the memory node is lost', 'See the log, and that tippy-memnode is running.'),
-        ((SELECT CASE WHEN NOT is_lost THEN (SELECT worker_pid IS NULL FROM tippy.stats) END
-          FROM tippy.memory_node_stats()),
+        (is_lost,
+         'error', 'the memory node is lost',
+         'The log says why.  See that tippy-memnode is running, and has room for this store.'),
+        (lacks_worker,
          'error', 'the storage worker is not running', 'See the log, and that max_worker_processes has room.'),
         ((SELECT needed_bytes > 0.9 * allowed_bytes FROM tippy.memory_node_stats()),
          'warning', 'the memory node is full, or more than nine tenths of it',

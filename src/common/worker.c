@@ -13,6 +13,8 @@
 
 #include "common/worker.h"
 
+bool tippy_is_worker;
+
 void
 tippy_worker_connect(Oid database, uint32 flags)
 {
@@ -20,6 +22,7 @@ tippy_worker_connect(Oid database, uint32 flags)
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
 	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, flags);
+	tippy_is_worker = true;
 	tippy_worker_set("role", "none");
 	tippy_worker_set("default_transaction_isolation", "read committed");
 	tippy_worker_set("default_transaction_read_only", "off");

@@ -12,6 +12,9 @@
  */
 extern void tippy_worker_connect(Oid database, uint32 flags);
 
+/* Has this process called that? */
+extern bool tippy_is_worker;
+
 /* Give a setting a value that neither ALTER DATABASE nor a reload can change. */
 extern void tippy_worker_set(const char *name, const char *value);
 

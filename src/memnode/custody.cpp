@@ -56,6 +56,7 @@ Ticket::write(const Directory &root) const
 								"\n");
 }
 
+/* First the node catches up with the ticket, in case the last change was interrupted. */
 void
 take_turn(Connection *connection, const Node &node, const Directory &root, Ticket ticket)
 {
@@ -63,6 +64,8 @@ take_turn(Connection *connection, const Node &node, const Directory &root, Ticke
 	ticket.turns = {ticket.turns.next, random_token()};
 	ticket.write(root);
 	connection->call<Done>(ticket.turns, node.interruptible(node.timeout));
+	ticket.turns.last = ticket.turns.next;
+	ticket.write(root);
 }
 
 /* A file of a point only ever grows, on the node as anywhere, so what is here already is right. */
@@ -225,7 +228,7 @@ Start::resume(Ticket ticket) const
 	return state;
 }
 
-/* The node keeps the store and its turn, since this may be only a copy of the data directory that owns them. */
+/* The store stays, unsalvaged and with its turn, since this may be only a copy of the data directory that owns it. */
 void
 Start::move_out(const Ticket &ticket) const
 {
@@ -237,7 +240,7 @@ Start::move_out(const Ticket &ticket) const
 			{
 				Connection connection(node, node.interruptible(node.timeout));
 
-				claim(&connection, node, ticket.turns, options_.salvage);
+				claim(&connection, node, ticket.turns, false);
 				remove_local_copy(local_);
 				download(&connection, node, local_, false);
 			});

@@ -8,9 +8,10 @@
  * that the store has left behind.
  *
  * So the node keeps a random token, the store's turn, and serves only who knows
- * it.  The owner replaces it at every start and checkpoint.  A ticket holds two
- * turns, and is written before the node hears of the second, so that one of them
- * is right whenever either side crashes.
+ * it.  The owner replaces it at every start and checkpoint.  Meanwhile the ticket
+ * holds both turns, so that one of them is right whenever either side crashes.  It
+ * drops the old one before the checkpoint passes, or a copy of the node's
+ * directory from before the checkpoint would still do.
  */
 #ifndef TIPPY_MEMNODE_CUSTODY_H
 #define TIPPY_MEMNODE_CUSTODY_H

@@ -21,6 +21,7 @@
 
 #include "common/shared.h"
 #include "common/waits.h"
+#include "common/worker.h"
 #include "memnode/memnode.h"
 #include "memnode/remote.h"
 #include "store/hooks.h"
@@ -94,8 +95,8 @@ recover(const TippyEngineOptions *options, bool may_create, uint64_t backup_star
 	else if (move == TIPPY_REMOTE_MOVED_OUT)
 		ereport(LOG,
 				(errmsg("moved the tippy store from its memory node to local disk"),
-				 errhint("The node keeps its copy, which file \"" TIPPY_STORE_DIRECTORY "/memory_node.old\" names, "
-						 "until you remove it.")));
+				 errhint("The node keeps the store, which file \"" TIPPY_STORE_DIRECTORY "/memory_node.old\" names.  "
+						 "Remove it only if no other copy of this data directory uses it.")));
 	return true;
 }
 
@@ -107,14 +108,17 @@ open_engine(const TippyEngineOptions *options, TippyEngineError *error)
 	return tippy_remote_open(&remote, options, error);
 }
 
-/* Deletions do not come here, so that a full node can be emptied. */
+/*
+ * A full node must be able to be emptied.  So deletions do not come here, and
+ * copies of other nodes' rows pass, for their deletions queue behind them.
+ */
 static void
 check_room(void)
 {
 	uint64 needed = load(&status->needed_bytes);
 	uint64 allowed = load(&status->allowed_bytes);
 
-	if (unlikely(allowed > 0 && needed >= allowed))
+	if (unlikely(allowed > 0 && needed >= allowed) && !tippy_is_worker)
 		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("memory node \"%s\" is full", address),
 						errdetail("It takes new values while it needs less than %llu kB, and needs %llu kB.",
 								  (unsigned long long) allowed / 1024, (unsigned long long) needed / 1024),

@@ -8,7 +8,7 @@ from harness import Cluster
 from manual.pages import PAGES, blocks, page
 
 # These have tests of their own.
-RUN_ELSEWHERE = {"tutorial", "migrating", "documents", "views", "microblog", "memory-nodes"}
+RUN_ELSEWHERE = {"tutorial", "migrating", "documents", "views", "microblog"}
 
 POSTS = "CREATE TABLE posts (id tippy.key PRIMARY KEY DEFAULT tippy.next_key()) USING tippy"
 

@@ -1,12 +1,17 @@
 """Moving a store to a memory node and back, backing it up, and keeping copies away from it."""
 
+import os
+import re
 import shutil
+import signal
 
 import psycopg
 import pytest
 
-from harness import ServerError, wait_until, workspace
-from memnode.helpers import create, impatient, insert, on, right_rows
+from failover.helpers import FAILOVER, assert_sound, retry, settle, wait_failed_over
+from harness import MemoryNode, ServerError, wait_until, workspace
+from manual.pages import blocks, page
+from memnode.helpers import create, impatient, insert, on, right_rows, stats
 from store.helpers import base_backup, make_standby, wait_for_replay
 from store.load import BUSY, Load, check_copy
 
@@ -52,6 +57,52 @@ def test_a_move_that_fails_leaves_the_store_where_it_was(make_node, make_server)
     server.restart({"tippy.memory_node": None})
     assert right_rows(server) == 36000
     wait_until(lambda: not stores(node), "the half of a store to go")
+
+
+@pytest.mark.parametrize("inward", [True, False])
+def test_a_move_that_is_killed_half_way_begins_again(node, make_server, inward):
+    server = make_server(None if inward else on(node))
+    create(server, 40000)
+    server.sql("SELECT tippy.compact()")
+    target = node.directory if inward else server.directory
+    ticket = server.directory / "tippy/memory_node"
+
+    # The move may end before it is caught, and is then undone.
+    def interrupt():
+        server.restart({"tippy.memory_node": None if inward else node.address})
+        server.stop()
+        before = set(target.rglob("*.ldb"))
+        server.settings["tippy.memory_node"] = node.address if inward else None
+        server.start(wait=False)
+        while server.running and not set(target.rglob("*.ldb")) - before:
+            pass
+        os.kill(server.pid, signal.SIGSTOP)
+        server.kill()
+        return ticket.exists() != inward
+
+    wait_until(interrupt, "a move to be cut short", ignore=FileNotFoundError)
+    assert right_rows(server.start()) == 40000
+    assert ticket.exists() == inward
+
+
+def test_the_commands_of_the_manual(make_server, cleanup):
+    node = MemoryNode()
+    cleanup.callback(node.close)
+    places = {"/etc/tippy": f"{node.directory}/etc", "/var/lib/": f"{node.directory}/", "10.0.0.5:7432": node.address}
+    commands, settings = (text for _, text in blocks(page("memory-nodes"), "sh", "")[:2])
+    for theirs, ours in places.items():
+        commands, settings = commands.replace(theirs, ours), settings.replace(theirs, ours)
+
+    daemon = workspace().spawn(
+        ["bash", "-ec", commands.replace("\ntippy-memnode", "\nexec tippy-memnode")], env=node.env
+    )
+    cleanup.callback(daemon.wait)
+    cleanup.callback(daemon.terminate)
+    wait_until((node.directory / "tippy-memnode").exists, "the daemon's directory")
+    server = make_server(dict(re.findall(r"^(\S+) = '(.*)'$", settings, re.MULTILINE)))
+    create(server, 100)
+    assert right_rows(server) == 100
+    assert not local_files(server)
 
 
 def test_a_store_follows_its_directory_to_another_node(make_node, make_server):
@@ -182,26 +233,58 @@ def test_a_node_that_has_lost_a_point_is_refused_until_the_wal_is_replayed(node,
     assert right_rows(server) == 3000
 
 
-def test_an_older_copy_of_the_node_is_refused(node, make_server):
+@pytest.mark.parametrize("end", ["fast", "immediate"])
+def test_a_copy_of_the_node_from_before_the_last_checkpoint_is_refused(node, make_server, end):
     server = make_server(on(node))
-    home = node.store_of(server).parent
-    older = workspace().new_directory("older") / "store"
-    with node.frozen():
-        workspace().run("cp", "-a", home, older)
+    home, aside = node.store_of(server).parent, workspace().new_directory("aside")
     create(server, 100)
     server.sql("CHECKPOINT")
-    server.stop()
-    node.stop()
-    shutil.rmtree(home)
-    older.rename(home)
-    node.start()
+    with node.frozen():
+        workspace().run("cp", "-a", home, aside / "older")
+    insert(server, 101, 200)
+    if end == "immediate":
+        server.sql("CHECKPOINT")
+    server.stop(end)
+
+    def swap(out, back):
+        node.stop()
+        workspace().run("mv", home, aside / out)
+        workspace().run("mv", aside / back, home)
+        node.start()
+
+    swap("right", "older")
     with pytest.raises(ServerError, match="is not of the same moment as this data directory"):
         server.start()
+    swap("older", "right")
+    assert right_rows(server.start()) == 200
 
 
-def test_the_members_of_a_cluster_can_share_a_node(node, make_cluster):
-    first, second = make_cluster({"singapore": ["sg1", "sg2"]}, on(node))
+def test_a_full_member_goes_on_copying_and_can_be_emptied(make_node, make_cluster):
+    a, b = cluster = make_cluster({"singapore": ["a", "b"]})
+    b.restart(on(make_node("--memory=16MB")))
+    cluster.wait_ready()
+    create(a, 36000)
+    cluster.wait_for_replication()
+    assert b.sql("SELECT * FROM tippy.held_counts('t')") == [("a", 36000)]
+    wait_until(lambda: (now := stats(b))["needed_bytes"] >= now["allowed_bytes"], "a full node")
+    with pytest.raises(psycopg.errors.OutOfMemory):
+        insert(b, -1, -1)
+
+    a.sql("INSERT INTO t VALUES (0); DELETE FROM t")
+    cluster.wait_for_replication()
+    wait_until(lambda: b.sql("SELECT tippy.compact()") and not insert(b, -1, -1), ignore=psycopg.errors.OutOfMemory)
+    assert a.column("SELECT id FROM t") == [-1]
+
+
+def test_the_members_of_a_cluster_can_share_a_node_and_fail_over(node, make_cluster):
+    first, second = cluster = settle(make_cluster({"singapore": ["sg1", "sg2"]}, on(node, FAILOVER)))
     create(first, 1500)
     insert(second, 1501, 3000)
     assert right_rows(first) == right_rows(second) == 3000
     assert len(stores(node)) == 2
+
+    settle(cluster)
+    second.kill()
+    wait_failed_over(cluster, "sg2")
+    retry(first, "DELETE FROM t WHERE id > 2000")
+    assert assert_sound(cluster, "t") == right_rows(second) == 2000

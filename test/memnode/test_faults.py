@@ -58,6 +58,12 @@ def test_sessions_do_not_notice_a_node_that_restarts_or_loses_power(cleanup):
     assert unsynced > 0
 
 
+def test_check_reports_a_node_that_is_lost_while_it_asks(node, make_server):
+    server = make_server(on(node, {"tippy.memory_node_timeout": "1s"}))
+    with frozen(node):
+        assert "the memory node is lost" in server.column("SELECT problem FROM tippy.check()")
+
+
 @pytest.mark.parametrize("away", [dead, frozen])
 def test_a_node_that_is_away_gives_errors_and_loses_nothing(node, make_server, away):
     server = make_server(impatient(node))
