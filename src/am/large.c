@@ -345,25 +345,23 @@ typedef struct Slice
 	char *to;
 } Slice;
 
-/* Where a part goes, or NULL if not all of it is wanted. */
-static char *
-place_of_whole(const Slice *slice, uint32 part)
+static bool
+holds_whole(const Slice *slice, uint32 part)
 {
 	uint32 start = part * TIPPY_LARGE_PART;
 
-	if (start < slice->start || start + tippy_large_part_size(slice->size, part) > slice->end)
-		return NULL;
-	return slice->to + (start - slice->start);
+	return start >= slice->start && start + tippy_large_part_size(slice->size, part) <= slice->end;
 }
 
 static bool
 recall_part(const Slice *slice, TippyValueKey key)
 {
-	char *to = place_of_whole(slice, key.part);
+	uint32 start = key.part * TIPPY_LARGE_PART;
 	uint32 length = tippy_large_part_size(slice->size, key.part);
 
 	key.kind = KIND_UNPACKED;
-	return to != NULL && tippy_store_recall(&key, to, length) == length;
+	return holds_whole(slice, key.part) &&
+		   tippy_store_recall(&key, slice->to + (start - slice->start), length) == length;
 }
 
 static bool
@@ -373,12 +371,12 @@ deliver_part(const Slice *slice, const TippyValue *piece)
 	uint32 start = piece->key.part * TIPPY_LARGE_PART;
 	uint32 length = tippy_large_part_size(slice->size, piece->key.part);
 	uint32 from = Max(start, slice->start);
-	char *whole = place_of_whole(slice, piece->key.part);
-	char *to = whole != NULL ? whole : palloc(length);
+	bool whole = holds_whole(slice, piece->key.part);
+	char *to = whole ? slice->to + (start - slice->start) : palloc(length);
 
 	if (!tippy_large_unpack(piece, slice->size, to))
 		return false;
-	if (whole == NULL)
+	if (!whole)
 		memcpy(slice->to + (from - slice->start), to + (from - start), Min(start + length, slice->end) - from);
 	else if (piece->length < length && ++unpackings % KEEP_UNPACKED == 0)
 	{
