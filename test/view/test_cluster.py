@@ -129,7 +129,8 @@ def test_views_come_along_into_a_cluster_and_through_a_rebuild(make_cluster):
 
 
 def test_a_node_that_refuses_to_serve_leaves_views_waiting(make_cluster):
-    cluster = make_cluster({"singapore": ["sg1", "sg2", "sg3"]})
+    """It is asked only until it counts as silent, which here takes longer than the test."""
+    cluster = make_cluster({"singapore": ["sg1", "sg2", "sg3"]}, {"tippy.failure_timeout": "60s"})
     reader, refuser, upgraded = cluster
     reader.sql("CREATE TABLE t USING tippy AS SELECT 1 AS n")
     create_view(reader, "v", "TABLE t")
