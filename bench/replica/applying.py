@@ -114,7 +114,8 @@ def compare(cluster: Cluster) -> Iterator[Figure]:
 
 def write_singly(sessions: list[Connection], statement: str) -> None:
     with ThreadPoolExecutor(len(sessions)) as pool:
-        list(pool.map(lambda session: session.sql(ONE_BY_ONE.format(statement)), sessions))
+        for write in [pool.submit(session.sql, ONE_BY_ONE.format(statement)) for session in sessions]:
+            write.result()
 
 
 def compare_singly(cluster: Cluster) -> Iterator[Figure]:
