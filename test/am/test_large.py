@@ -52,6 +52,16 @@ def test_a_large_column_waits_for_leveldb_only_when_its_handle_may_come_round_ag
     assert server.value(f"SELECT count(*) FROM ({rows}) sorted WHERE body = noise(id, 70)") == 600
 
 
+def test_copied_values_leave_the_write_buffer_at_once(make_server):
+    """The search for free handles relies on that."""
+    server = make_server({"autovacuum": False, "allow_in_place_tablespaces": True})
+    server.sql("CREATE TABLESPACE elsewhere LOCATION ''")
+    server.sql("CREATE TABLE t USING tippy AS SELECT 1 AS n")
+    with server.connect() as session:
+        session.sql("BEGIN; ALTER TABLE t SET TABLESPACE elsewhere")
+        assert stat(session, "buffered_bytes") == 0
+
+
 def test_a_packed_column_that_is_read_often_is_kept_unpacked(make_server):
     server = make_server({"autovacuum": False})
     line = "noise(id * 10000 + n, 1) || repeat('x', 32)"
