@@ -15,6 +15,7 @@ from .common import DURABLE, NODE, PAIR
 TABLE = "committing"
 SCALE = 4
 SECONDS = 2
+ROUNDS = 5
 
 
 @contextlib.contextmanager
@@ -48,12 +49,14 @@ def load(server: Server, method: str) -> None:
 
 def compare(servers: dict[str, Server]) -> Iterator[Figure]:
     for work, clients in (("TPC-B, one client", 1), (f"TPC-B, {SCALE} clients", SCALE)):
-        rates = medians({name: functools.partial(pgbench, on, f"--client={clients}") for name, on in servers.items()})
+        rates = medians(
+            {name: functools.partial(pgbench, on, f"--client={clients}") for name, on in servers.items()}, ROUNDS
+        )
         yield Figure(TABLE, work, "commits/s", rates.pop("tippy"), rates, at_least(0.7))
 
     insert = f"INSERT INTO messages (body) VALUES ('{random.Random(1).randbytes(500).hex()}')"
     run = functools.partial(pgbench, script=insert)
-    rates = medians({name: functools.partial(run, on, "--file=-", "--time=1") for name, on in servers.items()})
+    rates = medians({name: functools.partial(run, on, "--file=-", "--time=1") for name, on in servers.items()}, ROUNDS)
     latencies = {name: 1000 / rate for name, rate in rates.items()}
     yield Figure(TABLE, "insert of 1 kB, one client", "ms", latencies.pop("tippy"), latencies)
 
