@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
 #include "utils/timestamp.h"
 
 #include "admin/admin.h"
@@ -30,12 +29,7 @@ take_replies(TippyLink *link, StringInfo answer)
 TippyNodeSet
 tippy_answering_peers(const TippyMap *map, TippyNodeSet nodes)
 {
-	TippyNodeSet peers = 0;
-
-	foreach_node_id (id, nodes)
-		if (id != map->self && !tippy_node_is_silent(MyDatabaseId, id))
-			peers |= TIPPY_NODE_BIT(id);
-	return peers;
+	return nodes & ~TIPPY_NODE_BIT(map->self) & ~tippy_silent_nodes();
 }
 
 StringInfoData *

@@ -190,6 +190,9 @@ extern int64 tippy_cluster_lease_end(void);
 /* Has this node's probe of a peer gone unanswered for tippy.failure_timeout? */
 extern bool tippy_node_is_silent(Oid database, TippyNodeId node);
 
+/* All such peers in this database.  This node is never among them. */
+extern TippyNodeSet tippy_silent_nodes(void);
+
 /* Is this a "host:port" or a "[host]:port"? */
 extern bool tippy_is_address(const char *address);
 

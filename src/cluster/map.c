@@ -283,3 +283,11 @@ tippy_node_is_silent(Oid database, TippyNodeId node)
 
 	return entry != NULL && (pg_atomic_read_u64(&entry->silent) & TIPPY_NODE_BIT(node)) != 0;
 }
+
+TippyNodeSet
+tippy_silent_nodes(void)
+{
+	TippyDatabase *database = tippy_database_find(MyDatabaseId);
+
+	return database != NULL ? pg_atomic_read_u64(&database->silent) : 0;
+}

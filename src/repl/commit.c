@@ -156,9 +156,8 @@ tippy_commit_patience(void)
 {
 	TippyNodeSet awaited = synchronous_followers() | tippy_demand_relies_on(demand);
 
-	foreach_node_id (id, awaited)
-		if (tippy_node_is_silent(MyDatabaseId, id))
-			return Min(tippy_commit_timeout, tippy_failure_timeout + REPLACEMENT_MS);
+	if (awaited & tippy_silent_nodes())
+		return Min(tippy_commit_timeout, tippy_failure_timeout + REPLACEMENT_MS);
 	return tippy_commit_timeout;
 }
 

@@ -119,10 +119,7 @@ tippy_demand_is_met(TippyDemand demand, XLogRecPtr position)
 static bool
 all_silent(TippyNodeSet nodes)
 {
-	foreach_node_id (id, nodes)
-		if (!tippy_node_is_silent(MyDatabaseId, id))
-			return false;
-	return nodes != 0;
+	return nodes != 0 && (nodes & ~tippy_silent_nodes()) == 0;
 }
 
 /* Warns once for each session and state of the map.  A sole member knows that it has no copies. */

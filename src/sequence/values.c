@@ -249,13 +249,11 @@ tippy_sequence_position(const TippyKeySource *source)
 	int count = 1;
 	int64 highest = PG_INT64_MIN;
 	const TippyBlocks *blocks;
-	TippyNodeSet nodes = 0;
+	TippyNodeSet nodes;
 	StringInfoData request;
 
 	tippy_cluster_wait_open();
-	foreach_node_id (node, tippy_map()->primaries)
-		if (!tippy_node_is_silent(MyDatabaseId, node))
-			nodes |= TIPPY_NODE_BIT(node);
+	nodes = tippy_map()->primaries & ~tippy_silent_nodes();
 	initStringInfo(&request);
 	pq_sendint64(&request, source->token);
 	tippy_call(nodes, "sequence.highest", &request, replies);

@@ -139,15 +139,13 @@ follow_map(void)
 	const TippyMap *map = tippy_map();
 	TippyNodeSet primaries = tippy_cluster_is_open() && nviews > 0 ? map->primaries : 0;
 	TippyNodeSet changed = current.primaries & ~primaries;
-	TippyNodeSet peers = primaries;
+	TippyNodeSet peers = primaries != 0 ? primaries & ~TIPPY_NODE_BIT(map->self) & ~tippy_silent_nodes() : 0;
 
 	foreach_node_id (node, primaries)
 	{
 		if (map->nodes[node].tenure != current.tenures[node])
 			changed |= TIPPY_NODE_BIT(node);
 		current.tenures[node] = map->nodes[node].tenure;
-		if (node == map->self || tippy_node_is_silent(MyDatabaseId, node))
-			peers &= ~TIPPY_NODE_BIT(node);
 	}
 
 	/* Any batch gives a view the chance to forget a node that has left. */

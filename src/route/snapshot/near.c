@@ -153,13 +153,10 @@ tippy_near_choose(MemoryContext context)
 	const TippyMap *map = tippy_map();
 	TippyNodeId self = map->self;
 	TippyNodeSet wanted = map->primaries & ~TIPPY_NODE_BIT(self) & ~tippy_participants_written();
-	TippyNodeSet neighbours = 0;
+	TippyNodeSet neighbours =
+		map->primaries & tippy_region_of(map, self) & ~TIPPY_NODE_BIT(self) & ~tippy_silent_nodes();
 
 	tippy_near_note_use();
-	foreach_node_id (node, map->primaries & tippy_region_of(map, self) & ~TIPPY_NODE_BIT(self))
-		if (!tippy_node_is_silent(MyDatabaseId, node))
-			neighbours |= TIPPY_NODE_BIT(node);
-
 	near->copies[self] = usable_copies(self, wanted);
 	wanted &= ~near->copies[self] & ~neighbours;
 	foreach_node_id (node, neighbours)

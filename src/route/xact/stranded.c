@@ -103,12 +103,9 @@ tippy_stranded_relieve(void *unused)
 {
 	List *waits;
 	List *parts;
-	bool any_silent = false;
 	ListCell *cell;
 
-	foreach_node_id (node, tippy_map()->members)
-		any_silent |= is_silent(node);
-	if (!any_silent)
+	if ((tippy_map()->members & tippy_silent_nodes()) == 0)
 		return;
 
 	waits = tippy_lock_waits();

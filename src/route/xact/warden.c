@@ -30,13 +30,7 @@ PGDLLEXPORT void tippy_warden_main(Datum arg);
 TippyNodeSet
 tippy_warden_reachable(void)
 {
-	const TippyMap *map = tippy_map();
-	TippyNodeSet reachable = 0;
-
-	foreach_node_id (node, map->primaries)
-		if (node == map->self || !tippy_node_is_silent(MyDatabaseId, node))
-			reachable |= TIPPY_NODE_BIT(node);
-	return reachable;
+	return tippy_map()->primaries & ~tippy_silent_nodes();
 }
 
 void
