@@ -20,7 +20,7 @@
 #include "storage/fd.h"
 
 #include "cluster/mapfile.h"
-#include "common/key.h"
+#include "common/crc.h"
 
 #define MAP_DIRECTORY "pg_tippy_map"
 #define SERVER_ID_FILE MAP_DIRECTORY "/server"

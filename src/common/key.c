@@ -4,23 +4,11 @@
  */
 #include "postgres.h"
 
-#include "port/pg_crc32c.h"
-
+#include "common/crc.h"
 #include "common/key.h"
 
 #define UUID_VERSION_MASK UINT64CONST(0xF000)
 #define UUID_VERSION_8 UINT64CONST(0x8000)
-
-uint32
-tippy_text_crc(const char *text)
-{
-	pg_crc32c crc;
-
-	INIT_CRC32C(crc);
-	COMP_CRC32C(crc, text, strlen(text));
-	FIN_CRC32C(crc);
-	return crc;
-}
 
 TippyOrigin
 tippy_origin_from_names(const char *region, const char *node)

@@ -40,9 +40,6 @@ typedef struct TippyRowId
 	uint64 serial;
 } TippyRowId;
 
-/* CRC-32C, which is the same on every platform and version, and so may be stored. */
-extern uint32 tippy_text_crc(const char *text);
-
 extern TippyOrigin tippy_origin_from_names(const char *region, const char *node);
 
 static inline TippyKey

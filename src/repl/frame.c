@@ -20,23 +20,12 @@
 #include "postgres.h"
 
 #include "libpq/pqformat.h"
-#include "port/pg_crc32c.h"
 
+#include "common/crc.h"
 #include "repl/log.h"
 
 #define CONTROL_MAGIC 0x54504C47 /* "TPLG" */
 #define CRC_SIZE ((int) sizeof(uint32))
-
-static uint32
-checksum(const char *bytes, size_t length)
-{
-	pg_crc32c crc;
-
-	INIT_CRC32C(crc);
-	COMP_CRC32C(crc, bytes, length);
-	FIN_CRC32C(crc);
-	return crc;
-}
 
 static uint32
 load_uint32(const char *bytes)
@@ -65,7 +54,7 @@ tippy_frame_seal(TippyFrame *frame, char *bytes)
 	Assert(header.len == TIPPY_FRAME_HEADER);
 
 	header.len = 0;
-	pq_writeint32(&header, checksum(bytes + CRC_SIZE, TippyFrameSize(frame) - CRC_SIZE));
+	pq_writeint32(&header, tippy_crc(bytes + CRC_SIZE, TippyFrameSize(frame) - CRC_SIZE));
 	frame->bytes = bytes;
 }
 
@@ -93,7 +82,7 @@ tippy_frame_parse_header(TippyFrame *frame, const char *bytes)
 bool
 tippy_frame_verify(const TippyFrame *frame)
 {
-	return load_uint32(frame->bytes) == checksum(frame->bytes + CRC_SIZE, TippyFrameSize(frame) - CRC_SIZE);
+	return load_uint32(frame->bytes) == tippy_crc(frame->bytes + CRC_SIZE, TippyFrameSize(frame) - CRC_SIZE);
 }
 
 /* Returns false unless the bytes begin with a whole, sound frame. */
@@ -119,7 +108,7 @@ tippy_control_encode(const TippyLogControl *control, StringInfo out)
 	pq_sendint64(out, control->repaired);
 	pq_sendint64(out, control->revision);
 	pq_sendbyte(out, control->state);
-	pq_sendint32(out, checksum(out->data, out->len));
+	pq_sendint32(out, tippy_crc(out->data, out->len));
 }
 
 /* Returns false if the file is damaged; raises if it is of another version. */
@@ -129,7 +118,7 @@ tippy_control_decode(TippyLogControl *control, StringInfo in, const char *path)
 	uint32 version;
 
 	if (in->len < 3 * CRC_SIZE ||
-		load_uint32(in->data + in->len - CRC_SIZE) != checksum(in->data, in->len - CRC_SIZE) ||
+		load_uint32(in->data + in->len - CRC_SIZE) != tippy_crc(in->data, in->len - CRC_SIZE) ||
 		pq_getmsgint(in, 4) != CONTROL_MAGIC)
 		return false;
 
