@@ -11,7 +11,6 @@
 
 #include "access/detoast.h"
 #include "access/heaptoast.h"
-#include "access/sysattr.h"
 #include "access/xact.h"
 #include "utils/memutils.h"
 
@@ -46,9 +45,7 @@ tippy_debt_replaced(Relation rel, HeapTuple old_row, HeapTuple new_row)
 		if (TupleDescAttr(desc, attnum - 1)->attlen == -1)
 			value = heap_getattr(old_row, attnum, desc, &isnull);
 		if (!isnull && VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(value)) &&
-			(new_row == NULL ||
-			 tippy_columns_differ(rel, bms_make_singleton(attnum - FirstLowInvalidHeapAttributeNumber), old_row,
-								  new_row)))
+			(new_row == NULL || tippy_column_differs(rel, attnum, old_row, new_row)))
 			*tippy_pending_dead_rows(rel) += (int64) (toast_datum_size(value) / TOAST_MAX_CHUNK_SIZE);
 	}
 }

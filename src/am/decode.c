@@ -211,7 +211,6 @@ decode_values(LogicalDecodingContext *context, XLogRecordBuffer *buffer, const T
 {
 	TippyNote note = {0};
 
-	ReorderBufferProcessXid(context->reorder, XLogRecGetXid(buffer->record), buffer->origptr);
 	if (note_length == 0)
 		return;
 	if (note_length >= sizeof(note))

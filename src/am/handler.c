@@ -16,8 +16,8 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/autovacuum.h"
-#include "utils/fmgrprotos.h"
 #include "storage/bufmgr.h"
+#include "utils/fmgrprotos.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
@@ -121,8 +121,9 @@ vacuum_table(Relation rel, struct VacuumParams *params, BufferAccessStrategy str
 	bool clean = AmAutoVacuumWorkerProcess() && dead == 0 && was_autovacuumed(rel);
 	uint64 removed;
 
-	/* A sweep reads all values, which the vacuums of a table that only grows can be spared. */
 	tippy_heap->relation_vacuum(rel, params, strategy);
+
+	/* A sweep reads all values, which the vacuums of a table that only grows can be spared. */
 	if (!has_space(rel) || clean)
 		return;
 
@@ -178,7 +179,7 @@ tippy_am_init(void)
 	tippy_plans_init(&routine);
 
 	tippy_flight_init();
-	tippy_large_init();
+	tippy_handle_init();
 	tippy_debt_init();
 	tippy_decode_init();
 	tippy_janitor_init();

@@ -189,29 +189,31 @@ tippy_column_is_indexed(Relation rel, AttrNumber attnum)
 #endif
 }
 
-/* Compare as heap does, byte by byte.  The set is offset as the relcache's are. */
+/* Compare as heap does, byte by byte. */
+bool
+tippy_column_differs(Relation rel, int attnum, HeapTuple old_row, HeapTuple new_row)
+{
+	TupleDesc desc = RelationGetDescr(rel);
+	Form_pg_attribute column = TupleDescAttr(desc, attnum - 1);
+	bool old_null;
+	bool new_null;
+	Datum old_value = heap_getattr(old_row, attnum, desc, &old_null);
+	Datum new_value = heap_getattr(new_row, attnum, desc, &new_null);
+
+	return old_null != new_null || (!old_null && !datumIsEqual(old_value, new_value, column->attbyval, column->attlen));
+}
+
+/* The same for any of a set, which is offset as the relcache's are. */
 bool
 tippy_columns_differ(Relation rel, const Bitmapset *columns, HeapTuple old_row, HeapTuple new_row)
 {
-	TupleDesc desc = RelationGetDescr(rel);
 	int bit = -1;
 
 	while ((bit = bms_next_member(columns, bit)) >= 0)
 	{
 		int attnum = bit + FirstLowInvalidHeapAttributeNumber;
-		Form_pg_attribute column;
-		Datum old_value;
-		Datum new_value;
-		bool old_null;
-		bool new_null;
 
-		if (attnum <= 0)
-			return true;
-		column = TupleDescAttr(desc, attnum - 1);
-		old_value = heap_getattr(old_row, attnum, desc, &old_null);
-		new_value = heap_getattr(new_row, attnum, desc, &new_null);
-		if (old_null != new_null ||
-			(!old_null && !datumIsEqual(old_value, new_value, column->attbyval, column->attlen)))
+		if (attnum <= 0 || tippy_column_differs(rel, attnum, old_row, new_row))
 			return true;
 	}
 	return false;

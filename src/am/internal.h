@@ -23,7 +23,7 @@ typedef enum TippyKind
 {
 	TIPPY_KIND_ROW = 1,	   /* row.c */
 	TIPPY_KIND_LARGE = 2,  /* large.c */
-	TIPPY_KIND_HANDLE = 3, /* large.c */
+	TIPPY_KIND_HANDLE = 3, /* handle.c */
 	TIPPY_KIND_LOCATOR = 4 /* locate.c */
 } TippyKind;
 
@@ -74,6 +74,7 @@ extern TM_Result tippy_stub_update(Relation rel, ItemPointer old_tid, HeapTuple 
 extern TM_Result tippy_stub_delete(Relation rel, ItemPointer tid, CommandId cid, Snapshot crosscheck, bool wait,
 								   TM_FailureData *failure, bool changing_partition);
 extern bool tippy_column_is_indexed(Relation rel, AttrNumber attnum);
+extern bool tippy_column_differs(Relation rel, int attnum, HeapTuple old_row, HeapTuple new_row);
 extern bool tippy_columns_differ(Relation rel, const Bitmapset *columns, HeapTuple old_row, HeapTuple new_row);
 extern int64 *tippy_pending_dead_rows(Relation rel);
 
@@ -108,6 +109,15 @@ extern void tippy_flight_begin(void);
 extern void tippy_flight_end(void);
 extern uint64 tippy_flight_watermark(void);
 
+/* handle.c */
+extern void tippy_handle_init(void);
+extern uint32 tippy_handle_new(TippySpace space);
+extern TippyVersion tippy_handle_version(uint32 handle, uint64 clock);
+extern TippyValueKey tippy_handle_key(TippySpace space, uint32 handle, uint64 clock);
+extern void tippy_handle_remember(Oid toast, uint32 handle, TippySpace space, const TippyVersion *large);
+extern TippyValueKey tippy_handle_resolve(Oid toast, uint32 handle);
+extern void tippy_handle_report_missing(Oid toast, uint32 handle);
+
 /* large.c */
 #define TIPPY_LARGE_PART (64 * 1024)
 
@@ -121,14 +131,10 @@ typedef struct TippyLarge
 	TippyValue values[FLEXIBLE_ARRAY_MEMBER];
 } TippyLarge;
 
-extern void tippy_large_init(void);
 extern TippyLarge *tippy_large_cut(Datum value, bool pack);
 extern void tippy_large_place(Relation rel, const TippyRowId *id, TippyLarge *large, Datum *value);
 extern uint32 tippy_large_part_size(uint32 size, uint32 part);
 extern bool tippy_large_unpack(const TippyValue *piece, uint32 size, char *to);
-extern void tippy_large_remember(Oid toast, uint32 handle, TippySpace space, const TippyVersion *large);
-extern TippyValueKey tippy_large_resolve(Oid toast, uint32 handle);
-extern TippyVersion tippy_large_handle_version(uint32 handle, uint64 clock);
 extern void tippy_fetch_toast_slice(Relation toast, Oid handle, int32 size, int32 offset, int32 length,
 									struct varlena *result);
 
@@ -152,6 +158,14 @@ typedef struct TippyLargeRef
 	uint32 size;
 } TippyLargeRef;
 
+/* The same, as the row's value holds it. */
+typedef struct TippyStoredRef
+{
+	uint32 clock_high;
+	uint32 clock_low;
+	uint32 offset; /* of the TOAST pointer in the tuple */
+} TippyStoredRef;
+
 /* What tippy_row_decode_in_place() needs before a value: the tuple's headers, less the value's own. */
 #define TIPPY_ROW_HEADROOM (HEAPTUPLESIZE + SizeofHeapTupleHeader - 8)
 
@@ -164,6 +178,17 @@ extern HeapTuple tippy_row_decode(const TippyValue *value, Oid toast);
 extern HeapTuple tippy_row_decode_in_place(const TippyValue *value);
 extern int tippy_row_count_large(const TippyValue *value);
 extern TippyLargeRef tippy_row_large(const TippyValue *value, int n);
+
+/* fit.c */
+
+/*
+ * A column that is large before compression stays in the row only if it shrinks
+ * to this, since every update writes the whole row to the WAL.
+ */
+#define TIPPY_INLINE_MAX 512
+
+extern HeapTuple tippy_fit_row(Relation rel, HeapTuple tuple, HeapTuple predecessor, TippyWrite *write,
+							   TippyStoredRef **refs, int *nlarge);
 
 /* debt.c */
 extern void tippy_debt_init(void);

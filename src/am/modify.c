@@ -12,7 +12,6 @@
 #include "access/xact.h"
 #include "catalog/catalog.h"
 #include "executor/tuptable.h"
-#include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -61,19 +60,8 @@ static bool
 home_changed(Relation rel, bool shared, HeapTuple old_row, HeapTuple new_row)
 {
 	AttrNumber column = home_column(rel, shared);
-	Form_pg_attribute attribute;
-	bool was_null;
-	bool is_null;
-	Datum old_value;
-	Datum new_value;
 
-	if (column == InvalidAttrNumber)
-		return false;
-	attribute = TupleDescAttr(RelationGetDescr(rel), column - 1);
-	old_value = heap_getattr(old_row, column, RelationGetDescr(rel), &was_null);
-	new_value = heap_getattr(new_row, column, RelationGetDescr(rel), &is_null);
-	return was_null != is_null ||
-		   (!is_null && !datumIsEqual(old_value, new_value, attribute->attbyval, attribute->attlen));
+	return column != InvalidAttrNumber && tippy_column_differs(rel, column, old_row, new_row);
 }
 
 /*

@@ -62,8 +62,7 @@ mark_large_columns(Sweep *sweep, const TippyValue *row, bool spared)
 		if (spared)
 			sweep->spared += (int64) (ref.size / TOAST_MAX_CHUNK_SIZE);
 		tippy_keyset_add(sweep->larges, &(TippyKeyEntry){.version = {row->key.row, ref.clock}});
-		tippy_keyset_add(sweep->handles,
-						 &(TippyKeyEntry){.version = tippy_large_handle_version(ref.handle, ref.clock)});
+		tippy_keyset_add(sweep->handles, &(TippyKeyEntry){.version = tippy_handle_version(ref.handle, ref.clock)});
 	}
 }
 

@@ -63,7 +63,7 @@ inspect_row(Check *check, const TippyKeyEntry *expected, const TippyValue *value
 	for (int i = tippy_row_count_large(value) - 1; i >= 0; i--)
 	{
 		TippyLargeRef ref = tippy_row_large(value, i);
-		TippyKeyEntry entry = {tippy_large_handle_version(ref.handle, ref.clock), 0, sizeof(TippyRowId), expected->tid};
+		TippyKeyEntry entry = {tippy_handle_version(ref.handle, ref.clock), 0, sizeof(TippyRowId), expected->tid};
 
 		tippy_keyset_add(check->handles, &entry);
 		entry.version.id = expected->version.id;
