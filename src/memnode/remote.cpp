@@ -24,16 +24,6 @@ copy_range(const char *range)
 	return {range, tippy_entry_read(tippy_entry_read(range, &entry), &entry)};
 }
 
-bool
-has_absent(const std::string &entries)
-{
-	TippyEntry entry = {};
-
-	for (const char *at = entries.data(); at < entries.data() + entries.size() && entry.length != TIPPY_ABSENT;)
-		at = tippy_entry_read(at, &entry);
-	return entry.length == TIPPY_ABSENT;
-}
-
 uint32_t
 room_in(const TippyEngineBuffer *out)
 {
@@ -192,7 +182,7 @@ RemoteEngine::get(const char *keys, size_t size, TippyEngineBuffer *out)
 	bool was_settled = false;
 	Answer answer = ask(request, false, &was_settled);
 
-	if (count_entries(answer.bytes) > 0 && !was_settled && has_absent(answer.bytes))
+	if (count_entries(answer.bytes) > 0 && !was_settled && tippy_has_absent(answer.bytes.data(), answer.bytes.size()))
 		answer = ask(request, true);
 	require(count_entries(answer.bytes) <= count_entries(request.keys));
 	deliver(answer, out);

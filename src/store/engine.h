@@ -78,6 +78,15 @@ extern "C"
 		return to + tippy_entry_size(entry);
 	}
 
+	static inline bool tippy_has_absent(const char *entries, size_t size)
+	{
+		TippyEntry entry = {NULL, NULL, 0, 0};
+
+		for (const char *at = entries; at < entries + size && entry.length != TIPPY_ABSENT;)
+			at = tippy_entry_read(at, &entry);
+		return entry.length == TIPPY_ABSENT;
+	}
+
 	typedef enum TippyFault
 	{
 		TIPPY_FAULT_NONE,
@@ -149,9 +158,8 @@ extern "C"
 	{
 		uint64_t number;
 		uint64_t size;
-		uint64_t address; /* these two are for an engine whose tables are not in files here */
-		uint32_t token;
-		uint32_t run; /* the tables of a run follow each other in the list, ascend and do not overlap */
+		uint64_t address; /* for an engine whose tables are not in files here */
+		uint32_t run;	  /* the tables of a run follow each other in the list, ascend and do not overlap */
 		TippyBound first;
 		TippyBound last;
 	} TippyTable;

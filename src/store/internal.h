@@ -179,6 +179,7 @@ extern void tippy_wait_nap(TippyWait *wait, long milliseconds);
 extern void tippy_report_fault(int level, const char *action, const TippyEngineError *error);
 
 /* Any thread. */
+extern struct timespec tippy_monotonic_after(long milliseconds);
 extern bool tippy_semaphore_wait(sem_t *semaphore, long milliseconds);
 
 /* worker.c */

@@ -24,7 +24,7 @@
 #define WRITER_NAP_MS 200
 #define KEEPER_NAP_MS 500
 #define RETRY_PAUSE_US 200000L
-#define HEALTH_CHECK_NS 100000000L
+#define HEALTH_CHECK_MS 100
 #define STOP_TIMEOUT_S 30
 
 TippyEngine *(*tippy_engine_open_hook)(const TippyEngineOptions *options, TippyEngineError *error) = tippy_engine_open;
@@ -87,12 +87,8 @@ drain(TippyEngineError *error)
 	pthread_mutex_lock(&tail_mutex);
 	while (healthy && tippy_queue_tail() < head)
 	{
-		struct timespec until;
+		struct timespec until = tippy_monotonic_after(HEALTH_CHECK_MS);
 
-		clock_gettime(CLOCK_MONOTONIC, &until);
-		until.tv_nsec += HEALTH_CHECK_NS;
-		until.tv_sec += until.tv_nsec / 1000000000L;
-		until.tv_nsec %= 1000000000L;
 		if (pthread_cond_clockwait(&tail_moved, &tail_mutex, CLOCK_MONOTONIC, &until) == 0)
 			continue;
 
@@ -128,22 +124,12 @@ run_keeper(void *unused)
 	return NULL;
 }
 
-static bool
-has_absent(const TippyEngineBuffer *entries)
-{
-	TippyEntry entry = {0};
-
-	for (const char *at = entries->data; at < entries->data + entries->size && entry.length != TIPPY_ABSENT;)
-		at = tippy_entry_read(at, &entry);
-	return entry.length == TIPPY_ABSENT;
-}
-
 /* What the engine lacks may still be in the queue, though the cache has lost it. */
 static void
 serve_get(const TippyStoreRequest *request, TippyStoreReply *reply)
 {
 	if (!tippy_engine_get(engine, request->entries, request->size, &reply->out, &reply->error) ||
-		!has_absent(&reply->out))
+		!tippy_has_absent(reply->out.data, reply->out.size))
 		return;
 	reply->out.size = 0;
 	if (drain(&reply->error))

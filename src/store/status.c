@@ -201,9 +201,9 @@ tippy_wait_nap(TippyWait *wait, long milliseconds)
 			  tippy_wait_event(TIPPY_WAIT_STORE));
 }
 
-/* Returns false after the time, or a signal. */
-bool
-tippy_semaphore_wait(sem_t *semaphore, long milliseconds)
+/* The end of a wait that begins now, on CLOCK_MONOTONIC. */
+struct timespec
+tippy_monotonic_after(long milliseconds)
 {
 	struct timespec until;
 
@@ -211,5 +211,14 @@ tippy_semaphore_wait(sem_t *semaphore, long milliseconds)
 	until.tv_nsec += milliseconds * 1000000L;
 	until.tv_sec += until.tv_nsec / 1000000000L;
 	until.tv_nsec %= 1000000000L;
+	return until;
+}
+
+/* Returns false after the time, or a signal. */
+bool
+tippy_semaphore_wait(sem_t *semaphore, long milliseconds)
+{
+	struct timespec until = tippy_monotonic_after(milliseconds);
+
 	return sem_clockwait(semaphore, CLOCK_MONOTONIC, &until) == 0;
 }

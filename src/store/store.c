@@ -1,6 +1,6 @@
 /*
  * store.c
- *	  Put, get and delete values.
+ *	  Put and delete values, and have the worker measure, flush and compact them.
  */
 #include "postgres.h"
 
