@@ -52,12 +52,6 @@ argument(const DocExpr *expression, int index, DocValue document)
 	return doc_evaluate(expression->arguments[index], document);
 }
 
-static bool
-is_nothing(DocValue value)
-{
-	return !doc_exists(value) || value.form == DOC_FORM_NULL;
-}
-
 static _Noreturn void
 wrong_type(int code, const DocExpr *expression, DocValue value)
 {
@@ -142,7 +136,7 @@ evaluate_arithmetic(const DocExpr *expression, DocValue document)
 	{
 		DocTyped next = doc_decode(is_pair && i == 1 ? second : argument(expression, i, document));
 
-		if (is_nothing(next.value) || (is_pair && is_nothing(second)))
+		if (doc_is_nothing(next.value) || (is_pair && doc_is_nothing(second)))
 			return DOC_NULL_VALUE;
 		if (next.type == DOC_DATE &&
 			(operation == DOC_ADD ? !is_date : operation == DOC_SUBTRACT && (i == 0 || is_date)))
@@ -175,7 +169,7 @@ evaluate_mod(const DocExpr *expression, DocValue document)
 	DocTyped b = doc_decode(argument(expression, 1, document));
 	DocTyped result;
 
-	if (is_nothing(a.value) || is_nothing(b.value))
+	if (doc_is_nothing(a.value) || doc_is_nothing(b.value))
 		return DOC_NULL_VALUE;
 	if (!doc_is_number(&a) || a.type == DOC_DECIMAL)
 		wrong_type(16611, expression, a.value);
@@ -196,7 +190,7 @@ evaluate_abs(const DocExpr *expression, DocValue document)
 {
 	DocTyped number = doc_decode(argument(expression, 0, document));
 
-	if (is_nothing(number.value))
+	if (doc_is_nothing(number.value))
 		return DOC_NULL_VALUE;
 	if (number.type == DOC_DECIMAL)
 		number.decimal.negative = false;
@@ -221,7 +215,7 @@ evaluate_concat(const DocExpr *expression, DocValue document)
 	{
 		DocTyped next = doc_decode(argument(expression, i, document));
 
-		if (is_nothing(next.value))
+		if (doc_is_nothing(next.value))
 			return DOC_NULL_VALUE;
 		if (next.type != DOC_STRING)
 			wrong_type(16702, expression, next.value);
@@ -239,7 +233,7 @@ evaluate_case(const DocExpr *expression, DocValue document)
 	DocTyped string = doc_decode(argument(expression, 0, document));
 	char *changed;
 
-	if (is_nothing(string.value))
+	if (doc_is_nothing(string.value))
 		return doc_of_text(DOC_TEXT(""));
 	if (doc_is_integer(&string))
 		return doc_of_text(doc_text(psprintf(INT64_FORMAT, string.integer)));
@@ -270,7 +264,7 @@ evaluate_element(const DocExpr *expression, DocValue document)
 	DocValue position = argument(expression, 1, document);
 	int64 index;
 
-	if (is_nothing(array) || is_nothing(position))
+	if (doc_is_nothing(array) || doc_is_nothing(position))
 		return DOC_NULL_VALUE;
 	if (!doc_is_array(array))
 		wrong_type(28689, expression, array);
@@ -304,7 +298,7 @@ evaluate_if_null(const DocExpr *expression, DocValue document)
 {
 	DocValue value = DOC_MISSING_VALUE;
 
-	for (int i = 0; i < expression->count && is_nothing(value); i++)
+	for (int i = 0; i < expression->count && doc_is_nothing(value); i++)
 		value = argument(expression, i, document);
 	return value;
 }
@@ -381,7 +375,7 @@ evaluate_date_part(const DocExpr *expression, DocValue document)
 	DocTyped date = doc_decode(argument(expression, 0, document));
 	int parts[3];
 
-	if (is_nothing(date.value))
+	if (doc_is_nothing(date.value))
 		return DOC_NULL_VALUE;
 	if (date.type != DOC_DATE)
 		wrong_type(16006, expression, date.value);

@@ -307,7 +307,7 @@ tippy_doc_unwind(PG_FUNCTION_ARGS)
 
 	if (!doc_is_array(value))
 	{
-		if (preserve || (doc_exists(value) && value.form != DOC_FORM_NULL))
+		if (preserve || !doc_is_nothing(value))
 			return_numbered(fcinfo, document, index_path, no_index);
 	}
 	else if (doc_count(value) > 0)

@@ -138,7 +138,7 @@ doc_sum_average(const DocSum *sum)
 bool
 doc_is_beyond(DocValue value, DocValue extreme, int direction)
 {
-	if (!doc_exists(value) || value.form == DOC_FORM_NULL)
+	if (doc_is_nothing(value))
 		return false;
 	return extreme.form == DOC_FORM_NULL ||
 		   (direction < 0 ? doc_compare_values(value, extreme) < 0 : doc_compare_values(value, extreme) > 0);

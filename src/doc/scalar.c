@@ -345,7 +345,7 @@ doc_is_true(DocValue value)
 
 	if (doc_is_number(&typed))
 		return !doc_is_zero(&typed);
-	return doc_exists(value) && value.form != DOC_FORM_NULL && value.form != DOC_FORM_FALSE;
+	return !doc_is_nothing(value) && value.form != DOC_FORM_FALSE;
 }
 
 static DocValue

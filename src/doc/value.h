@@ -186,6 +186,13 @@ doc_exists(DocValue value)
 	return value.form != DOC_FORM_MISSING;
 }
 
+/* Missing, or null. */
+static inline bool
+doc_is_nothing(DocValue value)
+{
+	return !doc_exists(value) || value.form == DOC_FORM_NULL;
+}
+
 static inline bool
 doc_is_container(DocValue value)
 {
@@ -269,7 +276,7 @@ extern int doc_compare_values(DocValue a, DocValue b);
 extern bool doc_identical(DocValue a, DocValue b);
 extern void doc_append_key(StringInfo key, const DocTyped *typed);
 
-/* Distinct values, in order. */
+/* set.c: distinct values, in order. */
 typedef struct DocSet
 {
 	int count;
