@@ -83,6 +83,16 @@ def test_a_failure_to_connect_names_its_cause(server, connect):
         connect(dbname="template1").db.c.find_one()
 
 
+def test_a_database_in_another_encoding_is_refused(server, connect):
+    server.sql("CREATE DATABASE bytes TEMPLATE template0 ENCODING 'SQL_ASCII'")
+    try:
+        server.database("bytes").sql("CREATE EXTENSION tippy")
+        with pytest.raises(errors.ConfigurationError, match="SQL_ASCII; documents need UTF8"):
+            connect(dbname="bytes").db.c.find_one()
+    finally:
+        server.drop_database("bytes")
+
+
 @pytest.mark.parametrize(
     "options",
     [{"replicaSet": "a"}, {"w": 0}, {"w": 2}, {"readPreference": "secondary"}, {"event_listeners": []}, {"nope": 1}],

@@ -33,7 +33,7 @@ from pymongo import (
 )
 
 from . import errors, operations, read_concern, read_preferences, results, write_concern
-from ._call import timeout
+from ._deadlines import timeout
 from .mongo_client import HyperDatabase, MongoClient
 
 __all__ = [

@@ -1,9 +1,8 @@
 """Running the statements of one call: in its session, in its time, and again where that is safe and may help."""
 
 import contextlib
-import contextvars
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import bson
@@ -13,33 +12,15 @@ from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 from . import _catalog, _indexes
 from ._catalog import Catalog
 from ._configuration import Options
-from ._connection import Connection, Deadline, value
+from ._connection import Connection, value
+from ._deadlines import Patience
 from ._failures import CONFLICTS, DUPLICATE, MISSING, TRANSIENT, Code, StatementError, failure
 from ._names import Table
-from ._pool import BATCH_BYTES, Patience, Pool, Stream, within
+from ._pool import BATCH_BYTES, Pool, Stream
 from ._query import NO_TABLE, Document, Query
 from ._transaction import Transaction
 
 T = TypeVar("T")
-
-block_deadline: contextvars.ContextVar[Deadline] = contextvars.ContextVar("block_deadline", default=None)
-
-
-@contextlib.contextmanager
-def timeout(seconds: float | None) -> Iterator[None]:
-    """Give all calls in a "with" block one deadline, as pymongo.timeout() does."""
-    if seconds and seconds < 0:
-        raise ValueError("timeout cannot be negative")
-    token = block_deadline.set(within(seconds or None, block_deadline.get()))
-    try:
-        yield
-    finally:
-        block_deadline.reset(token)
-
-
-def deadline_for(pool: Pool, milliseconds: int | None = None) -> Deadline:
-    deadline = block_deadline.get() or within(pool.configuration.call_seconds)
-    return within(milliseconds / 1000, deadline) if milliseconds else deadline
 
 
 class Call:
@@ -62,7 +43,7 @@ class Call:
         self.options = options
         self.transaction = transaction
         self.kind = kind
-        self.deadline = deadline_for(pool, milliseconds)
+        self.deadline = pool.deadline(milliseconds)
 
         # A comment shows in pg_stat_activity and in the log.  ascii() leaves no line break that would end it.
         self.label = "" if comment is None else f"-- {str(comment)!a}\n"

@@ -7,10 +7,11 @@ from typing import TypeVar
 import bson
 from psycopg.pq.abc import PGresult
 
-from ._connection import Connection, Deadline, value
+from ._connection import Connection, value
+from ._deadlines import Deadline, Patience
 from ._failures import CONFLICTS, DUPLICATE, LOCKED, MISSING, Code, StatementError, failure
 from ._names import Table, identifier, literal
-from ._pool import Patience, Pool
+from ._pool import Pool
 from ._query import Document, Query
 
 T = TypeVar("T")

@@ -18,10 +18,8 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 from pymongo.errors import ConfigurationError, NetworkTimeout
 
+from ._deadlines import Deadline
 from ._failures import DISCONNECTED, StatementError
-
-# A reading of time.monotonic(), or None for no limit.
-Deadline = float | None
 
 # Values for the server's settings, by name.
 Settings = dict[str, str]
@@ -83,7 +81,7 @@ class Connection:
             raise ConfigurationError(
                 f'the database "{database}" lacks tippy; run CREATE EXTENSION tippy there, or name another with dbname'
             )
-        if encoding not in ("UTF8", "SQL_ASCII"):
+        if encoding != "UTF8":
             raise ConfigurationError(f'the database "{database}" has the encoding {encoding}; documents need UTF8')
 
     @property

@@ -3,7 +3,6 @@
 import math
 import os
 import queue
-import random
 import threading
 import time
 import weakref
@@ -15,34 +14,12 @@ from psycopg.pq import PGconn, Ping
 from pymongo.errors import InvalidOperation, PyMongoError, ServerSelectionTimeoutError, WaitQueueTimeoutError
 
 from ._configuration import Configuration
-from ._connection import Connection, Deadline
+from ._connection import Connection
+from ._deadlines import Deadline, Patience, block_deadline, within
 from ._failures import Code, StatementError, failure
 
 BATCH_BYTES = 16 * 2**20
 CONNECT_SECONDS = 20
-
-
-def within(seconds: float | None, deadline: Deadline = None) -> Deadline:
-    """The earlier of a deadline and some seconds from now."""
-    if seconds is None:
-        return deadline
-    return min(time.monotonic() + seconds, deadline or math.inf)
-
-
-class Patience:
-    """Pauses between attempts.  They grow, and are random so that rivals part."""
-
-    def __init__(self, seconds: float, deadline: Deadline = None) -> None:
-        self.end = min(time.monotonic() + seconds, deadline or math.inf)
-        self._longest = 0.005
-
-    def pause(self) -> bool:
-        """Returns false, at once, if the time is up."""
-        left = self.end - time.monotonic()
-        if left > 0:
-            time.sleep(min(random.uniform(0, self._longest), left))
-            self._longest = min(self._longest * 1.5, 0.5)
-        return left > 0
 
 
 def is_refusal(conninfo: str, error: Exception) -> bool:
@@ -71,6 +48,11 @@ class Pool:
 
         # Last, so that no other thread of a forked child sees the parent's connections.
         self._process = os.getpid()
+
+    def deadline(self, milliseconds: int | None = None) -> Deadline:
+        """For a call that begins now, and may have a limit of its own."""
+        deadline = block_deadline.get() or within(self.configuration.call_seconds)
+        return within(milliseconds / 1000, deadline) if milliseconds else deadline
 
     def take(self, deadline: Deadline) -> Connection:
         """A connection, to be given back."""

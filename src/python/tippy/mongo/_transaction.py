@@ -4,10 +4,11 @@ import contextlib
 
 from pymongo.errors import ConnectionFailure, PyMongoError
 
-from ._connection import Connection, Deadline, Settings
+from ._connection import Connection, Settings
+from ._deadlines import Deadline, within
 from ._failures import TRANSIENT, UNKNOWN_COMMIT, Code, StatementError, failure
 from ._names import Table, literal
-from ._pool import Pool, within
+from ._pool import Pool
 
 # As in MongoDB, a transaction has one snapshot, gives way to a rival writer, and cannot be left open for long.
 BEGIN = """

@@ -20,9 +20,9 @@ from pymongo.write_concern import validate_boolean
 from . import _indexes
 from ._call import Call
 from ._connection import value
+from ._deadlines import Patience
 from ._failures import Code, failure, unsupported
 from ._operators import for_the_server, is_positional
-from ._pool import Patience
 from ._query import Document, Query, Sort, encode, has_plain_id, is_by_id, key_of, order_by
 
 TRUE = b"\1"

@@ -10,10 +10,9 @@ from pymongo.client_session import SessionOptions, TransactionOptions  # type: i
 from pymongo.errors import InvalidOperation, OperationFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
 
-from ._call import block_deadline, deadline_for
 from ._configuration import ReadMode
+from ._deadlines import Patience, block_deadline
 from ._failures import TRANSIENT, UNKNOWN_COMMIT
-from ._pool import Patience
 from ._transaction import Transaction
 
 if TYPE_CHECKING:
@@ -89,7 +88,7 @@ class ClientSession:
             # Without the label, so that a loop that commits until it knows comes to an end.
             self._commit_error = OperationFailure("the outcome of the commit cannot be learned; read its documents")
             try:
-                transaction.commit(deadline_for(self._client._pool, self._commit_ms))
+                transaction.commit(self._client._pool.deadline(self._commit_ms))
             except PyMongoError as error:
                 if not error.has_error_label(UNKNOWN_COMMIT):
                     self._commit_error = error

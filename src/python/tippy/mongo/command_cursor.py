@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import bson
 
-from ._call import deadline_for
 from ._pool import Stream
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ class CommandCursor(Generic[DocumentType]):
     def try_next(self) -> DocumentType | None:
         stream = self._stream = self._stream or self._open()
         if not stream.rows:
-            deadline = deadline_for(self._collection.database.client._pool, self._max_time_ms)
+            deadline = self._collection.database.client._pool.deadline(self._max_time_ms)
             stream.fill(self._batch_size or DEFAULT_BATCH_SIZE, deadline)
         if not stream.rows:
             return None

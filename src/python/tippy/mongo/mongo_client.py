@@ -10,7 +10,6 @@ from pymongo import WriteConcern
 from pymongo.errors import ConfigurationError
 from pymongo.read_concern import ReadConcern
 
-from ._call import deadline_for
 from ._catalog import Catalog, consult
 from ._configuration import Configuration, HasOptions, Host, ReadMode
 from ._failures import refuse
@@ -97,7 +96,7 @@ class MongoClient(HasOptions, Generic[DocumentType]):
     def _consult(self, session: ClientSession | None, action: Callable[[Catalog], T]) -> T:
         if session is not None:
             transaction_of(session, self)
-        return consult(self._pool, deadline_for(self._pool), action)
+        return consult(self._pool, self._pool.deadline(), action)
 
     def __getitem__(self, name: str) -> Database[DocumentType]:
         return Database(self, name)
