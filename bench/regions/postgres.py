@@ -9,11 +9,8 @@ from harness import Cluster, Connection, Server, wait_until, workspace
 from harness.server import Settings
 from harness.wan import Wan
 
+from ..frame.settings import DURABLE, NODE
 from .system import ADDRESSES, ROUND_TRIP_MS, SINGAPORE, VIRGINIA, Deployment, Key, Session, System, expect_one
-
-# PostgreSQL's and tippy's defaults, where the tests' differ.
-DURABLE: Settings = {"fsync": True, "shared_buffers": None}
-DEFAULTS: Settings = {"tippy.failover": None, "tippy.failure_timeout": None}
 
 
 class SqlSession(Session):
@@ -51,7 +48,7 @@ def open_session(server: Server, host: str = Server.host) -> SqlSession:
 
 class Tippy(Deployment, System):
     def __init__(self) -> None:
-        self.cluster = Cluster(settings={**DURABLE, **DEFAULTS}, round_trip_ms=ROUND_TRIP_MS)
+        self.cluster = Cluster(settings=NODE, round_trip_ms=ROUND_TRIP_MS)
         self._entries = {SINGAPORE: self.cluster["sg1"], VIRGINIA: self.cluster["va1"]}
 
     def start(self) -> Self:

@@ -3,13 +3,12 @@
 import contextlib
 import re
 import time
-import urllib.request
 from collections.abc import Iterator
 
 from harness import Cluster, Etcd, Server
 
 from ..frame import CpuMeter, Figure
-from .postgres import DEFAULTS
+from ..frame.settings import FAILING_OVER
 
 REGION_COUNTS = (2, 5)
 NODES_A_REGION = 2
@@ -19,9 +18,7 @@ SCANS = 200
 
 
 def etcd_requests(etcd: Etcd) -> float:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"{etcd.url}/metrics", timeout=10) as response:
-        counts = re.findall(r"^grpc_server_msg_received_total\S* (\S+)$", response.read().decode(), re.M)
+    counts = re.findall(r"^grpc_server_msg_received_total\S* (\S+)$", etcd.get("/metrics"), re.M)
     return sum(map(float, counts))
 
 
@@ -61,7 +58,7 @@ def scan_cpu_ms(cluster: Cluster, coordinator: Server) -> float:
 
 def costs(region_count: int) -> dict[tuple[str, str], float]:
     regions = {f"r{r}": [f"r{r}n{n}" for n in range(NODES_A_REGION)] for r in range(region_count)}
-    with contextlib.closing(Cluster(regions, DEFAULTS)) as cluster:
+    with contextlib.closing(Cluster(regions, FAILING_OVER)) as cluster:
         cluster.start()
         time.sleep(IDLE_SECONDS)  # for the copies that were only needed while nodes joined to go
         return idle_costs(cluster) | {("a scan of all nodes", "ms of CPU"): scan_cpu_ms(cluster, cluster["r0n0"])}

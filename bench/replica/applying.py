@@ -14,10 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from bench.frame import CpuMeter, Figure, at_least
+from bench.frame.settings import NODE
 from harness import Cluster, Connection, wait_until
 from harness.processes import stopped_process
 
-from .common import NODE, PAIR
+from .common import PAIR
 
 TABLE = "applying"
 ROWS = 40_000

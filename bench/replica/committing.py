@@ -7,10 +7,11 @@ import re
 from collections.abc import Iterator
 
 from bench.frame import Figure, at_least, medians
+from bench.frame.settings import DURABLE, NODE
 from harness import Cluster, Server, wait_until, workspace
 from harness.server import Settings
 
-from .common import DURABLE, NODE, PAIR
+from .common import PAIR
 
 TABLE = "committing"
 SCALE = 4

@@ -4,9 +4,8 @@ import time
 from collections.abc import Iterator
 
 from bench.frame import CpuMeter, Figure, at_most
+from bench.frame.settings import NODE
 from harness import Cluster
-
-from .common import NODE
 
 TABLE = "idling"
 SETTLING_SECONDS = 8

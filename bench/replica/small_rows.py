@@ -19,11 +19,10 @@ import psycopg2
 import pymongo
 
 from bench.frame import CpuMeter, Figure, at_least, interleave
+from bench.frame.settings import DURABLE
 from harness import Server
 from harness.daemon import Daemon
 from harness.mongo import Mongod
-
-from .common import DURABLE
 
 TABLE = "small-rows"
 OPERATIONS = ("insert", "read", "update", "delete")

@@ -14,7 +14,8 @@ import pymongo
 from harness import REPOSITORY, Cluster, Connection, Server, wait_until
 from harness.mongo import Mongod, initiate
 
-from ..regions.postgres import DEFAULTS, DURABLE, OnePrimary, open_session
+from ..frame.settings import NODE
+from ..regions.postgres import OnePrimary, open_session
 from ..regions.system import ROUND_TRIP_MS, SINGAPORE
 from .graph import FOLLOWER_COUNTS, PAGE, USERS, Graph, Tweet
 
@@ -112,7 +113,7 @@ class Tippy(SqlMicroblog):
     """The schema is the manual's.  Setting up takes hundreds of round trips, so the link is slow only afterwards."""
 
     def __init__(self) -> None:
-        self.cluster = Cluster(settings={**DURABLE, **DEFAULTS, "tippy.shard_size": "128kB"}, round_trip_ms=0)
+        self.cluster = Cluster(settings={**NODE, "tippy.shard_size": "128kB"}, round_trip_ms=0)
         self._waiters: dict[str, Connection] = {}
 
     def start(self) -> list[UUID]:

@@ -3,7 +3,7 @@
 import json
 import signal
 import urllib.request
-from typing import Any, Self
+from typing import Self
 
 from .daemon import Daemon
 from .waiting import wait_until
@@ -42,10 +42,13 @@ class Etcd(Daemon):
     def _healthy(self) -> bool:
         if not self.running:
             raise RuntimeError(f"etcd exited:\n{self.log()}")
+        return bool(json.loads(self.get("/health"))["health"] == "true")
+
+    def get(self, path: str) -> str:
+        """A page that it serves over HTTP, fetched past any proxy."""
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"{self.url}/health", timeout=5) as response:
-            health: dict[str, Any] = json.load(response)
-        return bool(health["health"] == "true")
+        with direct.open(self.url + path, timeout=5) as response:
+            return str(response.read(), "utf-8")
 
     def stop(self) -> None:
         self._shut_down(signal.SIGTERM, timeout=60)
