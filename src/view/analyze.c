@@ -11,6 +11,7 @@
 #include "catalog/pg_aggregate.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_type.h"
+#include "common/hashfn.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
@@ -497,7 +498,6 @@ tippy_view_definition(Oid view)
 {
 	uint64 generation = tippy_view_generation;
 	TippyDefinition *definition;
-	TippyRoleScope scope;
 	MemoryContext context;
 	MemoryContext caller;
 	ListCell *cell;
@@ -516,9 +516,11 @@ tippy_view_definition(Oid view)
 
 	context = AllocSetContextCreate(CurrentMemoryContext, "tippy view", ALLOCSET_START_SMALL_SIZES);
 	caller = MemoryContextSwitchTo(context);
-	tippy_view_become_owner(&scope, view);
 	definition = tippy_view_analyze(tippy_view_query(view));
-	tippy_scope_end(&scope);
+
+	/* The schema is in the search_path of whatever the fingerprint covers. */
+	if (definition->fingerprint != 0)
+		definition->fingerprint = hash_combine64(definition->fingerprint, get_rel_namespace(view));
 	definition->view = view;
 	definition->context = context;
 	definition->generation = generation;

@@ -12,6 +12,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_constraint.h"
 #include "catalog/pg_depend.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_inherits.h"
@@ -128,15 +129,23 @@ relation_of_rule(Oid rule)
 	return rows != NIL ? ((Form_pg_rewrite) GETSTRUCT((HeapTuple) linitial(rows)))->ev_class : InvalidOid;
 }
 
-/* The views that depend on an object, themselves or through their queries; on a function, also through its operators. */
+/* The rows of pg_depend for what depends on an object. */
+static List *
+dependencies_on(Oid classid, Oid objid)
+{
+	static const AttrNumber columns[] = {Anum_pg_depend_refclassid, Anum_pg_depend_refobjid};
+
+	return catalog_rows(DependRelationId, DependReferenceIndexId, 2, columns, (Oid[]){classid, objid});
+}
+
+/* The views that depend on an object, themselves or through their queries. */
 static List *
 dependent_views(Oid classid, Oid objid)
 {
-	static const AttrNumber columns[] = {Anum_pg_depend_refclassid, Anum_pg_depend_refobjid};
 	List *views = NIL;
 	ListCell *cell;
 
-	foreach (cell, catalog_rows(DependRelationId, DependReferenceIndexId, 2, columns, (Oid[]){classid, objid}))
+	foreach (cell, dependencies_on(classid, objid))
 	{
 		Form_pg_depend dependency = (Form_pg_depend) GETSTRUCT((HeapTuple) lfirst(cell));
 		Oid relid = dependency->classid == RewriteRelationId  ? relation_of_rule(dependency->objid) :
@@ -145,8 +154,6 @@ dependent_views(Oid classid, Oid objid)
 
 		if (OidIsValid(relid) && tippy_is_view_relation(relid))
 			views = list_append_unique_oid(views, relid);
-		else if (classid == ProcedureRelationId && dependency->classid == OperatorRelationId)
-			views = list_concat_unique_oid(views, dependent_views(OperatorRelationId, dependency->objid));
 	}
 	return views;
 }
@@ -184,10 +191,33 @@ tippy_views_over(Oid relid)
 	return views;
 }
 
+/* A function can be reached through operators and through other functions' defaults, which may form a cycle. */
+static List *
+views_reaching(const ObjectAddress *callee, ObjectAddresses *seen)
+{
+	List *views;
+	ListCell *cell;
+
+	if (object_address_present(callee, seen))
+		return NIL;
+	check_stack_depth();
+	add_exact_object_address(callee, seen);
+	views = dependent_views(callee->classId, callee->objectId);
+	foreach (cell, dependencies_on(callee->classId, callee->objectId))
+	{
+		Form_pg_depend dependency = (Form_pg_depend) GETSTRUCT((HeapTuple) lfirst(cell));
+
+		if (dependency->classid == OperatorRelationId || dependency->classid == ProcedureRelationId)
+			views = list_concat_unique_oid(
+				views, views_reaching(&(ObjectAddress){dependency->classid, dependency->objid}, seen));
+	}
+	return views;
+}
+
 List *
 tippy_views_calling(Oid function)
 {
-	return dependent_views(ProcedureRelationId, function);
+	return views_reaching(&(ObjectAddress){ProcedureRelationId, function}, new_object_addresses());
 }
 
 List *
@@ -211,6 +241,19 @@ tippy_relations_read_by(Oid relid)
 																		  find_all_inheritors(named, NoLock, NULL));
 	}
 	return relations;
+}
+
+List *
+tippy_domain_constraints(Oid domain)
+{
+	List *constraints = NIL;
+	ListCell *cell;
+
+	foreach (cell, catalog_rows(ConstraintRelationId, ConstraintTypidIndexId, 1,
+								(AttrNumber[]){Anum_pg_constraint_contypid}, &domain))
+		constraints = lappend_oid(constraints, ((Form_pg_constraint) GETSTRUCT((HeapTuple) lfirst(cell)))->oid);
+	list_sort(constraints, list_oid_cmp);
+	return constraints;
 }
 
 bool

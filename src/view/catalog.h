@@ -42,6 +42,9 @@ extern List *tippy_relations_read_by(Oid relid);
 extern List *tippy_links_to_parents(Oid relid);
 extern Oid tippy_link_parent(HeapTuple link);
 
+/* The OIDs of a domain's own constraints, in order. */
+extern List *tippy_domain_constraints(Oid domain);
+
 /* Is this an index by which the worker can find the rows of its view? */
 extern bool tippy_is_row_index(Oid index);
 

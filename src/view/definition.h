@@ -91,11 +91,11 @@ typedef struct TippyDefinition
 	List *outputs;
 } TippyDefinition;
 
-/* analyze.c.  These raise 0A000 for a query that cannot be maintained, and may call its immutable functions. */
+/* analyze.c.  These raise 0A000 for a query that cannot be maintained.  They run no user's code. */
 
 extern TippyDefinition *tippy_view_analyze(const Query *query);
 
-/* Runs as the view's owner.  The result is cached, and lasts until the next call. */
+/* The result is cached, and lasts until the next call. */
 extern TippyDefinition *tippy_view_definition(Oid view);
 
 /* limits.c */

@@ -165,6 +165,8 @@ views_at_stake(Node *statement)
 	{
 		AlterOwnerStmt *change = (AlterOwnerStmt *) statement;
 
+		if (change->objectType == OBJECT_DATABASE)
+			return tippy_all_views();
 		if (change->objectType == OBJECT_FUNCTION || change->objectType == OBJECT_ROUTINE)
 			return tippy_views_calling(
 				LookupFuncWithArgs(change->objectType, castNode(ObjectWithArgs, change->object), true));

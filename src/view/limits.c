@@ -9,6 +9,7 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "commands/defrem.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
@@ -73,11 +74,17 @@ refuse_if_mutable(Oid function, void *context)
 	return false;
 }
 
+static bool
+is_own_function(Oid function, void *context)
+{
+	return function >= FirstNormalObjectId;
+}
+
 /* Your own functions are taken at their word, whatever inlining would make of them. */
 static bool
 check_own_function(Oid function, void *context)
 {
-	return function >= FirstNormalObjectId && refuse_if_mutable(function, NULL);
+	return is_own_function(function, NULL) && refuse_if_mutable(function, NULL);
 }
 
 static bool
@@ -134,11 +141,64 @@ check_as_planned(Node *node, void *context)
 	return false;
 }
 
+/* What a call or a cast passes to a user's code, defaults included.  Returns false for any other node. */
+static bool
+runs_own_code(Node *node, List **arguments)
+{
+	if (IsA(node, CoerceToDomain))
+		*arguments = list_make1(((CoerceToDomain *) node)->arg);
+	else if (!check_functions_in_node(node, is_own_function, NULL))
+		return false;
+	else if (IsA(node, OpExpr) || IsA(node, DistinctExpr) || IsA(node, NullIfExpr))
+		*arguments = ((OpExpr *) node)->args;
+	else if (IsA(node, ScalarArrayOpExpr))
+		*arguments = ((ScalarArrayOpExpr *) node)->args;
+	else if (IsA(node, FuncExpr))
+	{
+		FuncExpr *call = (FuncExpr *) node;
+		HeapTuple function = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(call->funcid));
+
+		if (!HeapTupleIsValid(function))
+			elog(ERROR, "cache lookup failed for function %u", call->funcid);
+		*arguments = expand_function_arguments(call->args, false, call->funcresulttype, function);
+	}
+	else
+		return false;
+	return true;
+}
+
+/*
+ * Some of PostgreSQL's functions, such as text || integer, show themselves immutable
+ * only when the planner inlines them.  It would also evaluate what it can, in a restore
+ * or under another user's lock.  So it gets parameters in place of constants and of
+ * users' code.  A jsonpath stays, since its text decides whether it is immutable.
+ */
+static Node *
+hide_from_planner(Node *node, void *context)
+{
+	List *arguments = NIL;
+	Param *unknown;
+
+	if (node == NULL)
+		return NULL;
+	if (!(IsA(node, Const) && exprType(node) != JSONPATHOID) && !runs_own_code(node, &arguments))
+		return expression_tree_mutator(node, hide_from_planner, NULL);
+
+	tippy_view_check_expressions(arguments);
+	unknown = makeNode(Param);
+	unknown->paramkind = PARAM_EXTERN;
+	unknown->paramid = 1;
+	unknown->paramtype = exprType(node);
+	unknown->paramtypmod = exprTypmod(node);
+	unknown->paramcollid = exprCollation(node);
+	return (Node *) unknown;
+}
+
 void
 tippy_view_check_expressions(List *expressions)
 {
 	(void) check_as_written((Node *) expressions, NULL);
-	(void) check_as_planned((Node *) expression_planner((Expr *) expressions), NULL);
+	(void) check_as_planned((Node *) expression_planner((Expr *) hide_from_planner((Node *) expressions, NULL)), NULL);
 }
 
 /* A virtual column has no value in the stored row. */

@@ -12,13 +12,13 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "common/hashfn.h"
-#include "nodes/execnodes.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
+#include "view/catalog.h"
 #include "view/definition.h"
 
 static void
@@ -84,16 +84,16 @@ note_type(Oid type, TippyDefinition *definition)
 static void
 note_domain(Oid domain, TippyDefinition *definition)
 {
-	DomainConstraintRef *reference = palloc(sizeof(DomainConstraintRef));
+	HeapTuple tuple = SearchSysCacheCopy1(TYPEOID, ObjectIdGetDatum(domain));
+	Form_pg_type type = HeapTupleIsValid(tuple) ? (Form_pg_type) GETSTRUCT(tuple) : NULL;
 	ListCell *cell;
 
-	InitDomainConstraintRef(domain, reference, CurrentMemoryContext, false);
-	foreach (cell, reference->constraints)
-	{
-		const char *check = nodeToString(lfirst_node(DomainConstraintState, cell)->check_expr);
-
-		mix(definition, hash_bytes((const unsigned char *) check, (int) strlen(check)));
-	}
+	if (type == NULL || type->typtype != TYPTYPE_DOMAIN)
+		return;
+	mix(definition, type->typnotnull);
+	foreach (cell, tippy_domain_constraints(domain))
+		mix(definition, lfirst_oid(cell));
+	note_domain(type->typbasetype, definition);
 }
 
 static bool

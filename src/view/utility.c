@@ -22,6 +22,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "route/xact/call.h"
 #include "view/capture.h"
 #include "view/definition.h"
 #include "view/guard.h"
@@ -47,7 +48,8 @@ before_creation(CreateTableAsStmt *statement)
 {
 	TippyDefinition *definition = tippy_view_analyze(castNode(Query, statement->query));
 
-	if (!tippy_view_schema_is_being_copied())
+	/* Only a superuser or another node makes a view for an owner whose privileges are yet to come. */
+	if (!tippy_view_schema_is_being_copied() || !(tippy_serving_peer() || superuser_arg(GetAuthenticatedUserId())))
 		tippy_view_check_rights(definition, GetUserId());
 	(void) tippy_views_lock_creation(RowExclusiveLock, true);
 	if (list_length(tippy_all_views()) >= TIPPY_MAX_VIEWS)

@@ -94,13 +94,15 @@ def test_views_come_along_into_a_cluster_and_through_a_rebuild(make_cluster):
     first.restart({"tippy.etcd": None})
     first.sql(f"CREATE EXTENSION tippy; {TABLES} INSERT INTO tweets VALUES (1, 'a'); INSERT INTO follows VALUES (2, 1)")
     create_view(first, "timeline", TIMELINE["timeline"])
+    first.sql("CREATE FUNCTION f() RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 1 / 0; END'")
+    create_view(first, "stopped", "SELECT author + f() AS n FROM tweets")
     first.sql("CREATE ROLE app; GRANT SELECT ON tweets, follows TO app; ALTER MATERIALIZED VIEW timeline OWNER TO app")
     assert_equal(first, TIMELINE)
 
     first.restart({"tippy.etcd": etcd})
     wait_until(lambda: first.sql("TABLE tweets"), "the first node to open", ignore=psycopg.Error)
 
-    # A node that joins makes the view before it grants the owner's privileges.
+    # A node that joins makes one view before it grants the owner's privileges, and one that cannot run.
     for node in (second, third):
         node.sql("CREATE ROLE app; CREATE EXTENSION tippy")
     cluster.wait_ready()
@@ -120,6 +122,7 @@ def test_views_come_along_into_a_cluster_and_through_a_rebuild(make_cluster):
         wait_for_view(node, "timeline")
         assert node.sql("TABLE timeline ORDER BY 1, 2") == [(2, "A"), (2, "B"), (3, "A"), (3, "B")]
 
+    retry(first, "SELECT tippy.drop_view('stopped')")
     retry(first, "CREATE MATERIALIZED VIEW ordinary AS SELECT count(*) FROM timeline")
     dump = third.run("pg_dump", "--clean", "--table=tweets|follows|timeline|ordinary").stdout
     second.psql(dump)

@@ -12,10 +12,12 @@ def test_ddl_that_would_break_a_view_is_refused(joined):
         """CREATE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n + 1;
            CREATE FUNCTION g(n int) RETURNS int IMMUTABLE RETURN -n;
            CREATE OPERATOR !! (FUNCTION = g, RIGHTARG = int);
+           CREATE FUNCTION zero() RETURNS int IMMUTABLE RETURN 0;
+           CREATE FUNCTION h(n int, more int DEFAULT zero()) RETURNS int IMMUTABLE RETURN n + more;
            CREATE TABLE parts (n int) PARTITION BY LIST (n);
            CREATE TABLE plain (n int)"""
     )
-    create_view(joined, "mapped", "SELECT f(n), !! n AS g FROM parts")
+    create_view(joined, "mapped", "SELECT f(n), !! n AS g, h(n) FROM parts")
     for statement in (
         "DROP TABLE a",
         "ALTER TABLE b DROP label",
@@ -28,6 +30,7 @@ def test_ddl_that_would_break_a_view_is_refused(joined):
         "CREATE SCHEMA s CREATE TABLE child () INHERITS (public.a) USING heap",
         "EXPLAIN ANALYZE CREATE MATERIALIZED VIEW w USING tippy_view AS TABLE a LIMIT 1",
         "ALTER FUNCTION g VOLATILE",
+        "ALTER FUNCTION zero STABLE",
         "DROP FUNCTION f",
         "ALTER FUNCTION f VOLATILE",
         "CREATE OR REPLACE FUNCTION f(n int) RETURNS int RETURN n",
@@ -110,3 +113,40 @@ def test_a_view_that_a_domain_stops_goes_on_without_the_row(db):
         wait_for_view(db, "v")
     db.sql("DELETE FROM t WHERE column1 = 9")
     assert assert_equal(db, queries) == {"v"}
+
+
+def test_only_the_worker_runs_a_views_functions(db, server, cleanup):
+    """A planner would run these at once, since their arguments are constants."""
+    db.sql(
+        """CREATE TABLE t USING tippy AS SELECT 1 AS n;
+           CREATE FUNCTION g() RETURNS int IMMUTABLE RETURN 0;
+           CREATE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN g(); END';
+           CREATE OPERATOR !! (FUNCTION = f, RIGHTARG = int);
+           CREATE DOMAIN large AS int CHECK (value > f(0))"""
+    )
+    queries = {"v": "SELECT 'no. ' || n::large::int AS label FROM t WHERE n > f(1) AND n > !! 2"}
+    create_view(db, "v", queries["v"])
+    copy = server.create_database(f"{db.dbname}_copy", extension=False)
+    cleanup.callback(server.drop_database, copy.dbname)
+    copy.psql(db.run("pg_dump").stdout)
+    assert assert_equal(copy, queries) == {"v"}
+
+    db.sql("DROP FUNCTION g; INSERT INTO t VALUES (2); REFRESH MATERIALIZED VIEW v")
+    with pytest.raises(psycopg.errors.UndefinedFunction):
+        wait_for_view(db, "v")
+    db.sql("ALTER TABLE t ADD spare int, ENABLE ROW LEVEL SECURITY; CREATE TABLE kid () INHERITS (t) USING tippy")
+
+
+def test_a_view_in_another_schema_finds_other_functions(db):
+    db.sql(
+        """CREATE SCHEMA app; CREATE TABLE t USING tippy AS SELECT 1 AS n;
+           CREATE FUNCTION app.g() RETURNS text IMMUTABLE RETURN 'app';
+           CREATE FUNCTION g() RETURNS text IMMUTABLE RETURN 'public';
+           CREATE FUNCTION f(int) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN g(); END'"""
+    )
+    create_view(db, "app.v", "SELECT f(n) FROM t")
+    wait_for_view(db, "app.v")
+    assert db.column("TABLE app.v") == ["app"]
+    db.sql("ALTER MATERIALIZED VIEW app.v SET SCHEMA public; INSERT INTO t VALUES (2)")
+    wait_for_view(db, "v")
+    assert db.column("TABLE v") == ["public"] * 2

@@ -155,6 +155,9 @@ REFUSED = {
     "SELECT n FROM t WHERE at > current_timestamp": "(?i)current_timestamp",
     "SELECT at::date FROM t": "stable function",
     "SELECT unmarked(n) FROM t": "volatile function unmarked",
+    "SELECT marked(n) FROM t": r"stable function now\(\)",
+    "SELECT marked(random()::int, at) FROM t": "volatile function random",
+    "SELECT 'at ' || at FROM t": "stable function",
     "SELECT r.* FROM t, jsonb_to_record('{}') AS r (day date)": "stable function date_in",
     "SELECT ctid AS place FROM t": "system column",
     "SELECT t FROM t": "whole-row",
@@ -176,6 +179,7 @@ def test_all_else_is_refused_by_name(db):
                CREATE TABLE plain (n int);
                CREATE UNLOGGED TABLE fleeting (n int) USING tippy;
                CREATE VIEW other AS TABLE t;
+               CREATE FUNCTION marked(n int, at timestamptz DEFAULT now()) RETURNS int IMMUTABLE RETURN n;
                CREATE FUNCTION unmarked(n int) RETURNS int RETURN n"""
         )
         for query, construct in REFUSED.items():

@@ -21,6 +21,8 @@ def test_a_view_has_its_owners_rights(joined):
     )
     with pytest.raises(psycopg.errors.InsufficientPrivilege, match="table b"):
         create_view(joined, "mine", "SELECT label FROM b", user=owner)
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="table b"):
+        create_view(joined, "mine", "SELECT label FROM b", user=owner, options="-c check_function_bodies=off")
     create_view(joined, "mine", "SELECT n, who(n) FROM b", user=owner)
     wait_for_view(joined, "mine")
     assert joined.column("SELECT DISTINCT who FROM mine") == [owner]
@@ -53,6 +55,8 @@ def roles(db):
 
 def test_ddl_that_would_cost_the_owner_a_right_is_refused(db, roles):
     owns_table = f"ALTER TABLE t OWNER TO {roles.owner}; REVOKE ALL ON t FROM {roles.team};"
+    owns_database = f"""ALTER DATABASE {db.dbname} OWNER TO {roles.owner};
+                        GRANT SELECT ON t TO pg_database_owner; REVOKE ALL ON t FROM {roles.team};"""
     for statement, why in [
         ("ALTER TABLE t ENABLE ROW LEVEL SECURITY", "row-level security"),
         (f"{owns_table} ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY", "row-level security"),
@@ -61,6 +65,7 @@ def test_ddl_that_would_cost_the_owner_a_right_is_refused(db, roles):
         (f"ALTER TABLE mine OWNER TO {roles.keeper}", "function f"),
         (f"ALTER FUNCTION f OWNER TO {roles.keeper}", "function f"),
         (f"REASSIGN OWNED BY {roles.owner} TO {roles.stranger}", "table t"),
+        (f"{owns_database} ALTER DATABASE {db.dbname} OWNER TO {roles.keeper}", "table t"),
     ]:
         with pytest.raises(psycopg.errors.DependentObjectsStillExist, match=f'(?s)"mine" would no longer work.*{why}'):
             db.sql(statement)
