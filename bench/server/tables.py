@@ -13,6 +13,7 @@ from .rival import FILLER, HALF_BODY, POOL_BYTES, Rival, Run, noise, piece, repe
 CLIENTS = 4
 MANY_CLIENTS = 32
 SECONDS = 2
+SUSTAINED_SECONDS = 6
 
 CACHED_ROWS = 100_000
 COPIED_ROWS = 200_000
@@ -21,6 +22,7 @@ COPIED_ROWS = 200_000
 UNCACHED_ROWS = 10 * 128 * 2**20 // 400
 
 READ = "SELECT * FROM t WHERE id = :id"
+READ_ADDED = "SELECT * FROM added WHERE id = :id"
 READ_HEAP = "SELECT * FROM plain WHERE id = :id"
 INSERT = f"INSERT INTO added (n, body) VALUES (1, {small_body(':any')})"
 INSERT_BESIDE = INSERT.replace("added", "t")
@@ -106,6 +108,15 @@ def large_values(table: str) -> Iterator[Figure]:
             yield compare(table, f"{kilobytes} kB, read", rivals, transactions(READ, 1), 1.3)
             yield compare(table, f"{kilobytes} kB, insert", rivals, transactions(insert, 1), 2)
 
+        # One round that is long enough for compaction to fall within it, and to fill far more than the cache.
+        stalls = rivals["tippy"].stat("buffer_stalls")
+        rates = {method: rival.pgbench(insert, SUSTAINED_SECONDS, CLIENTS).rate for method, rival in rivals.items()}
+        yield Figure(table, f"100 kB, insert for {SUSTAINED_SECONDS} s", "rows/s", rates.pop("tippy"), rates)
+        yield Figure(table, "its waits for the write buffer", "waits", rivals["tippy"].stat("buffer_stalls") - stalls)
+        for rival in rivals.values():
+            rival.rows = int(rival.server.value("SELECT max(id) FROM added"))
+        yield compare(table, "100 kB, read of those rows", rivals, transactions(READ_ADDED, 1), None)
+
 
 def p99_ms(rival: Rival) -> float:
     """Meanwhile LevelDB compacts the table without pause; heap is left in peace."""
@@ -141,7 +152,7 @@ def writers(table: str) -> Iterator[Figure]:
             raise RuntimeError("LevelDB did not compact while the latency was measured")
         yield Figure(table, "p99 of updates during compaction", "ms", latencies.pop("tippy"), latencies, at_most(3))
 
-        # Without the wait for the WAL, writers press on the store as hard as they can.
+        # Without the wait for the WAL, nothing paces the writers but the CPU.
         for rival in rivals.values():
             rival.server.reload({"synchronous_commit": False})
         stalls = tippy.stat("buffer_stalls")
