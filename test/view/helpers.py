@@ -4,6 +4,8 @@ import collections
 import contextlib
 import json
 
+import psycopg
+
 from harness import wait_until
 
 SCHEMA = """
@@ -81,6 +83,12 @@ def assert_equal(database, queries):
             if expected:
                 filled.add(name)
     return filled
+
+
+def assert_equal_on(nodes, queries):
+    """While shards change hands, a query on the tables may be told to try again."""
+    for node in nodes:
+        wait_until(lambda node=node: assert_equal(node, queries), ignore=psycopg.errors.SerializationFailure)
 
 
 def status(database, name, **options):

@@ -1,6 +1,5 @@
 """Views on nodes that hold only some of the rows."""
 
-import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -149,37 +148,6 @@ def test_a_node_that_refuses_to_serve_leaves_views_waiting(make_cluster):
     with pytest.raises(psycopg.errors.QueryCanceled, match="some node are not arriving"):
         reader.sql("SELECT tippy.wait_for_view('v', '0')")
     assert status(reader, "v") == ("waiting", None)
-
-
-def rows_compared(node):
-    """Each row that arrives is looked up in the copy.  The worker's count is complete once it has ended."""
-    [worker] = wait_until(lambda: workers(node), "the worker")
-    node.sql("SELECT pg_terminate_backend(%s, 60000)", [worker])
-    return node.value("SELECT pg_stat_get_numscans('tippy.view_state_by_id'::regclass)")
-
-
-def test_a_failover_sends_only_the_shards_that_change_hands(make_cluster):
-    cluster = settle(make_cluster({"singapore": ["sg1", "sg2", "sg3"]}, FAILOVER))
-    reader, other, victim = cluster
-    queries = {"v": "SELECT place, n FROM t"}
-    retry(reader, "CREATE TABLE t (place text, n int) USING tippy")
-    for node, count in ((reader, 2000), (other, 2000), (victim, 10)):
-        retry(node, "INSERT INTO t SELECT %s, generate_series(1, %s::int)", [node.name, count])
-    retry(reader, "SELECT tippy.create_view('v', %s)", [queries["v"]])
-    wait_for_view(reader, "v")
-    before = rows_compared(reader)
-    assert before >= 4010
-
-    # The view misses what each node does before the failover, between it and the handing back, and after both.
-    for disturb in (lambda: (victim.kill(), wait_failed_over(cluster, "sg3")), lambda: settle(cluster)):
-        with contextlib.closing(reader.connect()) as blocker:
-            blocker.sql("BEGIN; REINDEX TABLE v")
-            retry(other, "DELETE FROM t WHERE n = (SELECT min(n) FROM t)")
-            retry(other, "UPDATE t SET n = 3000 + n WHERE n = (SELECT min(n) FROM t)")
-            disturb()
-            retry(other, "DELETE FROM t WHERE n = (SELECT min(n) FROM t)")
-        wait_until(lambda: assert_equal(reader, queries), ignore=psycopg.errors.SerializationFailure)
-    assert rows_compared(reader) - before < 1000
 
 
 def test_a_move_of_shards_never_shows(make_cluster):

@@ -8,7 +8,7 @@ import pytest
 
 from failover.helpers import FAILOVER, is_protected, logs, retry, settle, wait_failed_over
 from harness import Activity, wait_until
-from view.helpers import QUERIES, SCHEMA, Changes, assert_equal, create_view, wait_queue_empty, workers
+from view.helpers import QUERIES, SCHEMA, Changes, assert_equal, assert_equal_on, create_view, wait_queue_empty, workers
 
 SOME = {name: QUERIES[name] for name in ("timeline", "chain", "mentions", "partitioned", "totals", "overall")}
 
@@ -71,12 +71,6 @@ def test_a_single_server(make_server, seed):
         server.kill()
     server.start()
     wait_until(lambda: server.sql("TABLE counted") == server.sql(QUERIES["counted"]), "the view to catch up")
-
-
-def assert_equal_on(nodes, queries):
-    """While shards change hands, a query on the tables may be told to try again."""
-    for node in nodes:
-        wait_until(lambda node=node: assert_equal(node, queries), ignore=psycopg.errors.SerializationFailure)
 
 
 @pytest.mark.parametrize("seed", seeds(6))
