@@ -498,6 +498,7 @@ tippy_view_definition(Oid view)
 {
 	uint64 generation = tippy_view_generation;
 	TippyDefinition *definition;
+	TippyRoleScope scope;
 	MemoryContext context;
 	MemoryContext caller;
 	ListCell *cell;
@@ -516,7 +517,11 @@ tippy_view_definition(Oid view)
 
 	context = AllocSetContextCreate(CurrentMemoryContext, "tippy view", ALLOCSET_START_SMALL_SIZES);
 	caller = MemoryContextSwitchTo(context);
+
+	/* This should run no user's code.  If the planner finds some after all, it must not get the caller's rights. */
+	tippy_view_become_owner(&scope, view);
 	definition = tippy_view_analyze(tippy_view_query(view));
+	tippy_scope_end(&scope);
 
 	/* The schema is in the search_path of whatever the fingerprint covers. */
 	if (definition->fingerprint != 0)

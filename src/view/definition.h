@@ -112,6 +112,9 @@ extern void tippy_view_check_shared(Oid view);
 
 /* uses.c */
 
+/* What a call passes, without names, followed by the defaults that it relies on. */
+extern List *tippy_view_call_arguments(const FuncExpr *call);
+
 /* Fill in the functions and the fingerprint. */
 extern void tippy_view_note_uses(TippyDefinition *definition, List *expressions);
 

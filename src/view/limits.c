@@ -13,6 +13,8 @@
 #include "commands/defrem.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "parser/parse_coerce.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/regproc.h"
@@ -88,6 +90,31 @@ check_own_function(Oid function, void *context)
 }
 
 static bool
+casts_anything_to_text(Oid function, void *context)
+{
+	return function == F_TEXTANYCAT || function == F_ANYTEXTCAT || function == F_QUOTE_LITERAL_ANYELEMENT ||
+		   function == F_QUOTE_NULLABLE_ANYELEMENT;
+}
+
+/* Such a cast shows only once the planner is inlining it, and no dependency records it. */
+static void
+check_casts_to_text(List *arguments)
+{
+	ListCell *cell;
+
+	foreach (cell, arguments)
+	{
+		Oid type = exprType(lfirst(cell));
+		Oid function;
+
+		if (find_coercion_pathway(TEXTOID, type, COERCION_EXPLICIT, &function) == COERCION_PATH_FUNC &&
+			is_own_function(function, NULL))
+			tippy_view_refuse(psprintf("an unwritten cast of %s to text", format_type_be(type)),
+							  "Write the cast, with ::text.");
+	}
+}
+
+static bool
 check_as_written(Node *node, void *context)
 {
 	if (node == NULL)
@@ -98,6 +125,8 @@ check_as_written(Node *node, void *context)
 	if (IsA(node, GroupingFunc))
 		tippy_view_refuse("GROUPING", "Leave it out.");
 	(void) check_functions_in_node(node, check_own_function, NULL);
+	if (check_functions_in_node(node, casts_anything_to_text, NULL) && (IsA(node, FuncExpr) || IsA(node, OpExpr)))
+		check_casts_to_text(IsA(node, FuncExpr) ? ((FuncExpr *) node)->args : ((OpExpr *) node)->args);
 	return expression_tree_walker(node, check_as_written, NULL);
 }
 
@@ -145,23 +174,16 @@ check_as_planned(Node *node, void *context)
 static bool
 runs_own_code(Node *node, List **arguments)
 {
+	if (!IsA(node, CoerceToDomain) && !check_functions_in_node(node, is_own_function, NULL))
+		return false;
 	if (IsA(node, CoerceToDomain))
 		*arguments = list_make1(((CoerceToDomain *) node)->arg);
-	else if (!check_functions_in_node(node, is_own_function, NULL))
-		return false;
 	else if (IsA(node, OpExpr) || IsA(node, DistinctExpr) || IsA(node, NullIfExpr))
 		*arguments = ((OpExpr *) node)->args;
 	else if (IsA(node, ScalarArrayOpExpr))
 		*arguments = ((ScalarArrayOpExpr *) node)->args;
 	else if (IsA(node, FuncExpr))
-	{
-		FuncExpr *call = (FuncExpr *) node;
-		HeapTuple function = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(call->funcid));
-
-		if (!HeapTupleIsValid(function))
-			elog(ERROR, "cache lookup failed for function %u", call->funcid);
-		*arguments = expand_function_arguments(call->args, false, call->funcresulttype, function);
-	}
+		*arguments = tippy_view_call_arguments((FuncExpr *) node);
 	else
 		return false;
 	return true;

@@ -13,6 +13,7 @@
 #include "catalog/pg_type.h"
 #include "common/hashfn.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
@@ -25,6 +26,16 @@ static void
 mix(TippyDefinition *definition, uint64 value)
 {
 	definition->fingerprint = hash_combine64(definition->fingerprint, value);
+}
+
+static HeapTuple
+function_tuple(Oid function)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", function);
+	return tuple;
 }
 
 static bool
@@ -40,9 +51,7 @@ note_function(Oid function, void *context)
 	if (function < FirstNormalObjectId)
 		return false;
 
-	tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for function %u", function);
+	tuple = function_tuple(function);
 	form = (Form_pg_proc) GETSTRUCT(tuple);
 	mix(definition, form->proisstrict);
 	mix(definition, form->prosecdef ? form->proowner : InvalidOid);
@@ -96,6 +105,31 @@ note_domain(Oid domain, TippyDefinition *definition)
 	note_domain(type->typbasetype, definition);
 }
 
+/* The planner's expand_function_arguments() would convert a literal for a polymorphic default, and so check domains. */
+List *
+tippy_view_call_arguments(const FuncExpr *call)
+{
+	HeapTuple tuple = function_tuple(call->funcid);
+	Form_pg_proc form = (Form_pg_proc) GETSTRUCT(tuple);
+	Bitmapset *given = NULL;
+	List *arguments = NIL;
+	bool isnull;
+	Datum defaults = SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_proargdefaults, &isnull);
+	ListCell *cell;
+
+	foreach (cell, call->args)
+	{
+		NamedArgExpr *named = IsA(lfirst(cell), NamedArgExpr) ? lfirst(cell) : NULL;
+
+		given = bms_add_member(given, named != NULL ? named->argnumber : foreach_current_index(cell));
+		arguments = lappend(arguments, named != NULL ? named->arg : lfirst(cell));
+	}
+	foreach (cell, isnull ? NIL : (List *) stringToNode(TextDatumGetCString(defaults)))
+		if (!bms_is_member(form->pronargs - form->pronargdefaults + foreach_current_index(cell), given))
+			arguments = lappend(arguments, lfirst(cell));
+	return arguments;
+}
+
 static bool
 note_uses(Node *node, void *definition)
 {
@@ -109,6 +143,8 @@ note_uses(Node *node, void *definition)
 	/* A type's input and output need no privilege, and cannot be written in SQL. */
 	if (!IsA(node, CoerceViaIO))
 		(void) check_functions_in_node(node, note_function, definition);
+	if (IsA(node, FuncExpr))
+		node = (Node *) tippy_view_call_arguments((FuncExpr *) node);
 	return expression_tree_walker(node, note_uses, definition);
 }
 

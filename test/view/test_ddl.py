@@ -137,6 +137,49 @@ def test_only_the_worker_runs_a_views_functions(db, server, cleanup):
     db.sql("ALTER TABLE t ADD spare int, ENABLE ROW LEVEL SECURITY; CREATE TABLE kid () INHERITS (t) USING tippy")
 
 
+def test_a_check_runs_no_function_that_hides_in_a_cast_or_a_default(db):
+    db.sql(
+        """CREATE FUNCTION fail() RETURNS text IMMUTABLE STRICT LANGUAGE plpgsql AS 'BEGIN RETURN 1 / 0; END';
+           CREATE TYPE mood AS ENUM ('sad', 'glad');
+           CREATE FUNCTION label(m mood) RETURNS text IMMUTABLE STRICT RETURN fail() || (m = 'sad')::text;
+           CREATE CAST (mood AS text) WITH FUNCTION label;
+           CREATE DOMAIN checked AS text CHECK (value > fail());
+           CREATE TYPE boxed AS (inside checked);
+           CREATE FUNCTION f(a anyelement, b anyelement DEFAULT '(x)') RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 1';
+           CREATE OPERATOR <+> (FUNCTION = textanycat, LEFTARG = text, RIGHTARG = anynonarray);
+           CREATE TABLE t (s text, m mood, b boxed) USING tippy"""
+    )
+    for expression in ("s || m", "m || s", "s <+> m", "quote_literal(m)", "quote_nullable(m)"):
+        with pytest.raises(psycopg.errors.FeatureNotSupported, match="an unwritten cast of mood to text"):
+            create_view(db, "v", f"SELECT {expression} AS x FROM t")
+
+    create_view(db, "v", "SELECT s || m::text AS x, f(b) FROM t")
+    db.sql("ALTER TABLE t ADD spare int; INSERT INTO t VALUES ('a', 'sad')")
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        wait_for_view(db, "v")
+
+
+def test_a_view_is_built_again_when_a_function_in_a_default_changes(db):
+    db.sql(
+        """CREATE TABLE t USING tippy AS SELECT generate_series(1, 3) AS n;
+           CREATE FUNCTION more() RETURNS int IMMUTABLE RETURN 0;
+           CREATE FUNCTION inner_more(n int DEFAULT more()) RETURNS int IMMUTABLE RETURN n;
+           CREATE FUNCTION f(a int DEFAULT inner_more(), b int DEFAULT more(), at timestamptz DEFAULT now())
+               RETURNS int IMMUTABLE RETURN a + b"""
+    )
+    queries = {
+        "named": "SELECT f(at => '2000-01-01', b => n) FROM t",
+        "mixed": "SELECT f(n, at => '2000-01-01') FROM t",
+        "given": "SELECT f(n, n, '2000-01-01') FROM t",
+    }
+    for name, query in queries.items():
+        create_view(db, name, query)
+    assert_equal(db, queries)
+    db.sql("CREATE OR REPLACE FUNCTION more() RETURNS int IMMUTABLE RETURN 100; DELETE FROM t WHERE n = 1")
+    assert_equal(db, queries)
+    assert db.column("TABLE named ORDER BY 1") == [102, 103]
+
+
 def test_a_view_in_another_schema_finds_other_functions(db):
     db.sql(
         """CREATE SCHEMA app; CREATE TABLE t USING tippy AS SELECT 1 AS n;
