@@ -56,10 +56,16 @@ usable_followers(const TippyMap *map)
 	return map->nodes[map->self].caught_up & ~tippy_nodes_in_state(map, TIPPY_NODE_DOWN);
 }
 
+/* A pinned map keeps deposed nodes among its primaries, but they will never acknowledge anything. */
 static TippyNodeSet
 abroad(const TippyMap *map)
 {
-	return map->primaries & ~tippy_nodes_in_region(map, tippy_region);
+	TippyNodeSet nodes = map->primaries & ~tippy_nodes_in_region(map, tippy_region);
+
+	foreach_node_id (id, nodes)
+		if (map->nodes[id].phase == TIPPY_LOG_DEPOSED)
+			nodes &= ~TIPPY_NODE_BIT(id);
+	return nodes;
 }
 
 /* Does the other regions' silence rule out a commit?  It does not once they have been taken over from. */

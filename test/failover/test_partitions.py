@@ -140,6 +140,30 @@ def test_under_survive_region_the_heir_keeps_a_copy_abroad(quad, table):
         assert assert_sound(quad, table) == 1
 
 
+def test_under_survive_region_a_lost_region_is_succeeded_unasked_and_loses_nothing(quad, table):
+    with policy(quad, "survive", "region", "node"):
+        wait_trusted_on_both_sides(quad)
+        keys = [add_row(quad[name], table) for name in ("va1", "va2")]
+        own_row = f"SELECT n FROM {table} WHERE id = '{add_row(quad['sg1'], table)}'"
+        with (
+            Counter(quad["sg1"], table, keys[0]) as first,
+            Counter(quad["sg2"], table, keys[1]) as second,
+            quad["sg1"].connect() as early,
+        ):
+            early.sql(f"BEGIN; {own_row}")
+            kill_together(quad, "va1", "va2")
+            wait_failed_over(quad, "va1", "va2")
+
+            # Its map still has the lost region among the primaries, but it must not wait for a copy there.
+            assert early.value(f"SET statement_timeout = '30s'; {own_row}") == 0
+            for counter in (first, second):
+                counter.wait_for_more()
+        assert {host(quad, "va1"), host(quad, "va2")} <= {"sg1", "sg2"}
+        first.assert_nothing_lost()
+        second.assert_nothing_lost()
+        assert assert_sound(quad, table) == 3
+
+
 def test_shards_that_went_abroad_go_on_to_the_nearest_node(quad, table):
     with policy(quad, "survive", "region", "node"):
         wait_trusted_on_both_sides(quad)
