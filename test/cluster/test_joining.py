@@ -222,6 +222,20 @@ def test_any_name_of_a_database_is_a_cluster_of_its_own(make_cluster):
     assert "cluster" in records(cluster.etcd, "/tippy/postgres%2Fnodes%2F%C3%A9%20host%3D%27x/")
 
 
+def test_two_clusters_share_an_etcd_and_need_no_wal_sender(make_cluster):
+    cluster = make_cluster(ONE)
+    others = [cluster.new_node("east", name, {"tippy.cluster": "other", "max_wal_senders": 0}) for name in "bc"]
+    for node in others:
+        node.start().sql(CREATE)
+    others[0].sql("CREATE TABLE t USING tippy AS SELECT 1 AS n; SELECT tippy.set_policy('copies', '2')")
+    others[0].sql("SELECT tippy.wait_for_replication()")
+    wait_until(lambda: others[1].sql("SELECT * FROM tippy.held_counts('t')") == [("b", 1)], "the copy")
+    assert set(states(others[1])) == {"b", "c"}
+    assert "nodes/b" in records(cluster.etcd, "/other/postgres/")
+    assert states(cluster["a"]) == {"a": "up"}
+    assert cluster["a"].sql("SELECT to_regclass('t'), value FROM tippy.policies WHERE name = 'copies'") == [(None, "3")]
+
+
 def test_etcd_with_certificates(make_cluster):
     (certificate, key), (other, _) = self_signed("good"), self_signed("other")
 

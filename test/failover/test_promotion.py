@@ -240,6 +240,44 @@ def test_with_tolerate_2_two_nodes_can_fail_at_once(make_cluster):
     assert retry(cluster["a"], "SELECT sum(n) FROM t") == [(3,)]
 
 
+def test_with_tolerate_0_a_commit_waits_for_nobody_and_only_take_over_promotes(make_cluster):
+    cluster = make_cluster({"east": ["a"], "west": ["w"]}, FAILOVER)
+    a, w = cluster
+    a.sql(f"SELECT tippy.set_policy('tolerate', '0'); CREATE TABLE t {COLUMNS}")
+    wait_until(lambda: not any(log["synchronous"] for log in logs(cluster).values()), "no synchronous follower")
+    key = add_row(w, "t", 1)
+    cluster.wait_for_replication()
+    with stopped_process(w.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'tippy sender'")):
+        w.sql("UPDATE t SET n = 2 WHERE id = %s", [key])
+        w.kill()
+
+    wait_until(lambda: a.value("SELECT state FROM tippy.nodes WHERE node = 'w'") == "down")
+    assert logs(cluster)["w"]["phase"] == "serving"
+    a.sql("SELECT tippy.take_over('west')")
+    assert read(a, "t", key) == 1
+
+    w.start()
+    lost = "SELECT operation, contents->>'n' FROM tippy.lost_writes"
+    assert wait_until(lambda: w.sql(lost), "the lost write") == [("update", "2")]
+    assert read(w, "t", key) == 1
+
+
+def test_a_region_of_one_node_among_three_fails_over_and_returns(make_cluster):
+    cluster = settle(make_cluster({"east": ["e"], "north": ["n"], "west": ["w"]}, FAILOVER))
+    e, n, w = cluster
+    e.sql(f"CREATE TABLE t {COLUMNS}")
+    for node in (e, n):
+        add_row(node, "t")
+    with Counter(e, "t", add_row(w, "t")) as counter:
+        w.kill()
+        wait_failed_over(cluster, "w")
+        counter.wait_for_more()
+        settle(cluster)
+        counter.wait_for_more()
+    counter.assert_nothing_lost()
+    assert assert_sound(cluster, "t") == 3
+
+
 def test_a_node_that_did_not_follow_its_heir_fetches_only_its_own_changes(make_cluster):
     cluster = settle(make_cluster({"singapore": ["sg1", "sg2", "sg3"], "virginia": ["va1"]}, FAILOVER))
     before = logs(cluster)

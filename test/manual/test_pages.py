@@ -8,7 +8,7 @@ from harness import Cluster
 from manual.pages import PAGES, blocks, page
 
 # These have tests of their own.
-RUN_ELSEWHERE = {"tutorial", "migrating", "documents", "views", "microblog"}
+RUN_ELSEWHERE = {"tutorial", "migrating", "documents", "microblog"}
 
 POSTS = "CREATE TABLE posts (id tippy.key PRIMARY KEY DEFAULT tippy.next_key()) USING tippy"
 
@@ -18,6 +18,7 @@ GIVEN = {
     "keys": "CREATE TABLE events (id uuid PRIMARY KEY) USING tippy",
     "storage": "CREATE TABLE t (n int) USING tippy",
     "transactions": POSTS,
+    "views": "CREATE TABLE posts (at timestamptz, tags text[]) USING tippy",
 }
 
 # Statements that are meant for another situation, and what a sound node says to them.

@@ -156,6 +156,29 @@ def test_names_and_values_stay_names_and_values(nodes):
             assert session.sql(sql.SQL(query + ending).format(table, text, column=column)) == [(text, "02/01/2026")]
 
 
+def test_the_far_nodes_own_settings_change_nothing(make_cluster):
+    near, far = make_cluster({"east": ["near"], "west": ["far"]})
+    near.sql(f"CREATE TABLE t ({KEYED}, word text, at timestamptz, shown text) USING tippy")
+    far.sql(
+        """CREATE SCHEMA decoy;
+           CREATE TABLE decoy.t (LIKE t);
+           CREATE FUNCTION decoy.upper(text) RETURNS text IMMUTABLE RETURN 'decoy'"""
+    )
+    key = far.value("SELECT tippy.next_key()")
+    far.reload({"search_path": "decoy, pg_catalog", "DateStyle": "SQL, DMY", "TimeZone": "Asia/Tokyo"})
+
+    # These are the server's, so the session has set nothing that differs from its defaults.
+    near.reload({"DateStyle": "ISO, MDY", "TimeZone": "America/Lima"})
+    with near.connect() as session:
+        session.sql(f"INSERT INTO t VALUES ('{key}', 'tea', '02/01/2026 23:00')")
+        for ending in ("", f" AND id = '{key}'"):
+            rows = f"WHERE upper(word) = 'TEA' AND at::date = '02/01/2026'{ending}"
+            assert session.column(f"SELECT at::text FROM t {rows}") == ["2026-02-01 23:00:00-05"]
+            update = f"UPDATE t SET shown = upper(word) || ' ' || at {rows} RETURNING shown"
+            assert session.column(update) == ["TEA 2026-02-01 23:00:00-05"]
+    assert far.sql("SELECT primary_node FROM tippy.held_rows('public.t')") == [("far",)]
+
+
 def test_an_extensions_operators_keep_their_meaning(nodes):
     for node in nodes:
         node.sql("CREATE EXTENSION citext")

@@ -69,6 +69,37 @@ def test_all_nodes_are_asked_at_once(nodes, keys, query, rows):
     assert (set(nodes_in(plan)), plan["Round Trips"], plan["Actual Rows"]) == (set(keys), 1, rows)
 
 
+def test_far_nodes_filter_cut_and_aggregate_their_rows(nodes):
+    nodes["sg1"].sql("CREATE TABLE bulk (n int, pad text) USING tippy")
+    for name in ("va1", "va2"):
+        nodes[name].sql("INSERT INTO bulk SELECT n, repeat(md5(n::text), 8) FROM generate_series(1, 20000) n")
+
+    # Even the narrow column is too much for one answer.
+    assert explain(nodes["sg1"], "SELECT n FROM bulk")["Round Trips"] > 1
+    for query, rows in [
+        ("SELECT * FROM bulk WHERE n % 10000 = 7", 4),
+        ("SELECT * FROM bulk ORDER BY n DESC LIMIT 50", 50),
+        ("SELECT n % 3, count(*), avg(n), max(pad) FROM bulk GROUP BY 1", 3),
+    ]:
+        plan = explain(nodes["sg1"], query)
+        assert (plan["Round Trips"], plan["Actual Rows"]) == (1, rows), query
+
+
+@pytest.mark.parametrize(("name", "trips"), [("sg1", 0), ("va1", 1)])
+def test_a_row_is_read_updated_and_deleted_by_its_key(nodes, keys, name, trips):
+    key = nodes[name].value("INSERT INTO notes (body) VALUES ('brief') RETURNING id")
+    for query in (
+        "SELECT body FROM notes WHERE id = %s",
+        "UPDATE notes SET n = 1 WHERE id = %s RETURNING body",
+        "DELETE FROM notes WHERE id = %s RETURNING body",
+    ):
+
+        def run(session, query=query):
+            assert session.column(query, [key]) == ["brief"]
+
+        assert round_trips(nodes["sg1"], run) == trips, query
+
+
 @pytest.mark.parametrize("extended", [False, True])
 def test_a_lone_far_write_takes_its_commit_along(nodes, keys, extended):
     for query in ("UPDATE notes SET n = n + 1 WHERE id = %s RETURNING n", "INSERT INTO marks VALUES (%s, random())"):
