@@ -56,7 +56,7 @@ def assert_a_memory_node_works(installation, cleanup):
         cleanup.callback(daemon.close)
         daemon.bindir = installation.bindir
         daemon.start()
-    server.sql("CREATE TABLE t USING tippy AS SELECT n FROM generate_series(1, 1000) n")
+    server.sql("CREATE EXTENSION tippy; CREATE TABLE t USING tippy AS SELECT n FROM generate_series(1, 1000) n")
     server.restart()
     assert server.value("SELECT sum(n) FROM t") == 500500
     assert server.value("SELECT reads + requests FROM tippy.memory_node_stats()") > 0
