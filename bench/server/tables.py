@@ -10,6 +10,9 @@ from harness import workspace
 from ..frame import Figure, Target, at_least, at_most, interleave, medians, percentile
 from .rival import FILLER, HALF_BODY, POOL_BYTES, Rival, Run, noise, piece, repeating, running, small_body
 
+# A shared machine's speed drifts within seconds, so the rivals take many short turns.
+ROUNDS = 11
+
 CLIENTS = 4
 MANY_CLIENTS = 32
 SECONDS = 2
@@ -32,7 +35,7 @@ SCAN = "SELECT sum(n) FROM t"
 Work = Callable[[Rival], Run]
 
 
-def transactions(script: str, seconds: int = SECONDS, clients: int = CLIENTS) -> Work:
+def transactions(script: str, seconds: int = 1, clients: int = CLIENTS) -> Work:
     return lambda rival: rival.pgbench(script, seconds, clients)
 
 
@@ -41,7 +44,7 @@ def scans(times: int) -> Work:
 
 
 def compare(table: str, name: str, rivals: Mapping[str, Rival], work: Work, least: float | None) -> Figure:
-    runs = interleave({method: functools.partial(work, rival) for method, rival in rivals.items()})
+    runs = interleave({method: functools.partial(work, rival) for method, rival in rivals.items()}, ROUNDS)
     rates = {method: statistics.median(run.rate for run in each) for method, each in runs.items()}
     costs = (f"{method} {statistics.median(run.cpu_us for run in each):.3g}" for method, each in runs.items())
     print(f"{name}, the server's CPU in microseconds a row: {'; '.join(costs)}")
@@ -78,7 +81,7 @@ def cached(table: str) -> Iterator[Figure]:
         sizes = {method: rival.disk_mb() for method, rival in rivals.items()}
 
         yield compare(table, "point read", rivals, transactions(READ), 0.95)
-        yield compare(table, "the same of a heap table on each server", rivals, transactions(READ_HEAP, 1), None)
+        yield compare(table, "the same of a heap table on each server", rivals, transactions(READ_HEAP), None)
         yield compare(table, "scan", rivals, scans(50), 0.7)
         yield compare(table, "update", rivals, transactions(UPDATE), 0.85)
         yield compare(table, "COPY", rivals, copy, 0.9)
@@ -87,12 +90,13 @@ def cached(table: str) -> Iterator[Figure]:
 
 
 def uncached(table: str) -> Iterator[Figure]:
+    """Rounds are longer, since a new session first maps the whole cache, page by page."""
     with running("tippy", "heap") as rivals:
         for rival in rivals.values():
             rival.fill(UNCACHED_ROWS)
-        yield compare(table, "point read", rivals, transactions(READ), 0.8)
+        yield compare(table, "point read", rivals, transactions(READ, SECONDS), 0.8)
         yield compare(table, "scan", rivals, scans(2), 0.4)
-        yield compare(table, "update", rivals, transactions(UPDATE), 0.7)
+        yield compare(table, "update", rivals, transactions(UPDATE, SECONDS), 0.7)
 
 
 def large_values(table: str) -> Iterator[Figure]:
@@ -105,8 +109,8 @@ def large_values(table: str) -> Iterator[Figure]:
                 rival.fill(16_000 // kilobytes, body)
                 rival.create("added")
             insert = f"INSERT INTO added (n, body) VALUES (1, {body(':any')})"
-            yield compare(table, f"{kilobytes} kB, read", rivals, transactions(READ, 1), 1.3)
-            yield compare(table, f"{kilobytes} kB, insert", rivals, transactions(insert, 1), 2)
+            yield compare(table, f"{kilobytes} kB, read", rivals, transactions(READ), 1.3)
+            yield compare(table, f"{kilobytes} kB, insert", rivals, transactions(insert), 2)
 
         # One round that is long enough for compaction to fall within it, and to fill far more than the cache.
         stalls = rivals["tippy"].stat("buffer_stalls")
@@ -115,7 +119,7 @@ def large_values(table: str) -> Iterator[Figure]:
         yield Figure(table, "its waits for the write buffer", "waits", rivals["tippy"].stat("buffer_stalls") - stalls)
         for rival in rivals.values():
             rival.rows = int(rival.server.value("SELECT max(id) FROM added"))
-        yield compare(table, "100 kB, read of those rows", rivals, transactions(READ_ADDED, 1), None)
+        yield compare(table, "100 kB, read of those rows", rivals, transactions(READ_ADDED), None)
 
 
 def p99_ms(rival: Rival) -> float:
@@ -147,7 +151,7 @@ def writers(table: str) -> Iterator[Figure]:
             rival.fill(2 * CACHED_ROWS)
             rival.create("added")
         compactions = tippy.stat("reclaims")
-        latencies = medians({method: functools.partial(p99_ms, rival) for method, rival in rivals.items()})
+        latencies = medians({method: functools.partial(p99_ms, rival) for method, rival in rivals.items()}, ROUNDS)
         if tippy.stat("reclaims") == compactions:
             raise RuntimeError("LevelDB did not compact while the latency was measured")
         yield Figure(table, "p99 of updates during compaction", "ms", latencies.pop("tippy"), latencies, at_most(3))
@@ -193,10 +197,10 @@ def growth(table: str) -> Iterator[Figure]:
         for name in rivals:
             cost(name, plain_scan)
         for title, work in {
-            "point read": transactions(READ, 1),
+            "point read": transactions(READ),
             "scan": scan,
-            "update": transactions(UPDATE, 1),
-            "insert": transactions(INSERT_BESIDE, 1),
+            "update": transactions(UPDATE),
+            "insert": transactions(INSERT_BESIDE),
         }.items():
             costs = medians({name: functools.partial(cost, name, work) for name in rivals})
             yield Figure(table, title, "µs of CPU a row", costs.pop("tippy"), costs, at_most(1.5))
