@@ -25,7 +25,7 @@ PLACE = re.compile(r"^(?P<mark><!-- bench: (?P<name>\S+)(?P<chart> chart)? -->\n
 def machine() -> str:
     """Call it before the first suite, whose own work would count as load."""
     load = os.getloadavg()[0]
-    busy = f", while other work kept the load average at {load:.0f}" if load >= BUSY_LOAD else ""
+    busy = f", begun at a load average of {load:.0f}" if load >= BUSY_LOAD else ""
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
     cores = f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else os.uname().machine}"
     memory = f"{psutil.virtual_memory().total / 1024**3:.0f} GB of memory"
