@@ -9,6 +9,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+# Variables of make, for a build whose speed does not matter.
+QUICK_BUILD = ("COPT=-O0 -g0", "CXXFLAGS=-O0")
+
 
 def _link_or_copy(source: str, target: str) -> None:
     try:

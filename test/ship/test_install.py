@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import REPOSITORY, Cluster, MemoryNode, Server, workspace
-from harness.installation import Installation
+from harness.installation import QUICK_BUILD, Installation
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -99,9 +99,8 @@ def test_a_clone_on_a_machine_without_rdma_libraries(cleanup, tmp_path, tmp_path
     monkeypatch.setenv("CPATH", str(hiding))
     run("git", "clone", "--quiet", "--depth=1", REPOSITORY.as_uri(), tmp_path)
 
-    quick = ["COPT=-O0 -g0", "CXXFLAGS=-O0"]
-    run("make", f"-j{os.cpu_count()}", *quick, cwd=tmp_path)
-    run("make", "install", *quick, f"DESTDIR={installation.root}", cwd=tmp_path)
+    run("make", f"-j{os.cpu_count()}", *QUICK_BUILD, cwd=tmp_path)
+    run("make", "install", *QUICK_BUILD, f"DESTDIR={installation.root}", cwd=tmp_path)
     assert run("git", "status", "--short", cwd=tmp_path) == ""
     shutil.rmtree(tmp_path)
     assert rdma_libraries(installation) == set()

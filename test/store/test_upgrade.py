@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from harness import REPOSITORY, ServerError, workspace
-from harness.installation import Installation
+from harness.installation import QUICK_BUILD, Installation
 from store.load import Load, check_copy
 
 pytestmark = pytest.mark.local_disk
@@ -32,7 +32,7 @@ def older():
     (source / "test").mkdir()
     for file in "Makefile", "tippy.control", "test/targets.mk":
         shutil.copy(REPOSITORY / file, source / file)
-    installation.install(source, "COPT=-O0")
+    installation.install(source, *QUICK_BUILD)
     return installation
 
 
@@ -61,7 +61,7 @@ def pg_upgrade(old, new):
     return result.returncode == 0, result.stdout + logs
 
 
-@pytest.mark.parametrize("version", ["same", "older"])
+@pytest.mark.parametrize("version", ["same", pytest.param("older", marks=pytest.mark.timeout(900))])
 def test_an_upgrade_with_a_copy_of_the_store_keeps_every_row(make_server, request, version):
     old = new_server(make_server, request.getfixturevalue("older") if version == "older" else workspace())
     new = new_server(make_server, workspace())
