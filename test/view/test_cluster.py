@@ -9,7 +9,7 @@ import pytest
 from cluster.helpers import records
 from failover.helpers import FAILOVER, retry, settle, wait_failed_over, wait_silent
 from harness import wait_until
-from view.helpers import assert_equal, create_view, status, wait_for_view, workers
+from view.helpers import assert_equal, assert_equal_on, create_view, status, wait_for_view, workers
 
 TABLES = """
     CREATE TABLE tweets (author int, body text) USING tippy;
@@ -71,8 +71,7 @@ def test_a_join_across_regions(make_cluster):
     with pytest.raises(psycopg.errors.QueryCanceled, match="some node are not arriving"):
         va1.sql("SELECT tippy.wait_for_view('timeline', '50 ms')")
     cluster.wan.restore()
-    for node in cluster:
-        wait_until(lambda node=node: assert_equal(node, TIMELINE), ignore=psycopg.errors.SerializationFailure)
+    assert_equal_on(cluster, TIMELINE)
     assert status(va1, "timeline") == ("running", None)
 
     va1.sql(
